@@ -1,0 +1,1 @@
+"""Interlock: declarative training for TensorFlow vision models."""

@@ -1,0 +1,1 @@
+"""Shared types and plumbing. Nothing here knows about the rest of the framework."""

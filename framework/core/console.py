@@ -1,0 +1,62 @@
+"""Progress and logs. All of it goes to standard error, which leaves standard output for results."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+
+def say(text: str = "") -> None:
+    tqdm.write(text, file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For a look ahead, whose messages the real pass will give."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+class _Lines(io.TextIOBase):
+    """Turns a bar's redrawings into lines of a log file."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+        return len(text)
+
+
+def progress(label: str, items: Iterable[Any] | None = None, unit: str = " records", **options: Any) -> "tqdm[Any]":
+    # A log file gets a line now and then; a terminal gets a live bar, unless the work is over at once.
+    live = sys.stderr.isatty()
+    options |= (
+        {"file": sys.stderr, "mininterval": 0.2} if live else {"file": _Lines(), "mininterval": 20, "position": 0}
+    )
+    return tqdm(
+        items,
+        label,
+        unit=unit,
+        leave=False,
+        delay=options["mininterval"],
+        maxinterval=60,
+        dynamic_ncols=live,
+        **options,
+    )
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def count(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("x", "s", "ch")) else "s")
+    return f"{number:,} {noun if number == 1 else plural}"

@@ -1,0 +1,68 @@
+"""CSV in and out: as spreadsheets save it, and safe to open in one."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from framework.core.errors import DataError
+from framework.core.paths import fold
+from framework.core.text import number, read_text
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", fold(name))
+
+
+def is_number(cell: str) -> bool:
+    try:
+        number(cell)
+    except ValueError:
+        return False
+    return True
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    path: Path
+    text: str
+    delimiter: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Table":
+        text = re.sub(r"\Asep=.\n", "\n", read_text(path), flags=re.IGNORECASE)
+        # Semicolons and tabs come first: where they divide the rows, commas are decimal marks.
+        for delimiter in ";\t|,":
+            table = cls(path, text, delimiter)
+            widths = Counter(len(cells) for _, cells in itertools.islice(table.rows(strict=False), 50))
+            if sum(rows for width, rows in widths.items() if width > 1) > widths[1]:
+                break
+        return table
+
+    def rows(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not empty, with its line number."""
+        reader = csv.reader(io.StringIO(self.text), delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            if strict:
+                raise DataError(f"{self.path}, line {reader.line_num}: {error}.", "Repair the file there.") from None
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> str:
+    output = io.StringIO()
+    csv.writer(output).writerows([_inert(cell) for cell in row] for row in rows)
+    return output.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    looks_like_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not is_number(cell)
+    return f"'{cell}" if looks_like_formula else cell
