@@ -1,0 +1,226 @@
+"""Named arrays with a row per record: what HDF5 and NumPy files have in common."""
+
+import dataclasses
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from framework.core.console import say
+from framework.core.errors import DataError, RecordError, first_line, suggest
+from framework.core.paths import split_named
+from framework.core.schema import Auto, Count, decided
+from framework.sources.array_layout import Arrays, Part, block_of, holds_images, is_class_list, listed, parts_of
+from framework.sources.base import Contents, Payload, Record
+from framework.sources.containers import ContainerSource
+from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only
+from framework.sources.shapes import as_image, class_label, has_channels_first, image_shape
+
+_BLOCKS_KEPT = 40  # the sampler's window, and the next
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ArraySource(ContainerSource):
+    inputs: tuple[str, ...] | Auto = "auto"
+    """The arrays of input images. `train/x` and `x_train` are both `x`."""
+    target: str = "auto"
+    """The array of labels, masks or target images."""
+    task: Literal["classification", "segmentation", "regression"] | Auto = "auto"
+    """Told from the target's shape and values."""
+    shape: tuple[Count, ...] | Auto = "auto"
+    """Of one image, for flattened rows. `auto` looks for a square."""
+    channels_first: bool | Auto = "auto"
+    """Whether an image is stored as channels, height, width."""
+    block: Count | Auto = "auto"
+    """Rows that are read, and shuffled, together. `auto` is a compressed file's chunk."""
+
+    def open(self, path: Path) -> Arrays:
+        raise NotImplementedError
+
+    def read_block(self, array: Any, start: int) -> np.ndarray:
+        return _read(array, start, start + decided(self.block))
+
+    def resolve(self) -> Self:
+        arrays = self._first_arrays()
+        target = self.target
+        if target == "auto":
+            free = [name for name in arrays if self.inputs == "auto" or name not in self.inputs]
+            plain = [name for name in free if not holds_images(arrays[name])]
+            target = only(
+                list(filter(is_answer, free)) or (free if len(free) == 1 else plain),
+                arrays,
+                "labels or targets",
+                "target",
+            )
+        images = [name for name in arrays if name != target and holds_images(arrays[name])]
+        inputs = in_input_order(images) if self.inputs == "auto" else self.inputs
+        for name in (*inputs, target):
+            if name not in arrays:
+                raise DataError(f"{self.path} has no array named {name}.", suggest(name, arrays))
+        if not inputs:
+            raise DataError(
+                f"{self.path} has no array of images: it holds {listed(arrays)}.", "Name it in data.inputs=[NAME]"
+            )
+        first = arrays[inputs[0]]
+        shape = self._row_shape(inputs[0], first)
+        settled = dataclasses.replace(
+            super().resolve(),
+            inputs=inputs,
+            target=target,
+            task=self._task_of(target, arrays[target], math.prod(shape)) if self.task == "auto" else self.task,
+            shape=shape,
+            channels_first=has_channels_first(shape) if self.channels_first == "auto" else self.channels_first,
+            block=block_of(first) if self.block == "auto" else self.block,
+        )
+        sides = [listed({name: arrays[name] for name in names}) for names in (inputs, [target])]
+        say(f"data: {settled.task} from {sides[0]} to {sides[1]}.")
+        return settled
+
+    def contents(self) -> Contents:
+        lists = [values for name, values in self._first_file().items() if is_class_list(name, values)]
+        names = tuple(str(class_label(name)) for name in lists[0][:]) if lists and self.task == "classification" else ()
+        return Contents(decided(self.task), inputs=decided(self.inputs), classes=names, block=decided(self.block))
+
+    def records(self) -> Iterator[Record]:
+        for path, split in self.files().items():
+            try:
+                parts = self._parts(str(path))
+            except RecordError as error:
+                yield Record(self.name_of(path), split, problem=str(error))
+                continue
+            for part in parts:
+                name = self.name_of(path) + (f":{part.name}" if len(parts) > 1 else "")
+                own_split = split_named(part.name) if len(parts) > 1 and not self.splits else None
+                yield from self._rows(part, Record(name, own_split or split, (str(path),)))
+
+    def load(self, record: Record) -> Sequence[Payload]:
+        number, row = divmod(record.row, decided(self.block))
+        with self._reading[number % len(self._reading)]:  # or each thread would decompress the same chunk
+            blocks = self._blocks(record.files[0], number)
+        return [self._payload(block[row]) for block in blocks]
+
+    def _payload(self, values: Any) -> Payload:
+        if isinstance(values, bytes) or not self.shape:
+            return values if isinstance(values, bytes) else values.tobytes()
+        shape = decided(self.shape)
+        if values.ndim == 1:
+            sides = shape[-2:] if self.channels_first else shape[:2]
+            values = as_image(
+                values, shape if values.size == math.prod(shape) else image_shape(values.size, *sides), False
+            )
+        return as_image(values, None, bool(self.channels_first))
+
+    def _rows(self, part: Part, whole: Record) -> Iterator[Record]:
+        wanted = (*decided(self.inputs), self.target)
+        if missing := [name for name in wanted if name not in part.arrays]:
+            if whole.split == "test" and missing == [self.target]:
+                say(f"data: {whole.name} has no {self.target}, so it is not used.")
+            else:
+                yield dataclasses.replace(whole, problem=f"it has no {missing[0]}, only {listed(part.arrays)}")
+            return
+        lengths = {name: len(part.arrays[name]) for name in wanted}
+        rows = min(lengths.values())
+        for start in range(0, rows, 4096):
+            stop = min(start + 4096, rows)
+            labels = _read(part.arrays[self.target], start, stop) if self.task == "classification" else None
+            for row in range(start, stop):
+                name, label, problem = f"{whole.name}#{row}", None, None
+                try:
+                    label = None if labels is None else class_label(labels[row - start])
+                except RecordError as error:
+                    problem = str(error)
+                yield Record(name, whole.split, whole.files, part.first_row + row, label=label, problem=problem)
+        if rows < max(lengths.values()):
+            counts = " but ".join(f"{name} has {length:,} rows" for name, length in lengths.items())
+            yield dataclasses.replace(whole, name=f"{whole.name}#{rows}", problem=f"{counts}, so they may not line up")
+
+    @functools.cached_property
+    def _reading(self) -> list[threading.Lock]:
+        return [threading.Lock() for _ in range(256)]
+
+    @functools.cached_property
+    def _parts(self) -> Callable[[str], list[Part]]:
+        @functools.lru_cache(128)
+        def parts(path: str) -> list[Part]:
+            numbered, row, block = [], 0, decided(self.block)
+            for part in parts_of(self._opened(Path(path))):
+                numbered.append(dataclasses.replace(part, first_row=row))
+                row += math.ceil(max(map(len, part.arrays.values())) / block) * block
+            if not numbered:
+                raise RecordError("it holds no arrays")
+            return numbered
+
+        return parts
+
+    @functools.cached_property
+    def _blocks(self) -> Callable[[str, int], list[np.ndarray]]:
+        names = (*decided(self.inputs), *([] if self.task == "classification" else [self.target]))
+
+        @functools.lru_cache(_BLOCKS_KEPT)
+        def blocks(path: str, number: int) -> list[np.ndarray]:
+            start = number * decided(self.block)
+            part = [part for part in self._parts(path) if part.first_row <= start][-1]
+            return [self.read_block(part.arrays[name], start - part.first_row) for name in names]
+
+        return blocks
+
+    def _opened(self, path: Path) -> Arrays:
+        try:
+            return self.open(path)
+        except (OSError, ValueError, KeyError, RuntimeError, EOFError) as error:
+            raise RecordError(f"it cannot be opened: {first_line(error)}") from None
+
+    def _first_file(self) -> Arrays:
+        """A damaged file among sound ones is left for the scan to name."""
+        failures = []
+        for path, _ in sorted(self.files().items(), key=lambda item: item[1] != "train"):
+            try:
+                return self._opened(path)
+            except RecordError as error:
+                failures.append(self.unreadable(path, str(error)))
+        raise failures[0]
+
+    def _first_arrays(self) -> Arrays:
+        parts = parts_of(self._first_file())
+        if not parts:
+            raise self.not_found("arrays with a row per record")
+        return max(parts, key=lambda part: (split_named(part.name) == "train", len(part.arrays))).arrays
+
+    def _row_shape(self, name: str, array: Any) -> tuple[int, ...]:
+        if self.shape != "auto":
+            return self.shape
+        shape = image_shape(array.shape[1]) if array.ndim == 2 else tuple(array.shape[1:])
+        if shape is None:
+            raise DataError(
+                f"the rows of {name} hold {array.shape[1]:,} values, which make no square image.",
+                "Set data.shape=[HEIGHT,WIDTH,CHANNELS]",
+            )
+        return shape
+
+    def _task_of(self, name: str, target: Any, input_values: int) -> Any:
+        try:
+            samples = list(_read(target, 0, 16))
+            if (
+                math.prod(target.shape[1:]) < 16
+                or max(target.shape[1:]) == math.prod(target.shape[1:]) < input_values // 3
+            ):
+                for sample in samples[:1]:
+                    class_label(sample)
+                return "classification"
+        except RecordError as error:
+            raise DataError(
+                f"{name} holds no classes, masks or images: in the first row, {error}.",
+                "Name another array in data.target",
+            ) from None
+        return "segmentation" if looks_like_mask(samples) else "regression"
+
+
+def _read(array: Any, start: int, stop: int) -> np.ndarray:
+    try:
+        return np.asarray(array[start:stop])
+    except OSError as error:
+        raise RecordError(f"rows {start} to {stop - 1} cannot be read: {first_line(error)}") from None

@@ -1,0 +1,139 @@
+"""What a source is: named records whose labels can be read without their pixels."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from framework.core.boxes import BoxFormat, BoxUnits
+from framework.core.errors import DataError, suggest
+from framework.core.lazy import Tensor, tf
+from framework.core.paths import children
+from framework.core.ranges import Range
+from framework.core.schema import Auto, Count, SettingError
+
+TaskKind = Literal["detection", "classification", "segmentation", "regression"]
+Label = str | int  # a class's name, or its id in the files
+Payload = bytes | np.ndarray  # an encoded image, or pixels as [height, width] or [height, width, channels]
+NativeLoader = Callable[[Tensor, Tensor], dict[str, Tensor]]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    """One example's name, whereabouts and labels, exactly as the files give them."""
+
+    name: str
+    split: str = "train"
+    files: tuple[str, ...] = ()  # an image per field, or the one container that holds them all
+    row: int = 0  # a row or byte offset within that container
+    group: str | None = None  # records of one group are never divided between train and validation
+    size: tuple[int, int] | None = None  # height and width, as the labels declare them
+    label: Label | None = None
+    boxes: Sequence[Sequence[float]] = ()  # in the source's `box_format` and `box_units`
+    box_labels: Sequence[Label] = ()
+    crowds: Sequence[bool] = ()  # regions that are neither taught nor scored
+    problem: str | None = None  # why the record cannot be read
+
+
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """What a source's records are made of. Image-to-image tasks add a field named `mask` or `target`."""
+
+    task: TaskKind
+    inputs: tuple[str, ...] = ("image",)
+    classes: tuple[str, ...] = ()  # when the files list them; otherwise they are gathered from the labels
+    class_ids: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    block: int = 1  # neighbouring records that cost one read together
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.inputs + {"segmentation": ("mask",), "regression": ("target",)}.get(self.task, ())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Source:
+    """Subclass this with `contents` and `records`, and with `load` unless each field is an image file."""
+
+    root: str | None = None
+    """The data's folder or main file."""
+    range: Range | Auto = "auto"
+    """The pixel range that the source yields."""
+    channels: Count | Auto = "auto"
+    """1 for grey, 3 for colour."""
+    classes: tuple[str, ...] | Auto = "auto"
+    """Class names, in the order of the model's outputs."""
+    val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of train to hold out when the data has no validation split."""
+    box_format: BoxFormat = "xyxy"
+    """The meaning of a box's four numbers."""
+    box_units: BoxUnits = "pixels"
+    """Whether those are pixels, or fractions of the image."""
+    label_offset: int = 0
+    """Added to each class id in the files."""
+    mask_values: tuple[int, ...] | Auto = "auto"
+    """The mask value of each class, in order. A colour is 0xRRGGBB."""
+    mask_ignore: int | None = None
+    """A mask value that is neither taught nor scored."""
+
+    def __post_init__(self) -> None:
+        if self.classes != "auto" and len(set(self.classes)) < len(self.classes):
+            raise SettingError("classes names one class twice")
+
+    def resolve(self) -> Self:
+        """A copy with the source's own `auto` settings decided. It goes into the saved config."""
+        return dataclasses.replace(self, root=str(self.path)) if self.root else self
+
+    def contents(self) -> Contents:
+        raise NotImplementedError
+
+    def records(self) -> Iterator[Record]:
+        raise NotImplementedError
+
+    def load(self, record: Record) -> Sequence[Payload]:
+        """The pixels of each field, in order. Only the record's `name`, `files` and `row` are filled in."""
+        return [Path(file).read_bytes() for file in record.files]
+
+    def native_loader(self) -> NativeLoader | None:
+        """`load` as TensorFlow ops, from files and row to each field's encoded image or pixels. None if it has none."""
+        if type(self).load is not Source.load:
+            return None
+        fields = self.contents().fields
+        return lambda files, _row: {field: tf.io.read_file(files[slot]) for slot, field in enumerate(fields)}
+
+    def watched(self) -> list[Path]:
+        """Files and folders whose change makes the cached index stale."""
+        return [self.path] if self.root else []
+
+    def underlying(self) -> Source:
+        """The source that does the reading. Generated and archived data hand over to a reader of plain files."""
+        return self
+
+    @property
+    def path(self) -> Path:
+        if not self.root:
+            raise DataError("data.root is not set.", "Set data.root=PATH to the data's folder or main file.")
+        path = Path(self.root).expanduser().resolve()
+        if not path.exists():
+            neighbours = [entry.name for entry in children(path.parent)]
+            raise DataError(
+                f"data.root is {self.root}, but {path} does not exist.",
+                suggest(path.name, neighbours, f"data.root={path.parent}/") or "Set data.root=PATH to the data.",
+            )
+        return path
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def not_found(self, expected: str, *advice: str) -> DataError:
+        held = ", ".join(entry.name for entry in children(self.folder)[:8]) or "nothing"
+        return DataError(
+            f"found no {expected} in {self.path}." + (f" It holds {held}." if self.path.is_dir() else ""),
+            *advice,
+            f"`interlock inspect {self.root}` shows what is there, and the settings that read it.",
+        )

@@ -1,0 +1,106 @@
+"""Synthetic data for each task, written in a usual layout and read by the ordinary readers."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import yaml
+from PIL import Image
+
+from framework.core.cache import cached_folder, digest
+from framework.core.console import say
+from framework.core.ranges import BYTE, Range
+from framework.core.schema import Auto, Count, SettingError, settings_of
+from framework.sources import scenes
+from framework.sources.base import Contents, Record, Source
+from framework.sources.bosch import Bosch
+from framework.sources.image_folder import ImageFolder
+from framework.sources.paired_folders import PairedFolders
+
+_DRIVES = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Demo(Source):
+    """Generated traffic lights. Scores on them show that the machinery works, and nothing about real photos."""
+
+    range: Range | Auto = BYTE
+    val_fraction: float = 0.2
+    task: Literal["detection", "classification", "segmentation"] = "detection"
+    """Street scenes in Bosch's layout, a folder per colour, or before and after pictures with a mask."""
+    count: Count = 120
+    """Records before the validation share is held out. The test split is a fifth of that."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.root:
+            raise SettingError("the demo is generated and reads no root. Name your data's format, as in data=voc")
+        if not 0 <= self.val_fraction < 1:
+            raise SettingError("val_fraction must be at least 0 and below 1")
+
+    def resolve(self) -> Self:
+        say("data: the demo is synthetic, so its scores say nothing about real photos.")
+        return self
+
+    def underlying(self) -> Source:
+        folder = cached_folder("demo", digest(self.task, self.count, scenes.VERSION), self._write)
+        shared = {name: getattr(self, name) for name in settings_of(Source)} | {"root": str(folder)}
+        reader = {"detection": Bosch, "classification": ImageFolder, "segmentation": PairedFolders}[self.task]
+        return reader(**shared).resolve()
+
+    def contents(self) -> Contents:
+        return self.underlying().contents()
+
+    def records(self) -> Iterator[Record]:
+        return self.underlying().records()
+
+    def _write(self, folder: Path) -> None:
+        write = {"detection": _write_streets, "classification": _write_lights, "segmentation": _write_changes}
+        for stream, (split, count) in enumerate({"train": self.count, "test": max(self.count // 5, 1)}.items()):
+            write[self.task](folder, split, [np.random.RandomState([stream, index]) for index in range(count)])
+
+
+def _save(path: Path, pixels: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, compress_level=1)
+
+
+def _write_streets(folder: Path, split: str, streams: list[np.random.RandomState]) -> None:
+    entries: list[dict[str, Any]] = []
+    for index, rng in enumerate(streams):
+        drive = f"synthetic_drive_{index % _DRIVES}/" if split == "train" else ""
+        path = f"./rgb/{split}/{drive}{index:05d}.png"
+        pixels, lights = scenes.street(rng)
+        _save(folder / path, pixels)
+        boxes = [
+            {"label": label, "occluded": False, **dict(zip(("x_min", "y_min", "x_max", "y_max"), box, strict=True))}
+            for label, box in lights
+        ]
+        entries.append({"path": path, "boxes": boxes})
+    if split == "train":
+        _spoil([entry["boxes"] for entry in entries if entry["boxes"]])
+    (folder / f"{split}.yaml").write_text(yaml.safe_dump(entries, default_flow_style=None))
+
+
+def _spoil(frames: list[list[dict[str, Any]]]) -> None:
+    """Typical label faults, for the checks to find. Lights cut by the frame's edge add boxes that leave it."""
+    for boxes in frames[1:2]:
+        boxes[0]["x_min"], boxes[0]["x_max"] = boxes[0]["x_max"], boxes[0]["x_min"]
+    for boxes in frames[2:3]:
+        boxes.append({**boxes[0], "x_max": boxes[0]["x_min"]})
+    for boxes in frames[3:4]:
+        boxes.append(dict(boxes[0]))
+
+
+def _write_lights(folder: Path, split: str, streams: list[np.random.RandomState]) -> None:
+    for index, rng in enumerate(streams):
+        colour = scenes.COLOURS[index % len(scenes.COLOURS)]
+        _save(folder / split / colour / f"{index:05d}.png", scenes.close_up(rng, colour))
+
+
+def _write_changes(folder: Path, split: str, streams: list[np.random.RandomState]) -> None:
+    for index, rng in enumerate(streams):
+        for field, pixels in zip(("before", "after", "mask"), scenes.change(rng), strict=True):
+            _save(folder / split / field / f"{index:05d}.png", pixels)

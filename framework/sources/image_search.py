@@ -1,0 +1,56 @@
+"""Finding the folder that a label file's image names start from."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from framework.core.errors import DataError, some
+from framework.core.paths import Finder, name_under, split_named, subfolders
+
+_DEPTH, _TRIED = 3, 50
+
+
+def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str) -> Finder:
+    """`chosen` is the user's `data.images`. Otherwise it is the nearby folder under which most names exist."""
+    if chosen != "auto":
+        return Finder([root / Path(chosen).expanduser()])
+    names = names[:: len(names) // _TRIED + 1]
+    split = split_named(name_under(root, label_file))
+    beside = (
+        [label_file.parent.parent]
+        if label_file.parent == root and root.name.lower().startswith(("annot", "label", "meta"))
+        else []
+    )
+    for top in (label_file.parent, root, *beside):
+        found = {folder: _found(folder, names) for folder in _folders(top, _DEPTH)}
+        # Where two folders hold the same names, the label file's own wins, and then the one named for its split.
+        ranks = {
+            folder: (
+                len(files),
+                folder == label_file.parent,
+                split is not None and split_named(name_under(root, folder)) == split,
+            )
+            for folder, files in found.items()
+            if files
+        }
+        best = {found[folder]: folder for folder in reversed(ranks) if ranks[folder] == max(ranks.values())}
+        if len(best) > 1:
+            options = sorted(name_under(root, folder) for folder in best.values())
+            raise DataError(
+                f"the images of {label_file.name} could be those in {some(options)}.",
+                f"Choose, as in data.images={options[0]}",
+            )
+        if best:
+            return Finder(best.values())
+    return Finder([label_file.parent])
+
+
+def _found(folder: Path, names: Sequence[str]) -> tuple[Path, ...]:
+    finder = Finder([folder])
+    return tuple(path for name in names if (path := finder.find(name, any_suffix=True)).is_file())
+
+
+def _folders(top: Path, depth: int) -> Iterator[Path]:
+    yield top
+    inner = subfolders(top) if depth else []
+    for folder in inner if len(inner) <= 100 else ():  # so many are classes or videos, which the names include
+        yield from _folders(folder, depth - 1)

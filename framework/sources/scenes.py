@@ -1,0 +1,74 @@
+"""Painting the demo's pictures. NumPy's RandomState never changes its stream, so neither do they."""
+
+import numpy as np
+
+VERSION = 2
+COLOURS = ("off", "Green", "Yellow", "Red")
+_LAMPS = {"Red": (0, (255, 45, 35)), "Yellow": (1, (255, 205, 40)), "Green": (2, (40, 245, 150))}
+_STREET = (128, 224)
+
+
+def street(rng: np.random.RandomState) -> tuple[np.ndarray, list[tuple[str, list[float]]]]:
+    height, width = _STREET
+    canvas = _backdrop(rng, height, width)
+    lights = []
+    for lane in rng.permutation(6)[: rng.choice(5, p=[0.1, 0.2, 0.3, 0.25, 0.15])]:
+        side = int(rng.randint(7, 15))
+        x, y = int(lane * width // 6 + rng.randint(0, 22)), int(rng.randint(-2, 70))
+        colour = COLOURS[rng.choice(4, p=[0.15, 0.35, 0.2, 0.3])]
+        lights.append((colour, _light(canvas, rng, x, y, side, colour)))
+    return _photograph(canvas, rng), lights
+
+
+def close_up(rng: np.random.RandomState, colour: str) -> np.ndarray:
+    canvas = _backdrop(rng, 48, 32)
+    _light(canvas, rng, rng.randint(4, 13), rng.randint(0, 8), rng.randint(12, 17), colour)
+    return _photograph(canvas, rng)
+
+
+def change(rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A scene before and after lights were put up, and a mask of the new ones."""
+    before, mask = _backdrop(rng, 64, 64), np.zeros((64, 64), np.uint8)
+    _light(before, rng, rng.randint(0, 52), rng.randint(0, 36), rng.randint(7, 12), COLOURS[rng.randint(4)])
+    after = before.copy()
+    for _ in range(rng.randint(1, 3)):
+        box = _light(after, rng, rng.randint(0, 52), rng.randint(0, 36), rng.randint(7, 12), COLOURS[rng.randint(4)])
+        mask[int(box[1]) : int(box[3]), int(box[0]) : int(box[2])] = 255
+    return _photograph(before, rng), _photograph(after, rng), mask
+
+
+def _backdrop(rng: np.random.RandomState, height: int, width: int) -> np.ndarray:
+    sky = rng.uniform((90, 130, 170), (190, 200, 240))
+    canvas = (sky + np.linspace(0, 35, height)[:, None, None]).repeat(width, 1)
+    horizon = int(height * rng.uniform(0.6, 0.75))
+    canvas[horizon:] = rng.uniform(70, 110)
+    for _ in range(width // 24):  # buildings and trees
+        x, top = rng.randint(width), rng.randint(height // 5, horizon)
+        canvas[top:horizon, x : x + rng.randint(8, 50)] = rng.uniform(70, 170) + rng.uniform(-25, 25, 3)
+    for _ in range(width // 50):  # tail lights and signs, so that a bright spot is no clue
+        colour = list(_LAMPS.values())[rng.randint(3)][1]
+        _disc(canvas, rng.uniform(0, width), rng.uniform(height / 3, height), rng.uniform(1.5, 4), colour)
+    return canvas
+
+
+def _light(canvas: np.ndarray, rng: np.random.RandomState, x: int, y: int, side: int, colour: str) -> list[float]:
+    tall = round(side * 2.5)
+    canvas[y + tall : y + tall + 30, x + side // 2 : x + side // 2 + 1] = 60
+    canvas[max(y, 0) : y + tall, x : x + side] = rng.uniform(15, 45)
+    for name, (slot, glow) in _LAMPS.items():
+        shade = glow if name == colour else (58, 58, 58)
+        _disc(canvas, x + side / 2, y + tall * (0.2 + 0.3 * slot), side * 0.32, shade)
+    return [float(x), float(y), float(x + side), float(y + tall)]
+
+
+def _disc(canvas: np.ndarray, x: float, y: float, radius: float, colour: tuple[int, int, int]) -> None:
+    top, left = max(int(y - radius - 1), 0), max(int(x - radius - 1), 0)
+    patch = canvas[top : max(int(y + radius + 2), 0), left : int(x + radius + 2)]
+    rows, columns = np.indices(patch.shape[:2])
+    distance = np.sqrt((rows + top + 0.5 - y) ** 2 + (columns + left + 0.5 - x) ** 2)
+    cover = np.clip(radius + 0.5 - distance, 0, 1)[..., None]
+    patch += cover * (np.array(colour) - patch)
+
+
+def _photograph(canvas: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    return (canvas * rng.uniform(0.75, 1.1) + rng.randint(-6, 7, canvas.shape)).clip(0, 255).astype(np.uint8)

@@ -1,0 +1,1 @@
+"""TFRecords, indexed in Python and read by TensorFlow's own ops."""
