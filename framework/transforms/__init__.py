@@ -1,0 +1,54 @@
+"""Pipeline stages. Each concrete class here is a `_target_` under `augment`."""
+
+from framework.core.example import Example
+from framework.transforms.affine import Affine
+from framework.transforms.apply import Apply
+from framework.transforms.base import MixingTransform, Params, PixelTransform, Transform, uniform
+from framework.transforms.colour import Brightness, Contrast, Grayscale, Hue, Rescale, Saturation
+from framework.transforms.crops import CropNearBox, RandomCrop, SquareCrop, SsdCrop
+from framework.transforms.degrade import BlackPatches, Blur, JpegQuality, Noise, NoisePatch
+from framework.transforms.flips import Flip, QuarterTurn, VerticalFlip
+from framework.transforms.mixing import CopyPaste, Mixup, Mosaic
+from framework.transforms.scaling import Letterbox, RandomPad, RandomScale, Resize, ScaleJitter, Zoom
+from framework.transforms.tone import Gamma, Normalize, Standardize
+
+__all__ = [
+    "Affine",
+    "Apply",
+    "BlackPatches",
+    "Blur",
+    "Brightness",
+    "Contrast",
+    "CopyPaste",
+    "CropNearBox",
+    "Example",
+    "Flip",
+    "Gamma",
+    "Grayscale",
+    "Hue",
+    "JpegQuality",
+    "Letterbox",
+    "MixingTransform",
+    "Mixup",
+    "Mosaic",
+    "Noise",
+    "NoisePatch",
+    "Normalize",
+    "Params",
+    "PixelTransform",
+    "QuarterTurn",
+    "RandomCrop",
+    "RandomPad",
+    "RandomScale",
+    "Rescale",
+    "Resize",
+    "Saturation",
+    "ScaleJitter",
+    "SquareCrop",
+    "SsdCrop",
+    "Standardize",
+    "Transform",
+    "VerticalFlip",
+    "Zoom",
+    "uniform",
+]

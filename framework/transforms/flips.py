@@ -1,0 +1,85 @@
+"""Mirrors and quarter turns."""
+
+import dataclasses
+from typing import ClassVar
+
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.schema import Fraction, Size
+from framework.transforms.base import Params, Transform, uniform
+from framework.transforms.geometry import move_boxes, move_planes, real
+
+
+def mirror(example: Example, axis: int) -> Example:
+    width, height = tf.unstack(real(example.extent))
+
+    def mirror_boxes(boxes: Tensor) -> Tensor:
+        x0, y0, x1, y1 = tf.unstack(boxes, 4, axis=1)
+        return tf.stack([width - x1, y0, width - x0, y1] if axis == 1 else [x0, height - y1, x1, height - y0], 1)
+
+    return move_boxes(move_planes(example, lambda plane, _: tf.reverse(plane, [axis])), mirror_boxes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Flip(Transform):
+    """Mirror left to right."""
+
+    probability: Fraction = 0.5
+    swap: tuple[tuple[str, str], ...] = ()
+    """Pairs of classes that the mirror turns into each other, as in `[[RedLeft,RedRight]]`."""
+
+    geometric = keeps_dtype = True
+    axis: ClassVar[int] = 1
+    directions: ClassVar[tuple[str, str]] = ("left", "right")
+
+    def size_after(self, arriving: Size | None) -> Size | None:
+        return arriving
+
+    def apply(self, example: Example, params: Params) -> Example:
+        example = mirror(example, self.axis)
+        if not self.swap:
+            return example
+        names = example.class_names
+        opposite = dict(self.swap) | {second: first for first, second in self.swap}
+        order = [names.index(opposite.get(name, name)) for name in names]
+
+        def renumber(classes: Tensor | None) -> Tensor | None:
+            return None if classes is None else tf.gather([-1, *order], classes + 1)
+
+        label = None if example.label is None else tf.gather(example.label, order)
+        return example.replace(classes=renumber(example.classes), mask=renumber(example.mask), label=label)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VerticalFlip(Flip):
+    """Mirror top to bottom."""
+
+    axis = 0
+    directions = ("up", "down")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuarterTurn(Transform):
+    """Turn anticlockwise by one, two or three quarters."""
+
+    probability: Fraction = 0.75
+
+    geometric = keeps_dtype = True
+
+    def size_after(self, arriving: Size | None) -> Size | None:
+        return arriving if arriving and arriving[0] == arriving[1] else None
+
+    def draw(self, key: Tensor) -> Params:
+        return {"turns": tf.minimum(tf.cast(uniform(key, turns=(1, 4))["turns"], tf.int32), 3)}
+
+    def apply(self, example: Example, params: Params) -> Example:
+        def transposed() -> Example:
+            planes = move_planes(example, lambda plane, _: tf.transpose(plane, [1, 0, 2]))
+            return move_boxes(planes, lambda boxes: tf.gather(boxes, [1, 0, 3, 2], axis=1))
+
+        turns = [
+            lambda: mirror(transposed(), 0).tensors(),
+            lambda: mirror(mirror(example, 0), 1).tensors(),
+            lambda: mirror(transposed(), 1).tensors(),
+        ]
+        return example.with_tensors(tf.switch_case(params["turns"] - 1, turns))

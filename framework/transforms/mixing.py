@@ -1,0 +1,109 @@
+"""Stages that combine several records."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from framework.core import boxes as box_math
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.schema import Fraction, Positive, Size
+from framework.transforms.base import MixingTransform, Params, uniform
+from framework.transforms.degrade import rectangles
+from framework.transforms.geometry import anywhere, corners, keep_boxes, move_boxes, real, resize, whole, window
+
+
+def _with_boxes_of(example: Example, parts: Sequence[Example]) -> Example:
+    if example.boxes is None:
+        return example
+    boxes, classes = tf.concat([part.boxes for part in parts], 0), tf.concat([part.classes for part in parts], 0)
+    return example.replace(boxes=boxes, classes=classes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mosaic(MixingTransform):
+    """Fill the frame with parts of four records. Objects keep their size, and a class label is shared by area."""
+
+    min_visible: Fraction = 0.3
+    """A box with less of its area left is dropped."""
+
+    geometric = True
+    partners = 3
+    tasks = ("detection", "classification", "segmentation", "regression")
+
+    def size_after(self, arriving: Size | None) -> Size | None:
+        return arriving
+
+    def draw(self, key: Tensor) -> Params:
+        draws = tf.random.stateless_uniform([5, 2], key)
+        return {"joint": 0.3 + 0.4 * draws[0], "places": draws[1:]}
+
+    def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
+        frame = example.extent
+        joint = whole(real(frame) * params["joint"])
+        parts, shares = [], []
+        for slot, source in enumerate([example, *(resize(other, frame) for other in others)]):
+            far = tf.constant([slot % 2, slot // 2])
+            extent = joint * (1 - far) + (frame - joint) * far
+            origin = anywhere(frame, extent, dict(zip("xy", tf.unstack(params["places"][slot]), strict=True)))
+            part, shift = window(source, origin, extent, self.min_visible), corners(real(joint * far))
+            parts.append(move_boxes(part, functools.partial(tf.add, shift)))
+            shares.append(tf.reduce_prod(real(extent) / real(frame)))
+
+        def join(planes: list[Tensor]) -> Tensor:
+            return None if planes[0] is None else tf.concat([tf.concat(planes[:2], 1), tf.concat(planes[2:], 1)], 0)
+
+        joined = example.replace(
+            images={name: join([part.images[name] for part in parts]) for name in example.images},
+            mask=join([part.mask for part in parts]),
+            target=join([part.target for part in parts]),
+        )
+        if example.label is not None:
+            joined = joined.replace(
+                label=tf.add_n([part.label * share for part, share in zip(parts, shares, strict=True)])
+            )
+        return _with_boxes_of(joined, parts)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mixup(MixingTransform):
+    """Blend with another record. Class labels blend too, and the boxes of both are kept."""
+
+    alpha: Positive = 8.0
+    """The blend is drawn from Beta(alpha, alpha). Detection wants it near a half; 0.2 is usual for classes."""
+
+    tasks = ("detection", "classification")
+
+    def draw(self, key: Tensor) -> Params:
+        first, second = tf.unstack(tf.random.stateless_gamma([2], key, float(self.alpha), dtype=tf.float64))
+        return {"share": real(tf.maximum(first, second) / (first + second))}
+
+    def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
+        other, share = resize(others[0], example.extent), params["share"]
+        images = {name: share * image + (1 - share) * other.images[name] for name, image in example.images.items()}
+        label = None if example.label is None else share * example.label + (1 - share) * other.label
+        return _with_boxes_of(example.replace(images=images, label=label), [example, other])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CopyPaste(MixingTransform):
+    """Paste another record's small objects at their own size, wherever they cover no box."""
+
+    max_side: Positive = 48
+    """Objects longer than this many pixels are not copied."""
+
+    tasks = ("detection",)
+
+    def draw(self, key: Tensor) -> Params:
+        return uniform(key, x=(0, 1), y=(0, 1))
+
+    def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
+        donor = others[0]
+        donor = window(donor, anywhere(donor.extent, example.extent, params), example.extent, 0.999)
+        sides = donor.boxes[:, 2:] - donor.boxes[:, :2]
+        small = (tf.reduce_max(sides, 1) <= self.max_side) & (donor.classes >= 0)
+        overlap = tf.reduce_sum(box_math.intersection(donor.boxes[:, None], example.boxes[None]), 1)
+        donor = keep_boxes(donor, small & (overlap <= 0))
+        pasted = rectangles(example, donor.boxes)
+        images = {name: tf.where(pasted, donor.images[name], image) for name, image in example.images.items()}
+        return _with_boxes_of(example.replace(images=images), [example, donor])
