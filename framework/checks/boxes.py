@@ -1,0 +1,93 @@
+"""Checks of single boxes."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from framework.checks.base import Action, Check, Fault, ModelView, box_faults
+from framework.core.boxes import ordered
+from framework.survey.survey import Survey
+
+_ROUNDING = 0.011  # pixels: fractions written to six places, or sizes to two, land this close to the edge
+
+
+def is_finite(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray(np.isfinite(boxes).all(1))
+
+
+def is_inverted(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray(is_finite(boxes) & (boxes[:, 2:] < boxes[:, :2]).any(1))
+
+
+def is_outside(boxes: np.ndarray, extents: np.ndarray, rounding: float = _ROUNDING) -> np.ndarray:
+    beyond = (boxes < -rounding) | (boxes > np.tile(extents, 2) + rounding)
+    return np.asarray(is_finite(boxes) & beyond.any(1))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxNotFinite(Check):
+    """A coordinate is NaN or infinite."""
+
+    usual_action = "drop"
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        return box_faults(survey, ~is_finite(survey.boxes), "is not finite")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxDuplicate(Check):
+    """The same box and class twice in one record."""
+
+    usual_action = "drop"
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        remaining = np.flatnonzero(survey.box_kept & is_finite(survey.boxes))
+        rows = np.column_stack([survey.box_records, survey.catalog.box_labels, survey.boxes])[remaining]
+        repeated = np.zeros(len(survey.boxes), bool)
+        repeated[remaining] = True
+        repeated[remaining[np.unique(rows, axis=0, return_index=True)[1]]] = False
+        return box_faults(survey, repeated, "repeats an earlier one")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxInverted(Check):
+    """A minimum lies beyond its maximum. The fix swaps them."""
+
+    usual_action = "fix"
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        return box_faults(survey, is_inverted(survey.boxes), "has its corners swapped")
+
+    def fix(self, survey: Survey, fault: Fault) -> Action:
+        survey.boxes[fault.box] = ordered(survey.boxes[fault.box][None])[0]
+        return "fix"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxEmpty(Check):
+    """A box without width or height."""
+
+    usual_action = "drop"
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        flat = (survey.boxes[:, 2:] == survey.boxes[:, :2]).any(1)
+        return box_faults(survey, flat & is_finite(survey.boxes), "has no area")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxOutsideImage(Check):
+    """A box that leaves the frame. The fix clips it, and drops one that lies wholly outside."""
+
+    usual_action = "fix"
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        as_written = survey.source.box_units == "pixels" and "wh" not in survey.source.box_format
+        outside = is_outside(survey.boxes, survey.box_extents, 0 if as_written else _ROUNDING)
+        return box_faults(survey, outside, "leaves the {width}x{height} image")
+
+    def fix(self, survey: Survey, fault: Fault) -> Action:
+        height, width = (side or np.inf for side in survey.sizes[fault.record])
+        clipped = survey.boxes[fault.box].clip(0, [width, height, width, height])
+        survey.boxes[fault.box] = clipped
+        return "drop" if (clipped[2:] == clipped[:2]).any() else "fix"

@@ -1,0 +1,84 @@
+"""When most boxes fail, the labels are not wrong: they are being read by the wrong convention."""
+
+import dataclasses
+import itertools
+import typing
+from collections.abc import Iterator
+
+import numpy as np
+
+from framework.checks.base import Check, Fault, ModelView
+from framework.checks.boxes import is_finite, is_inverted, is_outside
+from framework.core.boxes import BoxFormat, BoxUnits, to_corners
+from framework.core.schema import Count, Fraction
+from framework.survey.survey import Survey
+
+_MEANINGS = {
+    "xyxy": "x0, y0, x1, y1",
+    "xywh": "x, y, width, height (xywh)",
+    "cxcywh": "centre x, centre y, width, height",
+    "xxyy": "x0, x1, y0, y1",
+    "yxyx": "y0, x0, y1, x1",
+}
+_FITS = 0.1  # the share of failures that a right convention may still have
+
+
+def _failing(boxes: np.ndarray, extents: np.ndarray) -> np.ndarray:
+    return is_inverted(boxes) | is_outside(boxes, extents) | _is_speck(boxes)
+
+
+def _is_speck(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(boxes) <= 1.5).all(1) & boxes.any(1))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxFormatSuspect(Check):
+    """Most boxes are impossible as read. Names the convention that fits, and repairs nothing."""
+
+    share: Fraction = 0.5
+    """Failures above this share point to a convention."""
+    min_boxes: Count = 3
+    """Fewer swapped or stray boxes than this are taken one by one."""
+
+    advice = "Set data.box_format and data.box_units to what the files hold."
+    can_drop = False
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        judged = survey.box_kept & is_finite(survey.boxes)
+        boxes, numbers, extents = survey.boxes[judged], survey.catalog.boxes[judged], survey.box_extents[judged]
+        failing = _failing(boxes, extents)
+        far_off = _is_speck(boxes) | (boxes > 5 * np.tile(extents, 2)).all(1)  # no slip of the hand does this
+        if not failing.any() or (failing.sum() < self.min_boxes and not far_off.all()):
+            return
+        source = survey.source
+        best_share, best_format, best_units = self._best_reading(numbers, extents, source.box_format)
+        # Reading sizes as corners breaks only the boxes that lie further in than they are wide.
+        telling = failing.mean() > self.share or (failing.sum() >= 10 and failing.mean() > 0.2 and best_share < 0.02)
+        problem = (
+            f"{failing.sum():,} of {len(boxes):,} boxes are inverted, outside the image or under a pixel "
+            f"when read as {_MEANINGS[source.box_format]} in {source.box_units}"
+        )
+        declared = survey.catalog.declared[survey.box_records[judged], ::-1]
+        if not telling:
+            return
+        if best_share <= _FITS:
+            yield Fault(
+                f"{problem}. They fit as {_MEANINGS[best_format]} in {best_units}: "
+                f"set data.box_format={best_format} data.box_units={best_units}"
+            )
+        elif _is_speck(boxes).mean() > self.share:
+            yield Fault(f"{problem}. They fit if they were divided by the image size twice: export them again")
+        elif _failing(boxes, declared).mean() <= _FITS:
+            yield Fault(f"{problem}. They fit the size that the labels declare, so the images were resized or turned")
+        elif failing.sum() >= 10:
+            yield Fault(f"{problem}, and no other usual convention fits them")
+
+    @staticmethod
+    def _best_reading(numbers: np.ndarray, extents: np.ndarray, current: BoxFormat) -> tuple[float, str, str]:
+        formats = dict.fromkeys((current, *typing.get_args(BoxFormat)))  # a tie goes to the smaller change
+        extents = np.where(np.isfinite(extents), extents, 1e6)
+        readings = [
+            (float(_failing(to_corners(numbers, box_format, units, extents), extents).mean()), box_format, units)
+            for box_format, units in itertools.product(formats, typing.get_args(BoxUnits))
+        ]
+        return min(readings, key=lambda reading: round(reading[0], 2))

@@ -1,0 +1,128 @@
+"""Checks of whole records: can they be read, are they what the labels say, and is each there once."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from framework.checks.base import Action, Check, Fault, ModelView
+from framework.survey.catalog import Flag
+from framework.survey.survey import Survey
+
+
+def problems(survey: Survey, code: str) -> Iterator[Fault]:
+    """What indexing and decoding ran into, under one finding code."""
+    for record, found, message in sorted([*map(tuple, survey.catalog.notes["problems"]), *survey.pixels.problems]):
+        if found == code:
+            yield Fault(message, record)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordCorrupt(Check):
+    """A record or label file that is cut short, fails its checksum or lacks a field."""
+
+    advice = "Copy or export the file again."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        return problems(survey, "record_corrupt")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageMissing(Check):
+    """The labels name an image that is not there."""
+
+    advice = "Check data.root, and that the images are unpacked."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        return problems(survey, "image_missing")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageCorrupt(Check):
+    """An image that does not decode to its end."""
+
+    advice = "Copy the images again."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        return problems(survey, "image_corrupt")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExifRotated(Check):
+    """A photo stored on its side. The fix turns it as viewers do; any other action reads it as stored."""
+
+    usual_action = "fix"
+    advice = "If it was labelled as stored, set validate.exif_rotated.action=ignore."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        for record in np.flatnonzero(survey.catalog.flags & Flag.ROTATED.value).tolist():
+            yield Fault("its EXIF orientation turns or mirrors it", record)
+
+    def fix(self, survey: Survey, fault: Fault) -> Action:
+        return "fix"  # the survey was told to read upright, since every other check needs the true size
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageSizeMismatch(Check):
+    """The size in the labels, or the size of the mask, is not the image's."""
+
+    usual_action = "warn"
+    advice = "Look at these with `interlock preview`: their labels may belong to another copy of the image."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        masks = survey.contents.task == "segmentation"
+        declared, told = (survey.shapes[:, -1], "its mask is") if masks else (survey.catalog.declared, "the labels say")
+        differs = survey.readable & declared.all(1) & (declared != survey.sizes).any(1)
+        for record in np.flatnonzero(differs).tolist():
+            (height, width), (told_height, told_width) = survey.sizes[record], declared[record]
+            if (height, width) == (told_width, told_height):
+                cause = "width and height are swapped"
+            else:
+                factors = dict.fromkeys(f"{factor:.3g}" for factor in (width / told_width, height / told_height))
+                cause = f"it was resized by a factor of {' x '.join(factors)}"
+            yield Fault(f"the image is {width}x{height}, but {told} {told_width}x{told_height}: {cause}", record)
+
+
+def _repeats(records: np.ndarray, keys: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Each record whose key an earlier one has, with the first of those."""
+    _, first, inverse = np.unique(keys[records], return_index=True, return_inverse=True)
+    originals = records[first[inverse]]
+    repeated = originals != records
+    return zip(records[repeated].tolist(), originals[repeated].tolist(), strict=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordDuplicate(Check):
+    """The same image twice in one split."""
+
+    usual_action = "warn"
+    advice = "A repeated record counts double."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        for split in survey.split_names:
+            records = np.flatnonzero(survey.in_split(split) & survey.readable)
+            for record, original in _repeats(records, survey.catalog.pixel_hashes):
+                same = survey.catalog.hashes[record] == survey.catalog.hashes[original]
+                yield Fault(
+                    f"it is the same image as {survey.names[original]}{'' if same else ', with other labels'}", record
+                )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitLeak(Check):
+    """A validation or test record whose image, or group (a drive, a video), is in train too."""
+
+    usual_action = "warn"
+    advice = "Scores on these records will be too high."
+
+    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+        train = np.flatnonzero(survey.in_split("train") & survey.readable)
+        open_cases = (survey.in_split("val") | survey.in_split("test")) & survey.readable
+        relations = {"the same image as": survey.catalog.pixel_hashes, "in the same group as": survey.catalog.groups}
+        for relation, keys in relations.items():
+            known, first = np.unique(keys[train], return_index=True)
+            leaked = open_cases & (keys != 0) & np.isin(keys, known)
+            open_cases &= ~leaked
+            for record in np.flatnonzero(leaked).tolist():
+                twin = train[first[np.searchsorted(known, keys[record])]]
+                yield Fault(f"it is {relation} {survey.names[twin]} in train", record)

@@ -1,0 +1,88 @@
+"""What the checks found, as `check.json` and as a short table."""
+
+import dataclasses
+from collections import defaultdict
+from typing import Any
+
+from framework.checks.base import Action, Check, Fault
+from framework.core.console import table
+from framework.core.errors import DataError
+from framework.survey.survey import Survey
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Finding:
+    code: str
+    action: Action
+    fault: Fault
+
+
+class Findings:
+    def __init__(self, survey: Survey, checks: dict[str, Check]) -> None:
+        self.survey, self.checks = survey, checks
+        self.all: list[Finding] = []
+
+    def grouped(self) -> dict[tuple[str, Action], list[Fault]]:
+        groups: dict[tuple[str, Action], list[Fault]] = defaultdict(list)
+        for finding in self.all:
+            groups[finding.code, finding.action].append(finding.fault)
+        return dict(sorted(groups.items(), key=lambda group: group[0][1] != "error"))
+
+    def split_counts(self) -> dict[str, dict[str, int]]:
+        members = {split: self.survey.in_split(split) for split in self.survey.split_names}
+        return {
+            split: {"records": int(records.sum()), "boxes": int(records[self.survey.box_records].sum())}
+            for split, records in members.items()
+        }
+
+    def document(self) -> dict[str, Any]:
+        def entry(finding: Finding) -> dict[str, Any]:
+            record = finding.fault.record
+            split, name = (None, None) if record is None else (self.survey.split_of(record), self.survey.names[record])
+            return {
+                "code": finding.code,
+                "action": finding.action,
+                "split": split,
+                "record": name,
+                "message": finding.fault.message,
+            }
+
+        return {"splits": self.split_counts(), "findings": list(map(entry, self.all))}
+
+    def describe(self, fault: Fault) -> str:
+        return fault.message if fault.record is None else f"{self.survey.names[fault.record]}: {fault.message}"
+
+    def advice(self, code: str, action: Action, faults: list[Fault]) -> str:
+        check = self.checks[code]
+        if action in ("fix", "drop"):
+            return ""
+        if faults[0].record is not None and check.can_drop:
+            return f"{check.advice} To go on without them, set validate.{code}.action=drop"
+        return check.advice + (f" To go on regardless, set validate.{code}.action=warn" if action == "error" else "")
+
+    def summary(self) -> str:
+        rows: list[tuple[str, ...]] = []
+        for (code, action), faults in self.grouped().items():
+            shown = faults[: 3 if action == "error" else 1]
+            rows.append((code, f"{len(faults):,}", action, self.describe(shown[0])))
+            rows += [
+                ("", "", "", text)
+                for text in [*map(self.describe, shown[1:]), self.advice(code, action, faults)]
+                if text
+            ]
+        return table(("finding", "count", "action", "examples and fix"), rows) if rows else "  no findings"
+
+    def errors(self) -> dict[str, list[Fault]]:
+        return {code: faults for (code, action), faults in self.grouped().items() if action == "error"}
+
+    def refuse_errors(self, details: str) -> None:
+        if errors := self.errors():
+            lines = [
+                line
+                for code, faults in errors.items()
+                for line in (
+                    f"{code} ({len(faults):,}): {self.describe(faults[0])}",
+                    f"  {self.advice(code, 'error', faults)}",
+                )
+            ]
+            raise DataError("the data was refused.", *lines, details, document=self.document())

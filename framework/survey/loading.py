@@ -1,0 +1,49 @@
+"""From what a source loads to arrays, with each failure put in words."""
+
+from pathlib import Path
+
+import numpy as np
+
+from framework.core import images
+from framework.core.errors import RecordError, first_line
+from framework.sources import Record, Source
+from framework.sources.base import Payload
+
+BAD_MASK_VALUE = np.iinfo(np.int32).min  # stands for NaN, which a cast would turn into some class
+
+
+class ImageError(RecordError):
+    def __init__(self, record: Record, fields: tuple[str, ...], slot: int, cause: RecordError) -> None:
+        file = f" ({Path(record.files[slot]).name})" if len(record.files) == len(fields) else ""
+        super().__init__(f"{fields[slot]}{file}: {cause}" if len(fields) > 1 else str(cause))
+
+
+def describe_failure(error: Exception) -> tuple[str, str]:
+    """The finding code and message for a record that cannot be read."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return "image_missing", f"{error.filename} does not exist"
+    if isinstance(error, OSError):
+        return "image_corrupt", f"cannot read {error.filename}: {error.strerror or first_line(error)}"
+    return "image_corrupt" if isinstance(error, ImageError) else "record_corrupt", str(error)
+
+
+def load_payloads(source: Source, record: Record, fields: tuple[str, ...]) -> list[Payload]:
+    payloads = list(source.load(record))
+    if len(payloads) != len(fields):
+        raise RecordError(f"expected {len(fields)} fields ({', '.join(fields)}), but {len(payloads)} were loaded")
+    return [payload if isinstance(payload, bytes) else _as_image(payload) for payload in payloads]
+
+
+def _as_image(values: np.ndarray) -> np.ndarray:
+    pixels = np.asarray(values)
+    if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "buif" or not pixels.size:
+        raise RecordError(f"an array of {pixels.dtype} with shape {pixels.shape} is not an image")
+    return np.atleast_3d(pixels)
+
+
+def mask_of(payload: Payload, upright: bool) -> np.ndarray:
+    if isinstance(payload, bytes):
+        return np.ascontiguousarray(images.decode(payload, upright, as_mask=True))
+    broken = ~np.isfinite(payload).all(-1, keepdims=True)
+    values = payload.argmax(-1, keepdims=True) if payload.shape[-1] > 1 else np.where(broken, 0, payload)  # one-hot
+    return np.where(broken, BAD_MASK_VALUE, np.rint(values).astype(np.int32))
