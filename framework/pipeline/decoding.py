@@ -1,0 +1,82 @@
+"""From a record's number to its pixels, in TensorFlow's own ops wherever those give what a viewer shows."""
+
+import functools
+
+import numpy as np
+
+from framework.core.lazy import Tensor, tf
+from framework.survey.catalog import Flag
+from framework.survey.fields import Field
+from framework.survey.survey import Survey
+
+
+class Decoder:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._load = survey, survey.source.native_loader()
+        catalog = survey.catalog
+        self._foreign = (catalog.flags & Flag.FOREIGN.value > 0) | (self._load is None)
+        for slot, field in enumerate(survey.fields):
+            stored, encoded = catalog.shapes[:, slot, 2], np.isnan(catalog.bounds[:, slot, 0])
+            widened = encoded & (stored == 1) & (field.channels == 3)
+            self._foreign |= survey.readable & (stored != field.channels) & ~widened
+            self._foreign |= encoded & (field.dtype not in ("uint8", "int32"))
+            self._foreign |= len(catalog.notes["dtypes"][slot]) > 1 and field.dtype != "uint8"
+            self._foreign |= field.role == "mask" and not encoded.all()  # a cast would hide NaN
+        # Without a scan, a record known to be unreadable can still come up; Python then says why it is.
+        self._foreign |= ~survey.readable & survey.kept
+
+    def __call__(self, record: Tensor) -> list[Tensor]:
+        foreign = self._foreign[self._survey.kept]
+        if foreign.all() or not foreign.any():
+            return self._in_python(record) if foreign.all() else self._natively(record)
+        is_foreign = tf.gather(self._tables["foreign"], record)
+        return list(
+            tf.nest.flatten(tf.cond(is_foreign, lambda: self._in_python(record), lambda: self._natively(record)))
+        )
+
+    @functools.cached_property
+    def _tables(self) -> dict[str, Tensor]:
+        catalog = self._survey.catalog
+        with tf.init_scope():
+            return {
+                "foreign": tf.constant(self._foreign),
+                "characters": tf.constant(catalog.paths.characters.tobytes()),
+                "starts": tf.constant(np.concatenate([[0], catalog.paths.ends])),
+                "file_ids": tf.constant(catalog.file_ids.clip(0)),
+                "rows": tf.constant(catalog.rows),
+                "shapes": tf.constant(catalog.shapes),
+            }
+
+    def _in_python(self, record: Tensor) -> list[Tensor]:
+        fields = self._survey.fields
+        dtypes = [field.dtype for field in fields]
+
+        def read(index: np.ndarray) -> list[np.ndarray] | np.ndarray:
+            arrays = self._survey.read(int(index))
+            return arrays if len(arrays) > 1 else arrays[0]
+
+        arrays = tf.nest.flatten(tf.numpy_function(read, [record], dtypes, stateful=False))
+        return [
+            tf.ensure_shape(array, [None, None, field.channels]) for array, field in zip(arrays, fields, strict=True)
+        ]
+
+    def _natively(self, record: Tensor) -> list[Tensor]:
+        assert self._load is not None
+        tables = self._tables
+        file_ids = tf.gather(tables["file_ids"], record)
+        starts, ends = tf.gather(tables["starts"], file_ids), tf.gather(tables["starts"], file_ids + 1)
+        files = [
+            tf.strings.substr(tables["characters"], a, b - a)
+            for a, b in zip(tf.unstack(starts), tf.unstack(ends), strict=True)
+        ]
+        payloads, shapes = self._load(files, tf.gather(tables["rows"], record)), tf.gather(tables["shapes"], record)
+        return [_pixels(payloads[field.name], field, shapes[slot]) for slot, field in enumerate(self._survey.fields)]
+
+
+def _pixels(payload: Tensor, field: Field, shape: Tensor) -> Tensor:
+    if payload.dtype == tf.string:
+        # This op reads PNG too, by content. The accurate transform is the one that Pillow uses.
+        pixels = tf.io.decode_jpeg(payload, field.channels, dct_method="INTEGER_ACCURATE")
+    else:
+        pixels = tf.reshape(payload, shape)
+    return tf.ensure_shape(tf.cast(pixels, field.dtype), [None, None, field.channels])

@@ -1,0 +1,77 @@
+"""A few samples through the real stages, to catch before step 1 what only a stage's output can show."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from framework.checks import Fault, StageCollapse
+from framework.checks.findings import Finding, Findings
+from framework.core.errors import ConfigError
+from framework.core.example import Example
+from framework.core.ranges import is_bounded, show, span
+from framework.pipeline.chain import READ, config_path
+from framework.pipeline.flow import Sighting
+from framework.pipeline.guards import first_bad_value
+from framework.pipeline.pipeline import TrainingPipeline
+
+SAMPLES = 8
+
+
+def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
+    traces = []
+    for position, record in enumerate(pipeline.sampler.records_at(range(SAMPLES))):
+        sightings, error = pipeline.trace(record, position)
+        if error and error.stage != READ:
+            name = pipeline.survey.names[error.records[0]]
+            raise ConfigError(
+                f"{config_path(error.stage)} fails on {name}: {error}", "Correct the stage's code or settings."
+            )
+        traces.append([sighting for sighting in sightings if not sighting.partner])
+    collapse = findings.checks.get("stage_collapse")
+    faults = dict(_bad_values(traces))
+    if isinstance(collapse, StageCollapse):
+        faults |= _collapses(
+            traces, collapse, {stage.name for stage in pipeline.stages if not stage.transform.geometric}
+        )
+    for (code, _), fault in faults.items():
+        # `drop` is meant for faulty records. A faulty stage is left to the run-time guards then.
+        if code in findings.checks and (action := findings.checks[code].chosen_action) != "ignore":
+            findings.all.append(Finding(code, "error" if action == "error" else "warn", fault))
+
+
+def _bad_values(traces: list[list[Sighting]]) -> Iterator[tuple[tuple[str, str], Fault]]:
+    for trace in traces:
+        sighting, bad = next(((seen, bad) for seen in trace if (bad := first_bad_value(seen.example))), (None, None))
+        if sighting and bad and sighting.stage != READ:  # the scan speaks for the records themselves
+            yield (bad.code, sighting.stage), Fault(f"after {config_path(sighting.stage)}, {bad.message}")
+
+
+def _collapses(traces: list[list[Sighting]], check: StageCollapse, judged: set[str]) -> dict[tuple[str, str], Fault]:
+    ran: Counter[str] = Counter()
+    harmed: dict[str, list[tuple[str, Example]]] = {}
+    for before, after in itertools.chain.from_iterable(map(itertools.pairwise, traces)):
+        comparable = is_bounded(before.example.range) and is_bounded(after.example.range)
+        if after.stage in judged and after.applied and comparable and not first_bad_value(after.example):
+            pictures = _fractions(before.example), _fractions(after.example)
+            ran[after.stage] += pictures[0].std() > 0.01
+            if verdict := check.judge(*pictures):
+                harmed.setdefault(after.stage, []).append((verdict, after.example))
+    faults = {}
+    for stage, cases in harmed.items():
+        if len(cases) > ran[stage] / 2:
+            verdict, example = cases[0]
+            pixels = np.concatenate(list(example.images.values()), -1)
+            faults["stage_collapse", stage] = Fault(
+                f"{config_path(stage)} {verdict} the image in {len(cases)} of {max(ran[stage], len(cases))} "
+                f"samples: it declares {show(example.range)} "
+                f"and yields {pixels.min():.3g} to {pixels.max():.3g}, mean {pixels.mean():.3g}"
+            )
+    return faults
+
+
+def _fractions(example: Example) -> np.ndarray:
+    return (np.concatenate(list(example.images.values()), -1).astype(np.float32) - example.range[0]) / span(
+        example.range
+    )

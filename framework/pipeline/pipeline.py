@@ -1,0 +1,184 @@
+"""The tf.data pipelines: shuffle indices, read, augment, batch once. They hold no state."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework.core.errors import ConfigError
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.ranges import middle
+from framework.core.schema import Size
+from framework.pipeline.batch import Batch, pack, seal, unpack
+from framework.pipeline.chain import READ, Stage, config_path
+from framework.pipeline.flow import Flow, Sighting, StageError
+from framework.pipeline.reader import Reader
+from framework.pipeline.sampler import Sampler
+from framework.transforms import MixingTransform
+
+Targets = Callable[[Example], dict[str, Tensor]]
+_STATEFUL_RANDOM_OPS = (
+    "RandomUniform",
+    "RandomStandardNormal",
+    "TruncatedNormal",
+    "RandomShuffle",
+    "RandomGamma",
+    "RandomPoisson",
+    "Multinomial",
+    "SampleDistorted",
+    "RngReadAndSkip",
+    "AssignVariableOp",
+)
+
+
+class Pipeline:
+    """Examples through a chain of stages."""
+
+    def __init__(self, reader: Reader, stages: Sequence[Stage], seed: int = 0, sampler: Sampler | None = None) -> None:
+        self.survey, self.stages = reader.survey, stages
+        self.flow = Flow(reader, stages, seed, sampler.any_record if sampler else None)
+        self._last_range = stages[-1].range if stages else self.survey.range
+        self._record_slots = 1
+        for stage in stages:
+            if isinstance(stage.transform, MixingTransform):
+                self._record_slots *= 1 + stage.transform.partners
+
+    def trace(self, record: int, position: int = 0) -> tuple[list[Sighting], StageError | None]:
+        """The example after each stage, eagerly and unfused, as far as it got."""
+        sightings: list[Sighting] = []
+        try:
+            with tf.device("CPU"):
+                dataclasses.replace(self.flow, watch=sightings.append).run(
+                    tf.constant(record), tf.constant(position, tf.int64)
+                )
+        except StageError as error:
+            return sightings, error
+        return sightings, None
+
+    def example(self, batch: Batch, slot: int) -> Example:
+        like = self.survey.example([np.zeros(field.channels) for field in self.survey.fields])
+        return batch.example(slot, like.replace(range=self._last_range))
+
+    def _sealed(self, batches: Any) -> Any:
+        classes = len(self.survey.classes.names)
+        return batches.map(
+            tf.autograph.experimental.do_not_convert(lambda batch: seal(batch, self._last_range, classes))
+        )
+
+    def _examples(
+        self, stream: Any, size: Size | None, targets: Targets | None, quarantine: Collection[int] = ()
+    ) -> Any:
+        flow, barred = self.flow, sorted(quarantine)
+        if barred:
+            # A quarantined record may be unreadable, so a sound one is read in its place and then blanked.
+            stand_in = int(np.setdiff1d(np.flatnonzero(self.survey.kept & self.survey.readable), barred)[0])
+            flow = dataclasses.replace(
+                flow, read=lambda record: self.flow.read(tf.where(_among(record, barred), stand_in, record))
+            )
+
+        def make(position: Tensor, record: Tensor) -> dict[str, Any]:
+            example, trail = flow.run(record, position)
+            blank = _among(trail.records, barred)
+            if barred:
+                example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
+                trail = trail._replace(sound=trail.sound | blank)
+            packed = pack(example, trail, self._record_slots, size or (None, None))
+            packed["weight"] = 1 - tf.cast(blank, tf.float32)
+            if targets:
+                packed["targets"] = targets(
+                    example.replace(
+                        images={"image": packed["image"]}, mask=packed.get("mask"), target=packed.get("target")
+                    )
+                )
+            return packed
+
+        try:
+            return stream.map(tf.autograph.experimental.do_not_convert(make), tf.data.AUTOTUNE, deterministic=True)
+        except StageError as error:
+            if error.stage == READ:
+                raise
+            raise ConfigError(
+                f"{config_path(error.stage)} cannot be built: {error}", "Correct the stage's code or settings."
+            ) from None
+
+
+class TrainingPipeline(Pipeline):
+    def __init__(
+        self, reader: Reader, stages: Sequence[Stage], seed: int, sampler: Sampler, size: Size, batch_size: int
+    ) -> None:
+        super().__init__(reader, stages, seed, sampler)
+        self.sampler, self.size, self.batch_size = sampler, size, batch_size
+
+    def positions(self, step: int) -> range:
+        return range((step - 1) * self.batch_size, step * self.batch_size)
+
+    def batches(
+        self,
+        first_step: int = 1,
+        targets: Targets | None = None,
+        quarantine: Collection[int] = (),
+        share: tuple[int, int] = (0, 1),
+    ) -> Any:
+        """An endless dataset of the batches from a step on. Slots that hold a quarantined record are blank.
+
+        `share` picks one of so many equal parts of each batch, and nothing else is read.
+        """
+        stream, (part, parts) = self.sampler.stream(self.positions(first_step).start), share
+        size = self.batch_size // parts
+        if parts > 1:
+            stream = stream.batch(size).shard(parts, part).unbatch()
+        return self._sealed(self._examples(stream, self.size, targets, quarantine).batch(size, drop_remainder=True))
+
+    def plain_batches(self, first_step: int) -> Any:
+        return self.batches(first_step).map(tf.autograph.experimental.do_not_convert(unpack))
+
+    def batch(self, step: int, targets: Targets | None = None, quarantine: Collection[int] = ()) -> Batch:
+        return Batch(next(iter(self.batches(step, targets, quarantine))))
+
+    def refuse_stateful_stages(self) -> None:
+        """Draws from a global generator would make batches unrepeatable, and no incident could be replayed."""
+        for place, stage in enumerate(self.stages):
+            if stage.is_ours:
+                continue
+            run = tf.function(lambda record, place=place: self.flow.run(record, 0, place + 1)[1].sound, autograph=False)
+            try:
+                graph = run.get_concrete_function(tf.TensorSpec([], tf.int32)).graph.as_graph_def()
+            except StageError as error:
+                if "seed" not in str(error):  # with op determinism on, an unseeded random op refuses to be built
+                    raise ConfigError(
+                        f"{stage.path} cannot be built: {error}", "Correct the stage's code or settings."
+                    ) from None
+            else:
+                nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+                if not any(node.op.startswith(_STATEFUL_RANDOM_OPS) for node in nodes):
+                    continue
+            raise ConfigError(
+                f"{stage.path} uses a stateful random op, so its batches could not be repeated.",
+                "Use the stateless form with the stage's key, as in tf.random.stateless_uniform([], key).",
+            )
+
+
+class EvaluationPipeline(Pipeline):
+    def batches(self, records: np.ndarray, batch_size: int, targets: Targets | None = None) -> Any:
+        """Each record once. Frames of one size share batches, so no record is padded for the sake of another."""
+        stream = tf.data.Dataset.from_tensor_slices((np.zeros(len(records), np.int64), records))
+        size = self.stages[-1].size
+        examples = self._examples(stream, size, targets)
+        if size:
+            return self._sealed(examples.batch(batch_size)).prefetch(2)
+        convert = tf.autograph.experimental.do_not_convert
+        by_size = convert(lambda packed: tf.reduce_sum(tf.shape(packed["image"], tf.int64) * [1 << 32, 1, 0]))
+        batches = examples.group_by_window(by_size, convert(lambda _, same: same.batch(batch_size)), batch_size)
+        return self._sealed(batches).prefetch(2)
+
+
+def _among(records: Tensor, barred: list[int]) -> Tensor:
+    return tf.reduce_any(tf.reshape(records, [-1, 1]) == barred) if barred else tf.constant(False)
+
+
+def _blanked(example: Example) -> Example:
+    blank = example.with_tensors(tf.nest.map_structure(tf.zeros_like, example.tensors()))
+    blank = blank.map_images(lambda image: image + tf.cast(middle(example.range), image.dtype))  # 0 may be out of range
+    return blank if blank.boxes is None else blank.replace(boxes=blank.boxes[:0], classes=example.classes[:0])
