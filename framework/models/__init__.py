@@ -1,0 +1,9 @@
+"""Networks. Each concrete class here is a `_target_` for `model`."""
+
+from framework.models.base import Model, Problem
+from framework.models.classifier import Classifier
+from framework.models.custom import Custom
+from framework.models.ssd import Ssd
+from framework.models.unet import Unet
+
+__all__ = ["Classifier", "Custom", "Model", "Problem", "Ssd", "Unet"]

@@ -1,0 +1,91 @@
+"""What a model's config is: a frozen dataclass that builds a plain Keras model for a problem."""
+
+import dataclasses
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from framework.core.lazy import Tensor, keras
+from framework.core.ranges import Range, span
+from framework.core.schema import Auto, Positive, Size, decided
+from framework.models.backbones import BACKBONES, BackboneName, Features
+from framework.models.blocks import Blocks
+from framework.sources.base import TaskKind
+
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Problem:
+    """What the data asks of a model."""
+
+    kind: TaskKind
+    size: Size
+    channels: int
+    class_names: tuple[str, ...]
+    target_channels: int = 0
+    target_range: Range = (0, 1)
+
+    @property
+    def outputs(self) -> int:
+        return self.target_channels if self.kind == "regression" else len(self.class_names)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Model:
+    """Subclass this with `build`."""
+
+    input_range: Range | Auto = "auto"
+    """The pixels that the model takes. The last conversion to it is derived.
+    `auto` is [-1,1], or what stages standardised."""
+
+    weights: str | None = None
+    """To start from: `imagenet` (Keras's MobileNets), `timm/resnet18.a1_in1k`, a file of either, or an earlier run."""
+    allow_missing: bool = False
+    """Go on although `weights` lacks layers other than the head."""
+    freeze: tuple[str, ...] = ()
+    """Layers that are not trained, by the start of their names, as in `[stem,layer1]`.
+    `backbone` is all but the head."""
+
+    head_layers: ClassVar[tuple[str, ...]] = ("predict",)  # how their names start
+    kinds: ClassVar[tuple[str, ...]] = ("classification", "segmentation", "regression")
+
+    def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
+        """A copy with `auto` settings decided. `box_shapes` holds widths and heights at the model's input."""
+        return self
+
+    def build(self, problem: Problem) -> Any:
+        """A Keras model from images to logits: one per class, or one per class and pixel."""
+        raise NotImplementedError
+
+    @property
+    def stride(self) -> int:
+        """Whole frames are padded to a multiple of this."""
+        return 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Backboned(Model):
+    """A model built on one of our feature extractors."""
+
+    backbone: BackboneName = "mobilenet_v1"
+    """The feature extractor."""
+    width: Positive | Auto = "auto"
+    """Its channel multiplier. `auto` is 1, but for a detector 0.25 below 1,000 records and 0.5 below 3,000."""
+    normalize: bool | Auto = "auto"
+    """Begin with ImageNet's mean and deviation. `auto` does when `weights` were trained so."""
+    norm_momentum: Momentum = 0.9
+    """Of batch norm's running statistics."""
+
+    def features(self, image: Tensor) -> Features:
+        if self.normalize is True:
+            bounds, channels = decided(self.input_range), image.shape[-1]
+            mean, deviation = (values if channels == 3 else values.mean() for values in map(np.array, _IMAGENET))
+            scale = 1 / span(bounds) / deviation
+            image = keras.layers.Rescaling(
+                scale.tolist(), (-bounds[0] * scale - mean / deviation).tolist(), name="normalize"
+            )(image)
+        width = 1.0 if self.width == "auto" else self.width
+        return BACKBONES[self.backbone](image, Blocks(momentum=self.norm_momentum), width)

@@ -1,0 +1,33 @@
+"""A backbone with a pooled, linear head."""
+
+import dataclasses
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from framework.core.lazy import keras
+from framework.models.backbones import BackboneName
+from framework.models.base import Backboned, Problem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classifier(Backboned):
+    """An image classifier. For small images it stops at the last level that is still 3 cells across."""
+
+    backbone: BackboneName = "convnet"
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """Before the last layer."""
+
+    kinds = ("classification",)
+
+    def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
+        return dataclasses.replace(self, width=1.0) if self.width == "auto" else self
+
+    def build(self, problem: Problem) -> Any:
+        image = keras.Input((*problem.size, problem.channels), name="image")
+        features = self.features(image)
+        deepest = max((stride for stride in features if 3 * stride <= max(problem.size)), default=min(features))
+        x = keras.layers.GlobalAveragePooling2D(name="average")(features[deepest])
+        x = keras.layers.Dropout(self.dropout, name="dropout")(x)
+        return keras.Model(image, keras.layers.Dense(problem.outputs, name="predict")(x), name="classifier")

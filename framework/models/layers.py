@@ -1,0 +1,52 @@
+"""Our own Keras layers. Importing this module imports Keras, so only building a model does."""
+
+from typing import Any
+
+from framework.core.lazy import Tensor, keras, tf
+
+
+class BatchNorm(keras.layers.BatchNormalization):
+    """Keras's layer on TensorFlow's fused kernel. On a CPU the unfused one takes over 40% of a MobileNet's step."""
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        # The kernel has no cross-replica mode, and no deterministic GPU gradient while frozen.
+        if training and (self.synchronized or not self.trainable):
+            return super().call(inputs, training=training, mask=mask)
+        gamma, beta = (tf.cast(weight.value, tf.float32) for weight in (self.gamma, self.beta))
+        known = [tf.cast(weight.value, tf.float32) for weight in (self.moving_mean, self.moving_variance)]
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            inputs, gamma, beta, *([None, None] if training else known), self.epsilon, is_training=bool(training)
+        )
+        if training:
+            self.moving_mean.assign(known[0] * self.momentum + mean * (1 - self.momentum))
+            self.moving_variance.assign(known[1] * self.momentum + variance * (1 - self.momentum))
+        return outputs
+
+
+class MaxPool(keras.layers.Layer):
+    """3x3 with stride 2, after a ReLU. The pooling op's gradient is not deterministic on a GPU under XLA."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        x = tf.pad(inputs, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        if not training:
+            return tf.nn.max_pool2d(x, 3, 2, "VALID")
+        x = tf.maximum(tf.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
+        return tf.maximum(tf.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return (shape[0], *(side and (side + 1) // 2 for side in shape[1:3]), shape[3])
+
+
+class Upsample(keras.layers.Layer):
+    """Repeat each pixel 2x2, cut to the size of a second input. A resize's gradient is not deterministic on a GPU."""
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        coarse, fine = inputs
+        doubled = tf.nn.depth_to_space(tf.concat([coarse] * 4, -1), 2)
+        if None not in fine.shape[1:3] and doubled.shape[1:3] == fine.shape[1:3]:
+            return doubled
+        cut = doubled[:, : tf.shape(fine)[1], : tf.shape(fine)[2]]
+        return tf.ensure_shape(cut, [*fine.shape[:3], coarse.shape[3]])
+
+    def compute_output_shape(self, shapes: list[Any]) -> Any:
+        return (*shapes[1][:3], shapes[0][3])

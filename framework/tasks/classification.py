@@ -1,0 +1,79 @@
+"""One class per image."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from framework.core.errors import suggest
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.schema import Fraction, SettingError
+from framework.survey.survey import Survey
+from framework.tasks.base import NO_GROUND_TRUTH, Prediction, Scorer, Task, Tensors, ratio, users_loss
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classification(Task):
+    """Scored by accuracy, per-class precision and recall, and a confusion matrix."""
+
+    loss: str = "cross_entropy"
+    """Or the dotted name of `fn(one_hot, logits)`, which gives a loss per example."""
+    label_smoothing: Fraction = 0.05
+    """The share of the label that is spread over all classes."""
+
+    kinds = ("classification",)
+
+    def __post_init__(self) -> None:
+        if "." not in self.loss and self.loss != "cross_entropy":
+            raise SettingError(f"loss is neither ours nor a dotted name. {suggest(self.loss, ['cross_entropy'])}")
+
+    @property
+    def metric(self) -> str:
+        return "accuracy"
+
+    def output_shape(self) -> tuple[int | None, ...]:
+        return (self.problem.outputs,)
+
+    def targets(self, example: Example) -> Tensors:
+        return {"label": example.label, "count": tf.reduce_sum(example.label)}
+
+    def losses(self, outputs: Tensor, targets: Tensors, image: Tensor) -> Tensors:
+        if "." in self.loss:
+            return users_loss(self.loss, targets["label"], outputs, targets["count"])
+        spread = self.label_smoothing * targets["count"][:, None] / self.problem.outputs
+        truth = targets["label"] * (1 - self.label_smoothing) + spread
+        return {"cross_entropy": -tf.reduce_sum(truth * tf.nn.log_softmax(outputs), -1)}
+
+    def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
+        return {"probabilities": tf.nn.softmax(outputs)}
+
+    def scorer(self, survey: Survey, scales: np.ndarray) -> Scorer:
+        return _Confusion(self.problem.class_names)
+
+
+class _Confusion:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names, self._matrix = names, np.zeros((len(names), len(names)), np.int64)
+
+    def add(self, record: int, prediction: Prediction, example: Example) -> None:
+        label = np.asarray(example.label)
+        self._matrix[label.argmax(), prediction["probabilities"].argmax()] += label.any()
+
+    def result(self) -> dict[str, Any]:
+        matrix = self._matrix
+        per_class = {
+            name: {
+                "precision": ratio(hits, said),
+                "recall": ratio(hits, true),
+                "f1": ratio(2 * hits, said + true),
+                "count": int(true),
+            }
+            | ({} if true else {"note": NO_GROUND_TRUTH})
+            for name, hits, said, true in zip(self._names, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
+        }
+        return {
+            "accuracy": ratio(matrix.trace(), matrix.sum()),
+            "per_class": per_class,
+            "confusion_matrix": matrix.tolist(),
+        }

@@ -1,0 +1,1 @@
+"""Boxes: matching them to anchors, their losses, and their scores."""

@@ -1,0 +1,122 @@
+"""A class or a value for every pixel."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from framework.core.errors import suggest
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.ranges import middle, span
+from framework.core.schema import SettingError
+from framework.survey.survey import Survey
+from framework.tasks.base import NO_GROUND_TRUTH, Prediction, Scorer, Task, Tensors, per_example, ratio, users_loss
+
+_LOSSES = ("auto", "l1", "l2")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageToImage(Task):
+    """Segmentation, scored by mean IoU, or regression, scored by PSNR: whichever the data holds."""
+
+    loss: str = "auto"
+    """`auto` is cross-entropy with Dice for masks, and `l2` for images. Or `l1`, or the dotted name of
+    `fn(y_true, y_pred)`, which gets one-hot masks and logits, or images scaled to [-1,1]."""
+
+    kinds = ("segmentation", "regression")
+
+    def __post_init__(self) -> None:
+        if "." not in self.loss and self.loss not in _LOSSES:
+            raise SettingError(f"loss is neither ours nor a dotted name. {suggest(self.loss, _LOSSES)}")
+
+    @property
+    def _segments(self) -> bool:
+        return self.problem.kind == "segmentation"
+
+    @property
+    def metric(self) -> str:
+        return "iou" if self._segments else "psnr"
+
+    def output_shape(self) -> tuple[int | None, ...]:
+        return *self.problem.size, self.problem.outputs
+
+    def targets(self, example: Example) -> Tensors:
+        mask, bounds = tf.squeeze(example.mask, -1), self.problem.target_range
+        if self._segments:
+            truth = tf.one_hot(mask, self.problem.outputs)
+        else:
+            truth = (example.target - tf.constant(middle(bounds), tf.float32)) / (span(bounds) / 2)
+        known = tf.cast(mask >= 0, tf.float32)
+        return {"truth": truth, "known": known, "count": tf.reduce_sum(known)}
+
+    def losses(self, outputs: Tensor, targets: Tensors, image: Tensor) -> Tensors:
+        truth, known = targets["truth"], targets["known"]
+        if "." in self.loss:
+            return users_loss(self.loss, truth, outputs, known)
+        if self._segments and self.loss == "auto":
+            logs = tf.nn.log_softmax(outputs)
+            said = tf.exp(logs) * known[..., None]
+            dice = (2 * tf.reduce_sum(said * truth, [1, 2]) + 1) / (tf.reduce_sum(said + truth, [1, 2]) + 1)
+            return {
+                "cross_entropy": -per_example(truth * logs),
+                "dice": (1 - tf.reduce_mean(dice, -1)) * targets["count"],
+            }
+        errors = (tf.nn.softmax(outputs) if self._segments else outputs) - truth
+        name, distances = ("l1", tf.abs(errors)) if self.loss == "l1" else ("l2", tf.square(errors))
+        return {name: per_example(tf.reduce_mean(distances, -1) * known)}
+
+    def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
+        if self._segments:
+            return {"mask": tf.argmax(outputs, -1, tf.int32)[..., None]}
+        bounds = self.problem.target_range
+        return {"target": tf.clip_by_value(outputs * (span(bounds) / 2) + middle(bounds), *bounds)}
+
+    def scorer(self, survey: Survey, scales: np.ndarray) -> Scorer:
+        return _Overlap(self.problem.class_names) if self._segments else _Fidelity(span(self.problem.target_range))
+
+
+class _Overlap:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names, self._matrix = names, np.zeros((len(names), len(names)), np.int64)
+
+    def add(self, record: int, prediction: Prediction, example: Example) -> None:
+        truth, classes = np.asarray(example.mask), len(self._names)
+        pairs = (truth * classes + prediction["mask"])[truth >= 0]
+        self._matrix += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+    def result(self) -> dict[str, Any]:
+        matrix = self._matrix
+        per_class: dict[str, dict[str, Any]] = {
+            name: {"iou": ratio(hits, said + true - hits), "count": int(true)}
+            if true
+            else {"iou": None, "count": 0, "note": NO_GROUND_TRUTH}
+            for name, hits, said, true in zip(self._names, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
+        }
+        scores = [entry["iou"] for entry in per_class.values() if entry["count"]]
+        accuracy = ratio(matrix.trace(), matrix.sum())
+        return {
+            "iou": ratio(sum(scores), len(scores)),
+            "pixel_accuracy": accuracy,
+            "per_class": per_class,
+            "confusion_matrix": matrix.tolist(),
+        }
+
+
+class _Fidelity:
+    """The mean of each image's PSNR, with the target's range as the peak. A perfect image counts as 100 dB."""
+
+    def __init__(self, peak: float) -> None:
+        self._peak, self._psnr, self._mae, self._images = peak, 0.0, 0.0, 0
+
+    def add(self, record: int, prediction: Prediction, example: Example) -> None:
+        errors = (prediction["target"] - np.asarray(example.target))[np.asarray(example.mask)[..., 0] >= 0].astype(
+            np.float64
+        )
+        self._psnr -= 10 * math.log10(max(np.mean(errors**2) / self._peak**2, 1e-10))
+        self._mae += np.abs(errors).mean()
+        self._images += 1
+
+    def result(self) -> dict[str, Any]:
+        return {"psnr": ratio(self._psnr, self._images), "mae": ratio(self._mae, self._images)}
