@@ -1,0 +1,159 @@
+"""Every `auto` setting, decided once from the data. The saved config holds the answers."""
+
+import dataclasses
+import math
+import os
+
+import numpy as np
+
+from framework.core.boxes import ordered
+from framework.core.parallel import cpu_count
+from framework.core.ranges import UNBOUNDED, is_bounded
+from framework.core.schema import Size, decided
+from framework.models import Problem
+from framework.pipeline.chain import check_ranges
+from framework.pipeline.framing import Framing
+from framework.pipeline.reader import example_sizes
+from framework.plan.inheritance import inherited
+from framework.plan.plan import Plan
+from framework.survey.survey import ALL, Survey
+from framework.transforms import CropNearBox, Letterbox, PixelTransform
+
+_LEARNABLE_SIDE = 8  # pixels: crop instead of resizing when the median box would end up narrower
+_COMFORTABLE_SIDE = 16  # and shrink frames before cropping, as long as it stays this wide
+
+
+def settle_model(plan: Plan, survey: Survey) -> Plan:
+    """What the checks need to know: ranges, the input's size, and the model with its anchors."""
+    augment = {
+        name: dataclasses.replace(stage, input_range=survey.range)
+        if isinstance(stage, PixelTransform) and stage.input_range == "auto"
+        else stage
+        for name, stage in plan.augment.items()
+    }
+    model = inherited(plan.model)
+    if model.input_range == "auto":
+        arriving = check_ranges(plan.data_name, survey.range, augment, None)
+        model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
+    shapes, records = _training_boxes(survey)
+    framing = _framing(plan, survey, shapes, records)
+    last = survey.fields[-1]
+    problem = Problem(
+        kind=survey.contents.task,
+        size=decided(framing.size),
+        channels=sum(field.channels for field in survey.fields if field.role == "input"),
+        class_names=survey.classes.names,
+        target_channels=last.channels if last.role == "target" else 0,
+        target_range=survey.target_range or (0.0, 1.0),
+    )
+    model = model.settled(problem, int(_training(survey).sum()), shapes * framing.scales(survey.sizes[records]))
+    task = dataclasses.replace(plan.task, problem=problem, model=model)
+    settled = dataclasses.replace(
+        plan, data=survey.settled_source(), augment=augment, input=framing, model=model, task=task
+    )
+    settled.check()
+    return settled
+
+
+def settle_schedule(plan: Plan, epoch_length: int) -> Plan:
+    """What depends on how many records the checks left."""
+    train, runtime = plan.train, plan.runtime
+    if train.batch_size == "auto":
+        batch_size = 32 if epoch_length >= 3000 else 16
+        train = dataclasses.replace(train, batch_size=math.ceil(batch_size / train.accumulate) * train.accumulate)
+    if train.epochs == "auto":
+        affordable = train.gigapixels * 1e9 / (epoch_length * math.prod(decided(plan.input.size)))
+        train = dataclasses.replace(train, epochs=min(max(round(affordable), 1), train.max_epochs))
+    plan = dataclasses.replace(plan, train=train)
+    every = max(math.ceil(total_steps(plan, epoch_length) / 5), 100) if plan.eval.every == "auto" else plan.eval.every
+    budget = max(epoch_length // 100, 5) if plan.guard.max_skipped == "auto" else plan.guard.max_skipped
+    if runtime.threads == "auto":
+        runtime = dataclasses.replace(
+            runtime, threads=int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cpu_count()
+        )
+    if runtime.onednn == "auto":
+        at_once = decided(train.batch_size) // train.accumulate // runtime.place_in_team()[1]
+        wanted = os.environ["TF_ENABLE_ONEDNN_OPTS"].lower() in ("1", "true")
+        runtime = dataclasses.replace(runtime, onednn=wanted and at_once > 1)
+    return dataclasses.replace(
+        plan,
+        eval=dataclasses.replace(plan.eval, every=every),
+        guard=dataclasses.replace(plan.guard, max_skipped=budget),
+        runtime=runtime,
+    )
+
+
+def total_steps(plan: Plan, epoch_length: int) -> int:
+    return plan.train.steps or math.ceil(decided(plan.train.epochs) * epoch_length / decided(plan.train.batch_size))
+
+
+def _training(survey: Survey) -> np.ndarray:
+    """Where no training image is present, the labels alone decide."""
+    train = survey.in_split("train" if "train" in survey.split_names else ALL)
+    return train & survey.readable if (train & survey.readable).any() else train
+
+
+def _training_boxes(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """The width and height of each plausible training box, and its record."""
+    with np.errstate(invalid="ignore"):
+        boxes = ordered(survey.boxes).clip(0, np.tile(survey.box_extents, 2))
+        shapes = boxes[:, 2:] - boxes[:, :2]
+    usable = (_training(survey) & survey.sizes.all(1))[survey.box_records] & ~survey.catalog.crowds
+    usable &= np.isfinite(survey.boxes).all(1) & (shapes > 0.5).all(1)
+    return shapes[usable], survey.box_records[usable]
+
+
+def _framing(plan: Plan, survey: Survey, shapes: np.ndarray, records: np.ndarray) -> Framing:
+    framing, kind = _as_the_stages_imply(plan), survey.contents.task
+    sizes = example_sizes(survey)
+    sizes = sizes[_training(survey) & sizes.all(1)]
+    typical = np.median(sizes, 0) if len(sizes) else np.array([framing.max_side] * 2)
+    uniform = bool((sizes == typical).all())
+    shrink = min(1.0, framing.max_side / math.sqrt(typical.prod()))
+    fitted = _rounded(typical * shrink, 32 if kind == "detection" else 1 if uniform and shrink == 1 else 8)
+    resized = fitted if framing.size == "auto" else framing.size
+
+    fit = framing.fit
+    if fit == "auto" and kind == "detection":
+        factors = np.array(resized[::-1]) / survey.sizes[records, ::-1]
+        erased = len(shapes) and np.median((shapes * factors).min(1)) < _LEARNABLE_SIDE and np.median(factors) < 0.9
+        aspects = np.log(sizes[:, 0] / sizes[:, 1])
+        fit = "crop" if erased else "letterbox" if len(sizes) and aspects.std() > 0.15 else "resize"
+    elif fit == "auto":
+        fit = "resize" if kind == "classification" else "crop"
+    if fit != "crop":
+        return dataclasses.replace(framing, fit=fit, size=resized, scale=1.0)
+
+    scale, size = framing.scale, framing.size
+    if scale == "auto":
+        scale = min(1.0, round(_COMFORTABLE_SIDE / float(np.median(shapes.min(1))), 3)) if len(shapes) else 1.0
+    if size == "auto" and len(shapes):
+        # Room for nearly every box, with more of the scene around it when there is data to learn scenes from.
+        side = np.percentile(shapes.max(1), 90) * scale * (2 if len(sizes) < 3000 else 6)
+        size = _rounded(np.minimum(typical * scale, np.clip(side, 96, max(framing.max_side, 96))), 32)
+    elif size == "auto":
+        size = _rounded(np.minimum(typical * scale, framing.max_side), 1)
+    return dataclasses.replace(framing, fit=fit, size=size, scale=scale)
+
+
+def _as_the_stages_imply(plan: Plan) -> Framing:
+    """A stage of the user's that crops or resizes to a fixed size says what the input is."""
+    framing, size = plan.input, None
+    for stage in plan.augment.values():
+        size = stage.size_after(None) or size
+    if size is None:
+        return framing
+    crop = next((stage for stage in plan.augment.values() if isinstance(stage, CropNearBox)), None)
+    boxed = any(isinstance(stage, Letterbox) for stage in plan.augment.values())
+    size = size if framing.size == "auto" else framing.size
+    return dataclasses.replace(
+        framing,
+        size=size,
+        fit=("crop" if crop else "letterbox" if boxed else "resize") if framing.fit == "auto" else framing.fit,
+        scale=size[0] / crop.size[0] if crop and framing.scale == "auto" else framing.scale,
+    )
+
+
+def _rounded(size: np.ndarray, multiple: int) -> Size:
+    height, width = (max(round(side / multiple), 1) * multiple for side in size.tolist())
+    return height, width

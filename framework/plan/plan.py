@@ -1,0 +1,125 @@
+"""The whole config as typed objects, checked without TensorFlow and without touching the data."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from framework.checks import Check
+from framework.core.errors import ConfigError, suggest
+from framework.core.schema import Whole, build, build_target, convert, dump, dump_target, function_named
+from framework.models import Model
+from framework.pipeline.chain import READ, check_ranges
+from framework.pipeline.frames import CacheSettings
+from framework.pipeline.framing import Framing
+from framework.plan.inheritance import refuse_misfit_weights
+from framework.plan.ordering import build_stages
+from framework.plan.settings import (
+    EvalSettings,
+    GuardSettings,
+    OptimizerSettings,
+    RuntimeSettings,
+    SnapshotSettings,
+    TrainSettings,
+)
+from framework.sources import Source
+from framework.tasks import Task
+from framework.transforms import Transform
+
+SECTIONS: dict[str, type] = {
+    "input": Framing,
+    "train": TrainSettings,
+    "optimizer": OptimizerSettings,
+    "eval": EvalSettings,
+    "guard": GuardSettings,
+    "snapshots": SnapshotSettings,
+    "cache": CacheSettings,
+    "runtime": RuntimeSettings,
+}
+RECIPE_FOR = {
+    "detection": "ssd_mobilenet",
+    "classification": "classifier",
+    "segmentation": "unet",
+    "regression": "unet",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    seed: int
+    data: Source
+    validate: dict[str, Check]
+    augment: dict[str, Transform]
+    input: Framing
+    model: Model
+    task: Task
+    train: TrainSettings
+    optimizer: OptimizerSettings
+    eval: EvalSettings
+    guard: GuardSettings
+    snapshots: SnapshotSettings
+    cache: CacheSettings
+    runtime: RuntimeSettings
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Plan":
+        for key in config:
+            if key not in KEYS:
+                raise ConfigError(f"{key} is not a setting.", suggest(key, [*KEYS, "recipe"]))
+        sections: dict[str, Any] = {name: build(kind, config.get(name, {}), name) for name, kind in SECTIONS.items()}
+        if sections["train"].batch_size == sections["train"].accumulate and sections["runtime"].onednn == "auto":
+            sections["runtime"] = dataclasses.replace(sections["runtime"], onednn=False)
+        sections["runtime"].export()  # before a user's own class can import TensorFlow
+        plan = cls(
+            seed=convert(Whole, config.get("seed", 0), "seed"),
+            data=build_target(Source, config.get("data"), "data"),
+            validate=build_stages(Check, config.get("validate"), "validate"),
+            augment=build_stages(Transform, config.get("augment"), "augment", [READ]),
+            model=build_target(Model, config.get("model"), "model"),
+            task=build_target(Task, config.get("task"), "task"),
+            **sections,
+        )
+        plan.check()
+        for where, name in code_names(config):
+            if not where.endswith("_target_"):
+                function_named(name, where)
+        return plan
+
+    def check(self) -> None:
+        if self.data.range != "auto":
+            model_range = None if self.model.input_range == "auto" else self.model.input_range
+            check_ranges(self.data_name, self.data.range, self.augment, model_range)
+        if not set(self.model.kinds) & set(self.task.kinds):
+            raise ConfigError(
+                f"the model {type(self.model).__name__} does {' or '.join(self.model.kinds)}, "
+                f"not {self.task.kinds[0]}.",
+                f"Choose both together, as in +recipe={RECIPE_FOR[self.model.kinds[0]]}",
+            )
+        refuse_misfit_weights(self.model)
+        batch, parts = self.train.batch_size, self.train.accumulate
+        if batch != "auto" and batch % parts:
+            raise ConfigError(f"train.batch_size={batch} cannot be divided into train.accumulate={parts} equal parts.")
+
+    @property
+    def data_name(self) -> str:
+        return "data." + re.sub(r"(?<!^)(?=[A-Z])", "_", type(self.data).__name__).lower()
+
+    def config(self) -> dict[str, Any]:
+        """Plain values, with every default spelt out."""
+        config = {name: dump(getattr(self, name)) for name in KEYS}
+        config |= {name: dump_target(getattr(self, name)) for name in ("data", "model", "task")}
+        for name in ("validate", "augment"):
+            config[name] = {key: dump_target(stage) for key, stage in getattr(self, name).items()}
+        return config
+
+
+KEYS = tuple(field.name for field in dataclasses.fields(Plan))
+
+
+def code_names(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Every class and function that a config names, with its key."""
+    for key, value in config.items() if isinstance(config, Mapping) else ():
+        if isinstance(value, str) and (key in ("_target_", "fn") or (f"{prefix}{key}" == "task.loss" and "." in value)):
+            yield f"{prefix}{key}", value
+        elif f"{prefix}{key}" != "model.arguments":
+            yield from code_names(value, f"{prefix}{key}.")

@@ -1,0 +1,185 @@
+"""A plan joined with its data: surveyed, scanned, and with nothing left to decide."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from framework.checks import ModelView
+from framework.checks.findings import Findings
+from framework.checks.labels import class_counts
+from framework.checks.scan import scan
+from framework.core.console import count, table, warn
+from framework.core.errors import ConfigError, DataError, some, suggest
+from framework.core.paths import fold
+from framework.core.ranges import show
+from framework.core.schema import Size, decided
+from framework.models import Ssd
+from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
+from framework.pipeline.reader import common_size, example_sizes
+from framework.pipeline.sampler import epoch_members
+from framework.plan.auto import settle_model, settle_schedule, total_steps
+from framework.plan.plan import RECIPE_FOR, Plan
+from framework.survey.survey import ALL, Survey
+from framework.tasks import Detection
+from framework.transforms import Flip, MixingTransform
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    plan: Plan
+    survey: Survey
+    view: ModelView
+    findings: Findings
+    members: np.ndarray  # one epoch's records
+
+    @classmethod
+    def of(cls, plan: Plan, survey: Survey | None = None) -> "Setup":
+        survey = survey or survey_for(plan)
+        _refuse_misfits(plan, survey)
+        plan = settle_model(plan, survey)
+        anchors = decided(plan.model.anchors) if isinstance(plan.model, Ssd) else ()
+        view = ModelView(
+            scales=plan.input.scales(example_sizes(survey)),
+            anchors=np.array([anchor[1:] for anchor in anchors]).reshape(-1, 2),
+            match_iou=plan.task.match_iou if isinstance(plan.task, Detection) else 0,
+        )
+        findings = scan(survey, plan.validate, view)
+        members = epoch_members(survey, plan.train.balance) if "train" in survey.split_names else survey.indices(ALL)
+        plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1))
+        plan.runtime.export()
+        return cls(plan, survey, view, findings, members)
+
+    @property
+    def steps(self) -> int:
+        return total_steps(self.plan, len(self.members))
+
+    @property
+    def size(self) -> Size:
+        return decided(self.plan.input.size)
+
+    @functools.cached_property
+    def training_stages(self) -> list[Stage]:
+        plan, counts = self.plan, np.maximum(class_counts(self.survey, "train"), 1)
+        weights = (
+            tuple((counts**-0.5).tolist()) if self.survey.contents.task == "detection" else ()
+        )  # rare classes draw crops
+        start = self.survey.range, common_size(self.survey)
+        return training_chain(start, plan.augment, plan.input, decided(plan.model.input_range), weights)
+
+    def inference_notes(self) -> dict[str, Any]:
+        """What it takes, besides the config, to use the model without its data."""
+        survey = self.survey
+        enlargement = np.median(example_sizes(survey)[self.members] / np.maximum(survey.sizes[self.members], 1))
+        return {
+            "problem": dataclasses.asdict(self.plan.task.problem),
+            "inputs": [dataclasses.asdict(field) for field in survey.fields if field.role == "input"],
+            "class_ids": survey.classes.output_ids,
+            "enlargement": float(enlargement),
+            "frame": np.median(survey.sizes[self.members], 0).astype(int),
+        }
+
+    def refuse_if_unusable(self, training: bool = False) -> None:
+        """Data without a train split can still be checked and previewed."""
+        survey = self.survey
+        if not len(self.members) or (training and "train" not in survey.split_names):
+            held = ", ".join(f"{split} {counts['records']:,}" for split, counts in self.findings.split_counts().items())
+            problem = f"there is no record to train on. Before any was dropped, the splits held: {held}."
+            advice = "To train on one file or folder, whatever it is called, point data.root at it."
+            raise DataError(problem, advice, document=self.findings.document())
+        if survey.contents.task != "regression" and not survey.classes.names:
+            raise DataError(
+                "the data holds no label of any class.", "`interlock inspect` on it shows its keys and values."
+            )
+
+    def stage_rows(self) -> list[tuple[str, str, str, str]]:
+        """The name, shape, dtype and range after each stage."""
+        survey, plan = self.survey, self.plan
+        inputs = [field for field in survey.fields if field.role == "input"]
+        channels, dtype = "+".join(str(field.channels) for field in inputs), inputs[0].dtype
+
+        def shape(size: Size | None) -> str:
+            return f"{size[0]} x {size[1]} x {channels}" if size else f"any x any x {channels}"
+
+        rows = [(f"{READ} {plan.data_name}", shape(common_size(survey)), dtype, show(survey.range))]
+        for stage in self.training_stages:
+            dtype = dtype if stage.transform.keeps_dtype else "float32"
+            chance = f" (p={stage.transform.probability:g})" if stage.transform.probability < 1 else ""
+            rows.append((stage.path + chance, shape(stage.size), dtype, show(stage.range)))
+        rows.append(
+            (f"model {type(plan.model).__name__}", shape(self.size), "float32", show(decided(plan.model.input_range)))
+        )
+        return rows
+
+    def describe(self) -> str:
+        survey = self.survey
+        splits = ", ".join(f"{split} {len(survey.indices(split)):,}" for split in survey.split_names)
+        classes = (
+            f"; {count(len(survey.classes.names), 'class')}: {some(survey.classes.names, 8)}"
+            if survey.classes.names
+            else ""
+        )
+        lines = [f"data: {survey.contents.task}; {splits}{classes}", *_conversions(survey)]
+        return "\n".join([*lines, table(("stage", "shape", "dtype", "range"), self.stage_rows())])
+
+
+def survey_for(plan: Plan) -> Survey:
+    rotation = plan.validate.get("exif_rotated")
+    return Survey(plan.data, upright=rotation is None or rotation.chosen_action == "fix")
+
+
+def evaluation_stages(plan: Plan) -> list[Stage]:
+    whole_frame = plan.input.whole_frame(plan.model.stride)
+    return evaluation_chain(decided(plan.data.range), plan.augment, whole_frame, decided(plan.model.input_range))
+
+
+def _conversions(survey: Survey) -> list[str]:
+    notes, field = survey.catalog.notes, survey.fields[0]
+    usual = "RGB" if field.channels == 3 else "L"
+    others = {
+        mode: number for mode, number in notes["modes"].items() if mode not in ("", usual) and not mode.startswith("I")
+    }
+    others |= {dtype: number for dtype, number in notes["dtypes"][0].items() if dtype != field.dtype}
+    listed = ", ".join(f"{number:,} {mode}" for mode, number in others.items())
+    return (
+        [f"data: converted to {field.dtype} {'RGB' if usual == 'RGB' else 'grey'} on reading: {listed}"]
+        if others
+        else []
+    )
+
+
+def _refuse_misfits(plan: Plan, survey: Survey) -> None:
+    kind, names = survey.contents.task, survey.classes.names
+    if kind not in plan.task.kinds or kind not in plan.model.kinds:
+        raise ConfigError(
+            f"{plan.data_name} holds {kind} data, but this recipe's task is {' or '.join(plan.task.kinds)}.",
+            f"Use +recipe={RECIPE_FOR[kind]}",
+        )
+    if kind == "classification" and plan.input.fit == "crop":
+        raise ConfigError(
+            "input.fit=crop would cut away what a classifier's label describes.", "Use resize or letterbox."
+        )
+    for name, stage in plan.augment.items():
+        if isinstance(stage, MixingTransform) and stage.tasks and kind not in stage.tasks:
+            raise ConfigError(f"augment.{name} cannot mix {kind} labels.", f"Remove it with '~augment.{name}'")
+        if isinstance(stage, Flip):
+            _check_swaps(name, stage, names)
+
+
+def _check_swaps(name: str, flip: Flip, classes: tuple[str, ...]) -> None:
+    swapped = [label for pair in flip.swap for label in pair]
+    for label in swapped:
+        if label not in classes or swapped.count(label) > 1:
+            raise ConfigError(
+                f"augment.{name}.swap must name classes, each once, but has {label!r}.", suggest(label, classes)
+            )
+    one, other = flip.directions
+    by_folded = {fold(label): label for label in classes if label not in swapped}
+    pairs = [(label, by_folded.get(key.replace(one, other))) for key, label in by_folded.items() if one in key]
+    listed = ",".join(f"[{first},{second}]" for first, second in pairs if second)
+    if listed and flip.probability:
+        warn(
+            f"augment.{name} mirrors classes that have a direction, so their labels go wrong. "
+            f"Set 'augment.{name}.swap=[{listed}]'"
+        )

@@ -1,0 +1,1 @@
+"""A run's folder as an object. It holds text and plain arrays, never a pickle."""

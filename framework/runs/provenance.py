@@ -1,0 +1,44 @@
+"""What a result depends on besides config and data."""
+
+import importlib.metadata
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from framework.core.parallel import cpu_count
+
+_PACKAGES = ("interlock-train", "tensorflow", "keras", "numpy", "pillow", "hydra-core", "h5py")
+
+
+def versions() -> dict[str, str | None]:
+    def version(package: str) -> str | None:
+        try:
+            return importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            return None
+
+    return {"python": platform.python_version(), **{package: version(package) for package in _PACKAGES}}
+
+
+def hardware() -> dict[str, Any]:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    cpu = next(
+        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.processor()
+    )
+    return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": cpu_count()}
+
+
+def git_state() -> dict[str, Any] | None:
+    """Of the working folder, where the user's own stages and models live."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(
+            ["git", *arguments], capture_output=True, text=True, check=True, timeout=10
+        ).stdout.strip()
+
+    try:
+        return {"commit": git("rev-parse", "HEAD"), "dirty": bool(git("status", "--porcelain", "--untracked-files=no"))}
+    except (OSError, subprocess.SubprocessError):
+        return None

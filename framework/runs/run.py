@@ -1,0 +1,153 @@
+"""The output folder of one training."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from framework.core.errors import ConfigError
+from framework.core.storage import read_json, write_json, write_text
+from framework.runs import provenance, saved_config
+from framework.runs.checkpoints import Checkpoint, Checkpoints
+from framework.runs.journal import Journal
+from framework.runs.records import DataChanges, write_records
+from framework.survey.survey import Survey
+
+FORMAT = 1
+
+
+class Run:
+    def __init__(self, folder: str | Path, shown_as: Path | None = None) -> None:
+        self.folder, self._shown = Path(folder), shown_as or Path(folder)
+        self.steps = Journal(self.folder / "steps.jsonl")
+        self.evaluations = Journal(self.folder / "evaluations.jsonl")
+        self.checkpoints = Checkpoints(self.folder / "checkpoints")
+
+    def __str__(self) -> str:
+        """As it is typed in a shell."""
+        inside = self._shown.is_absolute() and self._shown.is_relative_to(Path.cwd())
+        return shlex.quote(str(self._shown.relative_to(Path.cwd()) if inside else self._shown))
+
+    def stand_in(self, folder: Path) -> "Run":
+        return Run(folder, shown_as=self.folder)
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Run":
+        run = cls(folder)
+        if not run.exists:
+            inner = next(run.folder.glob("*/manifest.json"), None)
+            raise ConfigError(
+                f"{run} is not a run: it has no manifest.json.",
+                f"Did you mean {inner.parent}?"
+                if inner
+                else "Give the folder that `train` named. If that was stopped before step 1, train again.",
+            )
+        if run.manifest.get("format") != FORMAT:
+            raise ConfigError(
+                f"{run} is in format {run.manifest.get('format')}, and this Interlock reads format {FORMAT}.",
+                "Upgrade Interlock to open it.",
+            )
+        return run
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "manifest.json").is_file()
+
+    def refuse_if_taken(self) -> None:
+        if self.exists or (self.folder / "sweep.json").exists():
+            raise ConfigError(
+                f"{self} already holds a run, and a new one never overwrites it.",
+                f"Continue it with `interlock resume {self}`, or set hydra.run.dir to another folder.",
+            )
+
+    def create(self, config: dict[str, Any], survey: Survey, **facts: Any) -> None:
+        """The manifest comes last: a folder that has one can be resumed."""
+        self.refuse_if_taken()
+        text, path = saved_config.to_yaml(config), self.folder / "config.yaml"
+        if path.exists() and path.read_bytes() != text.encode():
+            raise ConfigError(f"{self} holds a config.yaml that would be lost.", "Set hydra.run.dir to another folder.")
+        write_records(self.folder / "records.jsonl", survey)
+        write_text(path, text)
+        manifest = {"format": FORMAT, "status": "running", "data_fingerprint": survey.fingerprint, **facts}
+        manifest |= {
+            "versions": provenance.versions(),
+            "hardware": provenance.hardware(),
+            "git": provenance.git_state(),
+        }
+        write_json(
+            self.folder / "manifest.json", {**manifest, "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])}
+        )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so a killed run needs no cleaning up."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ConfigError(
+                f"another process is writing to {self}.", "Wait for it to end, or stop it first."
+            ) from None
+        try:
+            for leftover in self.folder.rglob(".*.*.tmp") if self.exists else ():
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self._document("manifest.json")
+
+    def note(self, **facts: Any) -> None:
+        write_json(self.folder / "manifest.json", self.manifest | facts)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The saved config, with the settings changed on a resume that leave the result alone."""
+        config = saved_config.load(self.folder / "config.yaml")
+        for key, value in self.manifest.get("amendments", {}).items():
+            section, _, name = key.partition(".")
+            config[section][name] = value
+        return config
+
+    def config_at(self, step: int) -> dict[str, Any]:
+        """A fork's earlier steps were made under its ancestors' configs, which it keeps."""
+        for ancestor in self.manifest.get("lineage", []):
+            if step <= ancestor["step"]:
+                config = saved_config.load(self.folder / "lineage" / f"{ancestor['step']}.yaml")
+                config["data"]["root"] = self.config["data"]["root"]
+                return config
+        return self.config
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self._document("metrics.json") if (self.folder / "metrics.json").exists() else {}
+
+    @property
+    def incidents(self) -> dict[Path, dict[str, Any]]:
+        """Each one's folder and `incident.json`, in the order of their steps."""
+        found = {path.parent: read_json(path) for path in sorted(self.folder.glob("incidents/*/incident.json"))}
+        return dict(sorted(found.items(), key=lambda item: (item[1]["step"], item[0].name)))
+
+    def best(self) -> Checkpoint:
+        if not self.checkpoints.best.exists():
+            raise ConfigError(
+                f"{self} has no weights to use: it was never evaluated.", f"Finish it: interlock resume {self}"
+            )
+        return Checkpoint.load(self.checkpoints.best)
+
+    def data_changes(self, survey: Survey) -> DataChanges | None:
+        same = survey.fingerprint == self.manifest["data_fingerprint"]
+        return None if same else DataChanges.since(self.folder / "records.jsonl", survey)
+
+    def _document(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(read_json(self.folder / name))
+        except (ValueError, TypeError):
+            raise ConfigError(f"{self.folder / name} is damaged.", "Restore it from a copy of the run.") from None
