@@ -1,0 +1,102 @@
+"""Where and how the model runs."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from framework.core.errors import ConfigError
+from framework.core.lazy import tf
+from framework.engine.team import cluster_strategy
+from framework.plan.settings import RuntimeSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    names: tuple[str, ...]
+    xla: bool
+    precision: str
+    sync_batch_norm: bool
+    cluster: Any = None  # the strategy that spans several workers
+
+    @classmethod
+    def start(cls, runtime: RuntimeSettings, training: bool = False) -> "Devices":
+        cluster = cluster_strategy(runtime.timeout) if training and runtime.place_in_team()[1] > 1 else None
+        if runtime.deterministic:
+            tf.config.experimental.enable_op_determinism()
+        gpus = [] if runtime.device == "cpu" else tf.config.list_logical_devices("GPU")
+        if runtime.device == "gpu" and not gpus:
+            raise ConfigError(
+                "runtime.device=gpu, but TensorFlow sees no GPU.",
+                why_no_gpu(),
+                "To train on the CPU, set runtime.device=cpu",
+            )
+        devices = gpus or tf.config.list_logical_devices("CPU")
+        several = runtime.strategy == "mirrored" or (runtime.strategy != "single" and len(gpus) > 1)
+        local = tuple(device.name for device in (devices if several else devices[:1]))
+        return cls(
+            names=tuple(cluster.extended.worker_devices) if cluster else local,
+            cluster=cluster,
+            xla=bool(gpus) and not runtime.sync_batch_norm if runtime.xla == "auto" else runtime.xla,
+            precision="float32" if runtime.precision == "auto" else runtime.precision,
+            sync_batch_norm=runtime.sync_batch_norm and (several or cluster is not None),
+        )
+
+    @property
+    def replicas(self) -> int:
+        return int(self.cluster.num_replicas_in_sync) if self.cluster else len(self.names)
+
+    def strategy(self) -> Any:
+        return self.cluster or (_mirrored(self.names) if len(self.names) > 1 else None)
+
+    def facts(self) -> dict[str, Any]:
+        gpus = [
+            tf.config.experimental.get_device_details(gpu).get("device_name")
+            for gpu in tf.config.list_physical_devices("GPU")
+        ]
+        return {
+            "replicas": self.replicas,
+            "gpus": gpus,
+            "xla": self.xla,
+            "precision": self.precision,
+            "sync_batch_norm": self.sync_batch_norm,
+        }
+
+
+@functools.cache
+def _mirrored(names: tuple[str, ...]) -> Any:
+    """A second strategy in one process would number its collective ops as the first did."""
+    return tf.distribute.MirroredStrategy(names)
+
+
+def why_no_gpu() -> str:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU: unset it."
+    if sys.platform != "linux":
+        return "TensorFlow supports NVIDIA GPUs on Linux only; on Windows, use WSL2."
+    if not shutil.which("nvidia-smi"):
+        return "No NVIDIA driver was found (there is no nvidia-smi). In a container, start it with --gpus all."
+    return 'The driver is there, so CUDA\'s libraries are probably missing. In a clone, run: pip install ".[gpu]"'
+
+
+@contextlib.contextmanager
+def memory_advice() -> Iterator[None]:
+    """Turn a device's ways of running out of memory into the settings to change."""
+    try:
+        yield
+    except Exception as error:
+        text = str(error)
+        no_algorithm = "No algorithm worked" in text or "Failed to get convolution algorithm" in text
+        if not (no_algorithm or "OOM when allocating" in text or "Out of memory" in text):
+            raise
+        raise ConfigError(
+            'cuDNN reports "No algorithm worked", which nearly always means that the GPU is out of memory.'
+            if no_algorithm
+            else "the device ran out of memory.",
+            "Set train.accumulate=2 to run the batch in parts, or lower train.batch_size or input.size,",
+            "or set runtime.precision=mixed_float16. `nvidia-smi` shows whether another process holds the GPU.",
+        ) from None

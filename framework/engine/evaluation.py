@@ -1,0 +1,104 @@
+"""Scoring a model on a split, each record once."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from framework.core.console import progress
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.schema import decided
+from framework.engine.devices import Devices
+from framework.engine.network import ModelState, Network
+from framework.engine.step import take
+from framework.pipeline.batch import Batch
+from framework.pipeline.pipeline import EvaluationPipeline
+from framework.plan.setup import Setup
+from framework.tasks.base import Prediction
+
+
+class EvaluationError(Exception):
+    """Something was not finite, or not readable, for some of these records."""
+
+    def __init__(self, records: list[int], state: ModelState) -> None:
+        self.records, self.state = records, state
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    record: int
+    example: Example
+    prediction: Prediction
+    loss: float
+
+
+class Evaluator:
+    def __init__(self, setup: Setup, pipeline: EvaluationPipeline, network: Network, devices: Devices) -> None:
+        self._setup, self._pipeline, self._network, self._device = setup, pipeline, network, devices.names[0]
+        self._judge = tf.function(self._compute, autograph=False)
+        self._datasets: dict[bytes, Any] = {}
+
+    def score(self, state: ModelState, split: str, quarantine: Collection[int] = ()) -> dict[str, Any]:
+        setup = self._setup
+        records = np.setdiff1d(setup.survey.indices(split), list(quarantine)).astype(np.int32)
+        scorer, losses = setup.plan.task.scorer(setup.survey, setup.view.scales), []
+        for verdict in self.verdicts(state, records):
+            scorer.add(verdict.record, verdict.prediction, verdict.example)
+            losses.append(verdict.loss)
+        return {"records": len(records), "loss": float(np.mean(losses)) if losses else None, **scorer.result()}
+
+    def verdicts(self, state: ModelState, records: np.ndarray) -> Iterator[Verdict]:
+        pending = dict.fromkeys(records.tolist())
+        dataset = self._dataset(records)
+        self._specs = {name: dataset.element_spec[name] for name in ("image", "targets")}  # one trace for all sizes
+        batches = iter(dataset)
+        with progress("evaluate", total=len(records)) as bar:
+            while pending:
+                try:
+                    batch = Batch(next(batches))
+                except tf.errors.OpError:
+                    raise EvaluationError(list(pending), state) from None
+                predictions, losses = self._run(state, batch)
+                if not (sound := batch["sound"] & np.isfinite(losses)).all():
+                    raise EvaluationError(np.array(batch.records)[~sound].tolist(), state)
+                for slot, record in enumerate(batch.records):
+                    del pending[record]
+                    prediction = {name: values[slot] for name, values in predictions.items()}
+                    yield Verdict(record, self._pipeline.example(batch, slot), prediction, float(losses[slot]))
+                bar.update(len(batch))
+
+    def _dataset(self, records: np.ndarray) -> Any:
+        setup, key = self._setup, records.tobytes()
+        if key not in self._datasets:
+            pixels = math.prod(setup.size)
+            if setup.plan.input.fit == "crop":
+                pixels = int((setup.survey.sizes[records] * setup.view.scales[records]).prod(1).max(initial=1))
+            share = decided(setup.plan.train.batch_size) // setup.plan.train.accumulate
+            batch_size = max(2, min(2 * share * math.prod(setup.size) // pixels, 64))
+            self._datasets[key] = self._pipeline.batches(records, batch_size, setup.plan.task.targets)
+        return self._datasets[key]
+
+    def _run(self, state: ModelState, batch: Batch) -> tuple[Prediction, np.ndarray]:
+        inputs = {name: batch.tensors[name] for name in ("image", "targets")}
+        if len(batch) == 1:
+            inputs = take(inputs, np.zeros(2, int))  # oneDNN can be a hundred times slower on a batch of one
+        with tf.device(self._device):
+            predictions, losses = self._judge.get_concrete_function(state, self._specs)(state, inputs)
+        return {name: values.numpy() for name, values in predictions.items()}, losses.numpy()[: len(batch)]
+
+    def _compute(self, state: ModelState, inputs: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
+        task, image = self._setup.plan.task, inputs["image"]
+        outputs = self._network(state, image, training=False)[0]
+        terms = task.losses(outputs, inputs["targets"], image)
+        losses = tf.add_n(list(terms.values())) / tf.maximum(inputs["targets"]["count"], task.least_count)
+        losses += tf.reduce_sum(0 * outputs, list(range(1, outputs.shape.rank)))  # a loss may mask a bad output
+
+        def predict(output: Tensor) -> dict[str, Tensor]:
+            return task.predict(output, image[0])
+
+        predict = tf.autograph.experimental.do_not_convert(predict)
+        kinds = {name: values.dtype for name, values in predict(outputs[0]).items()}
+        return tf.map_fn(predict, outputs, fn_output_signature=kinds), losses

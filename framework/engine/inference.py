@@ -1,0 +1,90 @@
+"""A run's best weights as one function from pixels to predictions. It needs no data, and exports as it is."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.ranges import span
+from framework.core.schema import convert, decided
+from framework.engine.devices import Devices
+from framework.engine.network import Network
+from framework.models import Problem
+from framework.pipeline.flow import Flow
+from framework.plan.plan import Plan
+from framework.plan.setup import evaluation_stages
+from framework.runs.checkpoints import Checkpoint
+from framework.survey.fields import Field
+from framework.transforms.geometry import corners, real, swapped, whole
+
+
+class Inference:
+    def __init__(self, plan: Plan, best: Checkpoint) -> None:
+        notes = best.notes
+        self.problem: Problem = convert(Problem, notes["problem"], "the checkpoint's problem")
+        self.inputs = [Field(**field) for field in notes["inputs"]]
+        self.class_ids: list[int] = notes["class_ids"]
+        self.frame: tuple[int, int] = tuple(notes["frame"])  # the usual height and width of the training files
+        self.plan, self._enlargement = plan, notes["enlargement"]
+        self._task = dataclasses.replace(plan.task, problem=self.problem, model=plan.model)
+        runtime = dataclasses.replace(plan.runtime, strategy="single", precision="float32")
+        self._network = Network(self._task, plan.seed, Devices.start(runtime))
+        self._state = tf.nest.map_structure(np.asarray, self._network.state_from(best.arrays))
+
+    def __call__(self, images: list[Tensor]) -> dict[str, Tensor]:
+        """From each input's [height, width, channels] in the data's range, to predictions in those same pixels."""
+        example = Example(
+            images={field.name: image for field, image in zip(self.inputs, images, strict=True)},
+            range=decided(self.plan.data.range),
+        )
+        extent = example.extent
+        if self._enlargement != 1:
+            extent = whole(real(extent) * self._enlargement)
+            example = example.map_images(lambda image: tf.image.resize(image, swapped(extent)))
+        prepared = Flow(lambda _: example, evaluation_stages(self.plan)).run(tf.constant(0), tf.constant(0, tf.int64))[
+            0
+        ]
+        image = tf.ensure_shape(real(prepared.image), [*self._input_size(images[0]), self.problem.channels])
+        state = tf.nest.map_structure(tf.constant, self._state)
+        prediction = self._task.predict(self._network(state, image[None], training=False)[0][0], image)
+        return {name: self._in_own_pixels(name, values, extent) for name, values in prediction.items()}
+
+    def from_bytes(self, pictures: list[Tensor]) -> dict[str, Tensor]:
+        """From uint8 RGB, whatever the channels and range that the model was trained on."""
+        bounds, images = decided(self.plan.data.range), []
+        for field, picture in zip(self.inputs, pictures, strict=True):
+            image = real(picture)
+            if field.channels == 1:
+                image = tf.round(tf.reduce_sum(image * [0.299, 0.587, 0.114], -1, keepdims=True))
+            images.append(image * (span(bounds) / 255) + bounds[0])
+        return self(images)
+
+    def _input_size(self, image: Tensor) -> Any:
+        """Known ahead for a known image, which lets an export fold its anchors into constants."""
+        framing, stride = self.plan.input, self.plan.model.stride
+        if framing.fit != "crop":
+            return self.problem.size
+        if not image.shape[:2].is_fully_defined():
+            return None, None
+        sides = np.rint(np.float32(image.shape[:2]) * np.float32(self._enlargement))
+        sides = np.maximum(np.rint(sides * np.float32(framing.scale)), 1).astype(int)
+        return (-(-sides // stride) * stride).tolist()
+
+    def _in_own_pixels(self, name: str, values: Tensor, extent: Tensor) -> Tensor:
+        framing, frame = self.plan.input, real(extent)
+        shown = real(tf.constant(self.problem.size[::-1]))  # how much of the model's input the picture fills
+        if framing.fit != "resize":
+            shown = tf.maximum(
+                tf.round(frame * (framing.scale if framing.fit == "crop" else tf.reduce_min(shown / frame))), 1
+            )
+        if name == "boxes":
+            return tf.minimum(values * corners(frame / shown), corners(frame))
+        if name not in ("mask", "target"):
+            return values
+        width, height = tf.unstack(whole(shown))
+        shown = real(values[:height, :width])  # TFLite resizes no integers
+        return tf.cast(
+            tf.image.resize(shown, swapped(extent), "nearest" if name == "mask" else "bilinear"), values.dtype
+        )

@@ -1,0 +1,86 @@
+"""What is written about each step: its line in `steps.jsonl`, TensorBoard's curves, and the progress bar."""
+
+import errno
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from framework.core.console import progress
+from framework.core.lazy import tf
+from framework.engine.step import Outcome
+from framework.pipeline.batch import Batch
+from framework.runs.run import Run
+
+_CURVE_EVERY = 25
+_CLASSES_LISTED = 16
+
+
+def short(value: float) -> float:
+    """As few digits as tell one float32 from every other."""
+    return float(str(np.float32(value)))
+
+
+def describe_batch(step: int, batch: Batch, quarantine: Collection[int]) -> dict[str, Any]:
+    """Enough, with the config and the data, to rebuild the batch and to verify it."""
+    line: dict[str, Any] = {"step": step, "records": batch.records, "batch_digest": batch.digest}
+    partners = batch["records"][:, 1:]
+    if (partners >= 0).any():
+        line["mixed"] = partners[partners >= 0].tolist()
+    if not batch["weight"].all():
+        line["blanked"] = sorted(set(quarantine) & set(batch["records"].ravel().tolist()))
+    return line
+
+
+def describe_step(batch: Batch, outcome: Outcome, rate: float) -> dict[str, Any]:
+    pixels, counts = batch["pixels"], batch["class_counts"].sum(0)
+    line: dict[str, Any] = {
+        "loss": short(outcome.loss),
+        **{f"loss_{name}": short(value) for name, value in outcome.terms.items()},
+    }
+    line |= {"grad_norm": short(outcome.gradient_norm) if outcome.updated else None, "learning_rate": short(rate)}
+    line["pixels"] = {
+        "min": short(pixels[:, 0].min()),
+        "mean": short(pixels[:, 1].mean()),
+        "max": short(pixels[:, 2].max()),
+    }
+    if len(counts):
+        line["labels"] = {"count": round(float(counts.sum())), "classes": int((counts > 0).sum())}
+    if 0 < len(counts) <= _CLASSES_LISTED:
+        line["labels"]["per_class"] = np.rint(counts).astype(int).tolist()
+    return line
+
+
+class Logbook:
+    def __init__(self, run: Run, first_step: int, steps: int) -> None:
+        self._run, self._last = run, steps
+        self._bar = progress("train", unit=" steps", initial=first_step, total=steps)
+        self._board = tf.summary.create_file_writer(str(run.folder / "tensorboard"))
+
+    def step(self, line: dict[str, Any]) -> None:
+        self._run.steps.append(line)
+        self._bar.set_postfix_str(f"loss {line['loss']:.3f}", refresh=False)
+        self._bar.update()
+        if line["step"] % _CURVE_EVERY == 0 or line["step"] in (1, self._last):
+            self._curves("train", line)
+
+    def evaluation(self, metrics: dict[str, Any]) -> None:
+        scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}
+        self._run.evaluations.append(scores)
+        self._curves("val", scores)
+
+    def close(self) -> None:
+        self._bar.close()
+        try:
+            self._board.close()
+        except tf.errors.OpError:  # the disk is full, and that is being reported already
+            return
+
+    def _curves(self, prefix: str, entry: dict[str, Any]) -> None:
+        try:
+            with self._board.as_default(entry["step"]):
+                for name, value in entry.items():
+                    if isinstance(value, float):
+                        tf.summary.scalar(f"{prefix}/{name}", value)
+        except tf.errors.OpError as error:
+            raise OSError(errno.ENOSPC, error.message) from None

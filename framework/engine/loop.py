@@ -1,0 +1,198 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+import signal
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from framework.core.console import say
+from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, some
+from framework.core.lazy import tf
+from framework.core.schema import decided
+from framework.engine.evaluation import EvaluationError
+from framework.engine.logbook import Logbook, describe_batch, describe_step
+from framework.engine.progress import Progress
+from framework.engine.rig import Rig
+from framework.engine.signals import stop_requests
+from framework.engine.step import Outcome
+from framework.pipeline.batch import Batch
+from framework.runs.checkpoints import Checkpoint
+from framework.runs.run import Run
+from framework.runs.snapshots import Snapshots
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    step: int
+    before: Checkpoint
+    batch: Batch | None = None  # None when the pipeline could not make it, and in evaluation
+    evaluation: EvaluationError | None = None
+
+
+# Investigates a fault. Gives the guilty records, and the error to halt with.
+Explain = Callable[[Fault], tuple[list[int], InterlockError]]
+
+
+class Loop:
+    def __init__(self, rig: Rig, run: Run, explain: Explain, start: Checkpoint | None) -> None:
+        self._rig, self._run, self._explain, self._plan = rig, run, explain, rig.plan
+        self._total, self._learner = rig.setup.steps, rig.learner
+        self._batches: Iterator[Batch] | None = None
+        self._warmed_up = False  # the first step traces and compiles, so it is not timed
+        self.progress = Progress.from_notes(start.notes) if start else Progress()
+        self.seconds = {"input": 0.0, "step": 0.0}
+        if start:
+            self._learner.restore(start.arrays)
+        run.steps.keep_until(self.progress.step)
+        run.evaluations.keep_until(self.progress.evaluated)
+        settings = self._plan.snapshots
+        self._snapshots = Snapshots(run.folder / "snapshots", settings.every, settings.latest, settings.budget_gb * 1e9)
+        self._logbook = Logbook(run, self.progress.step, self._total)
+
+    def run(self, enough: Callable[[dict[str, Any]], bool] = lambda _: False) -> bool:
+        """Train to the end, or until `enough` says so of a step's line. Returns whether it reached the end."""
+        progress = self.progress
+        with stop_requests() as signals, contextlib.closing(self._logbook), contextlib.closing(self._snapshots):
+            try:
+                self._evaluate_if_due()
+                while progress.step < self._total and not self._out_of_patience():
+                    line = self._step()
+                    self._evaluate_if_due()
+                    if enough(line):
+                        self._save()
+                        return False
+                    if self._rig.team.any(bool(signals)):
+                        advice = f"Continue with: interlock resume {self._run}"
+                        raise StoppedError(
+                            signals[0] if signals else signal.SIGTERM,
+                            f"stopped after step {progress.step:,}, and saved.",
+                            advice,
+                        )
+                    if progress.step % self._plan.train.checkpoint_every == 0:
+                        self._save()
+            except InterlockError:
+                self._save()
+                raise
+            finally:
+                self._batches = None
+            self._save()
+        return True
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._learner.arrays(), dataclasses.asdict(self.progress))
+
+    def _step(self) -> dict[str, Any]:
+        """One step. After a fault that is skipped, it is taken again with the guilty slots blank."""
+        progress, step = self.progress, self.progress.step + 1
+        rate = self._rig.rate_at(step)
+        progress.weigh(self._learner)
+        while True:
+            began = time.perf_counter()
+            batch = self._next_batch(step)
+            fed = time.perf_counter()
+            if batch is not None and batch["sound"].all():
+                outcome = self._learner.step(batch, rate, progress.limits(self._plan.guard))
+                if outcome.sound:
+                    break
+            self._handle(Fault(step, self.checkpoint(), batch and self._whole(step, batch, progress.quarantined)))
+        if self._warmed_up:
+            self.seconds["input"] += fed - began
+            self.seconds["step"] += time.perf_counter() - fed
+        self._warmed_up = True
+
+        line = describe_batch(step, batch, progress.quarantined) | describe_step(batch, outcome, rate)
+        if progress.is_spike(outcome.loss, self._plan.guard):
+            line["spike"] = self._report_spike(step, batch, outcome)
+        for stage, lost in zip(self._rig.pipeline.stages, batch["lost"].sum(0).tolist(), strict=True):
+            if lost:
+                progress.lost_boxes[stage.path] = progress.lost_boxes.get(stage.path, 0) + lost
+        progress.advance(outcome)
+        self._logbook.step(line)
+        if self._rig.team.rank == 0:
+            quarantine = progress.quarantined
+            self._snapshots.offer(step, lambda: self._whole(step, batch, quarantine).arrays())
+        return line
+
+    def _next_batch(self, step: int) -> Batch | None:
+        if self._batches is None:
+            self._batches = self._rig.batches(step, self.progress.quarantined)
+        try:
+            share = next(self._batches)
+        except tf.errors.OpError:
+            share = None
+        return self._rig.team.joined(share)
+
+    def _whole(self, step: int, batch: Batch, quarantine: list[int]) -> Batch:
+        """A worker has the pixels of its own share only, but can make the rest."""
+        return (self._rig.rebuilt(step, quarantine) or batch.share) if batch.share else batch
+
+    def _handle(self, fault: Fault) -> None:
+        if fault.batch is not None:
+            self._snapshots.keep(fault.step, fault.batch.arrays)
+        guilty, error = self._explain(fault)
+        guard, progress = self._plan.guard, self.progress
+        fresh = [record for record in guilty if record not in progress.quarantined]
+        if guard.on_fault == "halt" or not fresh:
+            raise error
+        usable = np.setdiff1d(self._rig.setup.members, [*progress.quarantined, *fresh])
+        if len(progress.quarantine) + len(fresh) > decided(guard.max_skipped) or not len(usable):
+            raise NumericError(
+                str(error),
+                f"Skipping {len(fresh)} more would pass the budget of {guard.max_skipped} records, or leave none.",
+                f"Correct the cause, or raise guard.max_skipped: interlock resume {self._run} guard.max_skipped=N",
+            )
+        say(f"{first_line(error)}\n  Quarantined {some(self._rig.survey.names[record] for record in fresh)}; going on.")
+        progress.quarantine += [(record, fault.step) for record in fresh]
+        self._batches = None
+
+    def _report_spike(self, step: int, batch: Batch, outcome: Outcome) -> list[int]:
+        """The records that make up half of the loss, three at most."""
+        worst = np.argsort(-outcome.example_losses)[:3]
+        needed = np.searchsorted(outcome.example_losses[worst].cumsum(), outcome.loss / 2) + 1
+        records = [batch.records[slot] for slot in worst[:needed]]
+        names = some(self._rig.survey.names[record] for record in records)
+        say(f"step {step:,}: the loss spiked to {outcome.loss:.3g}, led by {names}.")
+        say(f"  See: interlock replay {self._run} --step {step}")
+        return records
+
+    def _out_of_patience(self) -> bool:
+        patience = self._plan.train.patience
+        return patience is not None and self.progress.evaluations_since_best >= patience
+
+    def _evaluate_if_due(self) -> None:
+        progress, rig = self.progress, self._rig
+        scored = len(rig.survey.indices("val")) > 0
+        due = progress.step == self._total or (scored and progress.step % decided(self._plan.eval.every) == 0)
+        if not due or progress.evaluated >= progress.step:
+            return
+        state = rig.weights_to_evaluate(progress.quarantined)
+        metrics: dict[str, Any] = {"split": "val" if scored else None, "step": progress.step}
+        while scored and "records" not in metrics:
+            try:
+                metrics |= rig.evaluator.score(state, "val", progress.quarantined)
+            except EvaluationError as error:
+                self._handle(Fault(progress.step, self.checkpoint(), evaluation=error))
+        score = metrics.get(self._plan.task.metric)
+        if scored:
+            self._logbook.evaluation(metrics)
+            say(
+                f"step {progress.step:,}: val {self._plan.task.metric} "
+                + ("has no ground truth" if score is None else f"{score:.4f}")
+            )
+        improved = score is None or progress.best_score is None or score > progress.best_score
+        if improved or score == progress.best_score:  # a tie goes to the longer training
+            notes = {"step": progress.step, "metrics": metrics, **rig.setup.inference_notes()}
+            Checkpoint(rig.network.arrays(state), notes).save(self._run.checkpoints.best)
+            progress.best_step, progress.best_score = progress.step, score
+        progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
+        progress.evaluated = progress.step
+
+    def _save(self) -> None:
+        tf.debugging.check_numerics(self._learner.state.model.weights, "the weights about to be saved")
+        self._run.steps.sync()  # a checkpoint must never be ahead of its lines
+        self._run.checkpoints.save(self.checkpoint())
+        self._snapshots.save_latest()

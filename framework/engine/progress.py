@@ -1,0 +1,72 @@
+"""The part of a run's state that lives on the host. It is saved in every checkpoint."""
+
+import dataclasses
+import math
+import statistics
+from typing import Any
+
+from framework.engine.step import Learner, Limits, Outcome
+from framework.plan.settings import GuardSettings
+
+_REMEMBERED = 50
+_SMOOTHED = 9
+_WEIGH_EVERY = 500
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int = 0
+    evaluated: int = 0  # the step of the last evaluation
+    best_step: int = 0
+    best_score: float | None = None
+    evaluations_since_best: int = 0
+    quarantine: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # record, from which step
+    lost_boxes: dict[str, int] = dataclasses.field(default_factory=dict)
+    first_loss: float = 0.0
+    first_norm: float = 0.0
+    weight_norm: float = 0.0  # when it was last noted
+    losses: list[float] = dataclasses.field(default_factory=list)
+    norms: list[float] = dataclasses.field(default_factory=list)
+    best_loss: float | None = None  # smoothed
+
+    @classmethod
+    def from_notes(cls, notes: dict[str, Any]) -> "Progress":
+        return cls(**{field.name: notes[field.name] for field in dataclasses.fields(cls) if field.name in notes})
+
+    @property
+    def quarantined(self) -> list[int]:
+        return [record for record, _ in self.quarantine]
+
+    def advance(self, outcome: Outcome) -> None:
+        self.step += 1
+        if not outcome.updated:
+            return
+        self.losses = [*self.losses, outcome.loss][-_REMEMBERED:]
+        self.norms = [*self.norms, outcome.gradient_norm][-_REMEMBERED:]
+        if self.best_loss is None:
+            self.first_loss, self.first_norm = outcome.loss, outcome.gradient_norm
+        smoothed = statistics.median(self.losses[-_SMOOTHED:])
+        self.best_loss = smoothed if self.best_loss is None else min(self.best_loss, smoothed)
+
+    def weigh(self, learner: Learner) -> None:
+        if not self.weight_norm or self.step % _WEIGH_EVERY == 0:
+            self.weight_norm = max(learner.weight_norm(), 1)
+
+    def limits(self, guard: GuardSettings) -> Limits:
+        return Limits(self.loss_limit(guard), guard.weight_growth * self.weight_norm)
+
+    def is_spike(self, loss: float, guard: GuardSettings) -> bool:
+        """Late in training a batch with one hard example is many times the median, and no news."""
+        if len(self.losses) < _SMOOTHED:
+            return False
+        usual = statistics.median(self.losses)
+        return usual > 0 and loss > max(guard.spike_factor * usual, self.first_loss / 2)
+
+    def loss_limit(self, guard: GuardSettings) -> float:
+        """A loss above this would be one too many in a row that is far above the best, and above the start."""
+        if self.best_loss is None or self.best_loss <= 0:
+            return math.inf
+        limit = max(guard.divergence_factor * self.best_loss, 3 * self.first_loss)
+        needed = min(guard.divergence_steps - 1, _REMEMBERED)
+        recent = self.losses[len(self.losses) - needed :]
+        return limit if len(self.losses) >= needed and all(loss > limit for loss in recent) else math.inf

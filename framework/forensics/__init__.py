@@ -1,0 +1,1 @@
+"""Finding out what caused a fault, by replaying it with heavy instruments."""

@@ -1,0 +1,65 @@
+"""From a fault to a verdict: first the data, then the model."""
+
+import dataclasses
+
+import numpy as np
+
+from framework.core.errors import some
+from framework.engine.evaluation import EvaluationError
+from framework.engine.progress import Progress
+from framework.engine.rig import Rig
+from framework.forensics.data import examine_data
+from framework.forensics.incident import Incident
+from framework.forensics.instruments import watching_layers
+from framework.forensics.model import GROWN, divergence, examine_model, weight_growth
+from framework.pipeline.batch import Batch
+
+
+def investigate_step(rig: Rig, step: int, batch: Batch | None, progress: Progress) -> Incident:
+    """`batch` is None when the pipeline could not make it."""
+    if batch is None or not batch["sound"].all():
+        return investigate_batch(rig, step, batch, progress.quarantined)
+    incident = examine_model(rig, batch, progress)
+    for slot, position in enumerate(rig.pipeline.positions(step)):
+        if batch.records[slot] in incident.guilty:
+            trace = rig.pipeline.trace(batch.records[slot], position)[0]
+            return dataclasses.replace(incident, trace=[sighting for sighting in trace if not sighting.partner])
+    return incident
+
+
+def investigate_batch(rig: Rig, step: int, batch: Batch | None, quarantine: list[int]) -> Incident:
+    positions = rig.pipeline.positions(step)
+    suspects = zip(rig.pipeline.sampler.records_at(positions), positions, strict=True)
+    flagged = [suspect for slot, suspect in enumerate(suspects) if batch is None or not batch["sound"][slot]]
+    return examine_data(rig.pipeline, flagged, quarantine) or _vanished()
+
+
+def investigate_evaluation(rig: Rig, error: EvaluationError, progress: Progress) -> Incident:
+    pipeline = rig.evaluation_pipeline
+    for start in range(0, len(error.records), 64):
+        if incident := examine_data(pipeline, [(record, 0) for record in error.records[start : start + 64]]):
+            return incident
+    trace = pipeline.trace(error.records[0])[0]
+    image = np.concatenate(list(trace[-1].example.images.values()), -1).astype(np.float32)
+    with watching_layers(rig.network) as sites:
+        rig.network(error.state, np.stack([image, image]), training=False)
+    if weight_growth(rig, progress) > GROWN:
+        return divergence(rig, progress, sites[0] if sites else None)
+    names = some(rig.survey.names[record] for record in error.records)
+    return Incident(
+        cause="layer" if sites else "loss",
+        summary=f"the data is clean, but {sites[0] if sites else 'the loss'} is not finite for {names}.",
+        advice="Look there for a division, root or logarithm that can leave its domain.",
+        guilty=error.records,
+        details={"layer": sites[0].name} if sites else {},
+        trace=trace,
+    )
+
+
+def _vanished() -> Incident:
+    return Incident(
+        cause="record",
+        summary="the batch could not be made, yet each of its records is sound when read again.",
+        advice="The storage may have failed for a moment: resume the run.",
+        unreadable=True,
+    )

@@ -1,0 +1,82 @@
+"""The data was clean. Was it a layer, a loss term, a gradient, or training itself that went wrong?"""
+
+import dataclasses
+import statistics
+from typing import Any
+
+import numpy as np
+
+from framework.core.errors import some
+from framework.engine.network import Network
+from framework.engine.progress import Progress
+from framework.engine.rig import Rig
+from framework.engine.step import Learner, model_inputs, take
+from framework.forensics.incident import Incident
+from framework.forensics.instruments import Site, guilty_slots, locate_fault
+from framework.pipeline.batch import Batch
+
+GROWN = 5
+_ADVICE = {
+    "layer": "Look in that layer for a division, root, logarithm or exponential that can leave its domain.",
+    "loss": "Look in that loss for a logarithm or a division that can meet 0.",
+    "gradient": "The loss is finite. Look just after that variable for a root, norm or power taken at 0.",
+}
+
+
+def examine_model(rig: Rig, batch: Batch, progress: Progress) -> Incident:
+    """The learner holds the state from before the step."""
+    learner, inputs = rig.learner, model_inputs(batch)
+    state = learner.state.model
+    site = locate_fault(learner, state, inputs)
+    growth = weight_growth(rig, progress)
+    if site is None:
+        return divergence(rig, progress, site)
+
+    live = np.flatnonzero(batch["weight"]).tolist()
+    slots = [slot for slot in site.slots if slot in live]
+    if not slots or len(slots) == len(live):  # batch norm spreads one example's trouble to all
+        slots = guilty_slots(lambda group: locate_fault(learner, state, take(inputs, group)) is not None, live)
+    steep = len(progress.norms) > 1 and statistics.median(progress.norms[-3:]) > 100 * progress.first_norm
+    if not slots and (growth > GROWN or steep):
+        return divergence(rig, progress, site)
+
+    guilty = list(dict.fromkeys(record for slot in slots for record in batch.records_in(slot)))
+    whom = f"for {some(rig.survey.names[record] for record in guilty)}" if guilty else "and no example is special"
+    summary, advice = f"the batch is clean, but {site} is not finite {whom}.", _ADVICE[site.cause]
+    details: dict[str, Any] = {{"layer": "layer", "loss": "loss_term", "gradient": "variable"}[site.cause]: site.name}
+    if rig.devices.precision != "float32":
+        details["overflow"] = _sound_in_float32(rig, inputs)
+        if details["overflow"]:
+            summary = f"{site} overflowed in {rig.devices.precision}: the same step is finite in float32."
+            advice, guilty = "Set runtime.precision=float32, or mixed_bfloat16 for its wider range.", []
+    return Incident(cause=site.cause, summary=summary, advice=advice, guilty=guilty, details=details)
+
+
+def weight_growth(rig: Rig, progress: Progress) -> float:
+    return rig.learner.weight_norm() / max(progress.weight_norm, 1)
+
+
+def divergence(rig: Rig, progress: Progress, site: Site | None) -> Incident:
+    rate, growth = rig.plan.optimizer.learning_rate, weight_growth(rig, progress)
+    if site:
+        sign = f"{site} is not finite"
+    elif progress.losses and progress.losses[-1] >= progress.loss_limit(rig.plan.guard):
+        sign = f"the loss stays at {progress.losses[-1]:.3g}, where its best was {progress.best_loss:.3g}"
+    else:
+        sign = f"the update would take the weights past {rig.plan.guard.weight_growth:g} times their earlier size"
+    norms = ", ".join(f"{norm:.3g}" for norm in progress.norms[-6:])
+    grown = f" The weights have grown {growth:.3g} times." if growth >= 2 else ""
+    history = f" The gradient norm began at {progress.first_norm:.3g}, and was lately {norms}." if norms else ""
+    return Incident(
+        cause="divergence",
+        summary=f"training diverged, and the data is not at fault: {sign}.{grown}{history}",
+        advice=f"Lower the rate, as in optimizer.learning_rate={min(rate / 10, 0.005):.2g}, "
+        "or lengthen optimizer.warmup.",
+        details={"gradient_norms": progress.norms, "losses": progress.losses, "weight_growth": growth},
+    )
+
+
+def _sound_in_float32(rig: Rig, inputs: dict[str, Any]) -> bool:
+    devices = dataclasses.replace(rig.devices, precision="float32", names=rig.devices.names[:1], cluster=None)
+    learner = Learner(rig.plan, Network(rig.plan.task, rig.plan.seed, devices), devices)
+    return locate_fault(learner, rig.learner.state.model, inputs) is None
