@@ -1,0 +1,77 @@
+"""A comparison as rows of a table, as CSV, and as a page with plots."""
+
+from pathlib import Path
+from typing import Any
+
+from framework.core.storage import write_json, write_text
+from framework.core.tables import to_csv
+from framework.reports import charts
+from framework.reports.pages import write_page
+from framework.reports.run_page import curves
+from framework.runs.run import Run
+
+
+def comparison_rows(comparison: dict[str, Any]) -> list[list[Any]]:
+    """The header, then a row for each group of runs."""
+    rows = [
+        [
+            "rank",
+            *comparison["settings"],
+            comparison["metric"] or "score",
+            "spread",
+            "seeds",
+            "difference",
+            "95% low",
+            "95% high",
+            "verdict",
+        ]
+    ]
+    for rank, group in enumerate(comparison["groups"], 1):
+        figures = [
+            group["mean"],
+            group["spread"],
+            group["seeds"],
+            group["difference"],
+            *(group["interval"] or (None, None)),
+        ]
+        rows.append(
+            [
+                rank,
+                *(None if value is None else str(value) for value in group["settings"].values()),
+                *figures,
+                group["verdict"],
+            ]
+        )
+    return rows
+
+
+def unfinished(comparison: dict[str, Any]) -> list[dict[str, Any]]:
+    return [run for group in comparison["groups"] for run in group["runs"] if run["status"] != "finished"]
+
+
+def write_comparison(folder: Path, comparison: dict[str, Any]) -> None:
+    rows, metric = comparison_rows(comparison), comparison["metric"]
+    write_json(folder / "compare.json", comparison)
+    write_text(folder / "compare.csv", to_csv(rows))
+    scores, losses, evaluations = {}, {}, {}
+    for rank, group in enumerate(comparison["groups"], 1):
+        if scored := [run for run in group["runs"] if run["score"] is not None]:
+            label = f"{rank}: {', '.join(map(str, group['settings'].values()))}"[:40]
+            scores[label], first = [run["score"] for run in scored], Run(scored[0]["path"])
+            losses[label] = curves(first.steps, "loss").get("loss", ([], []))
+            evaluations[label] = curves(first.evaluations, metric).get(metric, ([], []))
+    plots = (
+        [
+            charts.strips(f"{metric} of each seed", scores),
+            charts.lines(f"Validation {metric}, first seed", "step", evaluations),
+            charts.lines("Training loss, first seed", "step", losses, log=True),
+        ]
+        if scores
+        else []
+    )
+    runs = [
+        (rank, run["seed"], run["status"], run["score"], run["path"])
+        for rank, group in enumerate(comparison["groups"], 1)
+        for run in group["runs"]
+    ]
+    write_page(folder / "compare.html", "compare", comparison=comparison, rows=rows, charts=plots, runs=runs)

@@ -1,0 +1,27 @@
+"""Filling in a page's template."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from framework.core.storage import write_text
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if 0.01 <= abs(value) < 1000 or value == 0 else f"{value:.3g}"
+    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+@functools.cache
+def _templates() -> Any:
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["cell"] = cell
+    return environment
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    write_text(path, _templates().get_template(f"{template}.html").render(values))

@@ -1,0 +1,96 @@
+"""`report.html`: all that one needs to judge a run."""
+
+import dataclasses
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from framework.engine.evaluation import Verdict
+from framework.plan.setup import Setup
+from framework.reports import charts
+from framework.reports.drawing import draw, inline
+from framework.reports.pages import write_page
+from framework.reports.predictions import draw_prediction
+from framework.runs.journal import Journal
+from framework.runs.run import Run
+
+_MATRIX_UP_TO = 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Review:
+    samples: list[Verdict]
+    hardest: list[Verdict]
+    examined: int
+
+
+def curves(journal: Journal, *prefixes: str) -> dict[str, tuple[list[float], list[float]]]:
+    """Each number whose key starts so, over the steps."""
+    series: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for line in journal:
+        for key, value in line.items():
+            if key.startswith(prefixes) and isinstance(value, float):
+                series[key][0].append(line["step"])
+                series[key][1].append(value)
+    return dict(series)
+
+
+def write_run_page(run: Run, setup: Setup, review: Review | None = None, status: str | None = None) -> None:
+    metrics, manifest, review = run.metrics, run.manifest, review or Review([], [], 0)
+    per_class, findings = metrics.get("per_class", {}), setup.findings
+    columns = list(dict.fromkeys(key for scores in per_class.values() for key in scores))
+    matrix = metrics.get("confusion_matrix", [])
+    thresholds = [scores["threshold"] for scores in per_class.values() if scores.get("threshold")]
+    min_score = float(np.median(thresholds)) if thresholds else 0.3
+
+    def pair(verdict: Verdict) -> dict[str, Any]:
+        predicted = draw_prediction(verdict.example, verdict.prediction, min_score, 300)
+        heading = {"name": setup.survey.names[verdict.record], "split": setup.survey.split_of(verdict.record)}
+        return heading | {
+            "loss": verdict.loss,
+            "truth": inline(draw(verdict.example, 300)),
+            "predicted": inline(predicted),
+        }
+
+    write_page(
+        run.folder / "report.html",
+        "run",
+        name=run.folder.resolve().name,
+        command=str(run),
+        status=status or manifest["status"],
+        manifest=manifest,
+        last_step=run.steps.last_step(),
+        metrics=metrics,
+        scores={key: value for key, value in metrics.items() if isinstance(value, float) and key != "loss"},
+        charts=_charts(run, setup.plan.task.metric),
+        per_class=[["class", *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())],
+        matrix=[[name, *row] for name, row in zip(per_class, matrix, strict=True)]
+        if 0 < len(matrix) <= _MATRIX_UP_TO
+        else [],
+        samples=list(map(pair, review.samples)),
+        hardest=list(map(pair, review.hardest)),
+        examined=review.examined,
+        findings=[
+            (code, len(faults), action, findings.describe(faults[0]))
+            for (code, action), faults in findings.grouped().items()
+        ],
+        incidents={folder.name: incident for folder, incident in run.incidents.items()},
+        spikes=[(line["step"], line["loss"]) for line in run.steps if "spike" in line][:20],
+        stages=setup.stage_rows(),
+        config=(run.folder / "config.yaml").read_text(encoding="utf-8"),
+    )
+
+
+def _charts(run: Run, metric: str) -> list[str]:
+    training = curves(run.steps, "loss", "grad_norm")
+    norms = {"gradient norm": training.pop("grad_norm")} if "grad_norm" in training else {}
+    recalls = np.linspace(0, 1, 21).tolist()
+    precision = {name: (recalls, values) for name, values in run.metrics.get("precision_at_recall", {}).items()}
+    wanted = [
+        ("Training loss", "step", training if len(training) > 2 else dict(list(training.items())[:1]), True),
+        (f"Validation {metric}", "step", curves(run.evaluations, metric), False),
+        ("Gradient norm", "step", norms, True),
+        ("Precision at IoU 0.5", "recall", precision, False),
+    ]
+    return [charts.lines(*chart) for chart in wanted if chart[2]]

@@ -1,0 +1,135 @@
+"""`interlock export`: write the model, then hold it against the checkpoint."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.core import images
+from framework.core.boxes import pairwise_iou
+from framework.core.console import silenced, warn
+from framework.core.errors import ConfigError, DataError, MismatchError, RecordError, first_line
+from framework.core.lazy import tf
+from framework.core.ranges import span
+from framework.engine.inference import Inference
+from framework.plan.setup import survey_for
+from framework.tasks.base import Prediction
+from framework.workflows.export.formats import write_saved_model, write_tflite
+
+_CHECKED, _CALIBRATED = 8, 48
+_FLOAT_TOLERANCE = 0.01
+
+
+def export(
+    inference: Inference, kind: str, out: Path, int8: bool = False, size: tuple[int, int] | None = None
+) -> dict[str, Any]:
+    if kind == "saved_model" and (int8 or size):
+        raise ConfigError(
+            "--int8 and --size are for TFLite. A SavedModel is float, and takes any size.", "Use --format tflite"
+        )
+    if out.exists() and not (out.is_dir() and kind == "saved_model" and not any(out.iterdir())):
+        raise ConfigError(f"{out} exists already.", "Remove it, or choose another --out.")
+    size = (size or inference.frame) if kind == "tflite" else None
+    samples, origin = _samples(inference, _CALIBRATED if int8 else _CHECKED, size, needs_data=int8)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as folder:
+        draft = Path(folder) / "model"
+        served = (
+            write_tflite(inference, draft, size, samples if int8 else [])
+            if size
+            else write_saved_model(inference, draft)
+        )
+        pairs = [
+            (served(pictures), inference.from_bytes(list(map(tf.constant, pictures))))
+            for pictures in samples[:_CHECKED]
+        ]
+        gaps = [
+            _gaps(found, {name: values.numpy() for name, values in expected.items()}, inference)
+            for found, expected in pairs
+        ]
+        difference = {name: float(np.max([gap[name] for gap in gaps])) for name in gaps[0]}
+        document = {
+            "path": out,
+            "format": kind,
+            "int8": int8,
+            "size": size,
+            "checked_on": f"{len(gaps)} {origin}",
+            "difference": difference,
+        }
+        if not int8 and not max(difference.values()) <= _FLOAT_TOLERANCE:
+            raise MismatchError(
+                f"the export differs from the checkpoint, and was not kept: {difference}.",
+                "Try the other format.",
+                document=document,
+            )
+        if out.exists():
+            out.rmdir()
+        shutil.move(draft, out)
+    return document
+
+
+def _samples(
+    inference: Inference, wanted: int, size: tuple[int, int] | None, needs_data: bool
+) -> tuple[list[list[np.ndarray]], str]:
+    """Training records as uint8 RGB."""
+    try:
+        with silenced():
+            survey = survey_for(inference.plan)
+        records = np.random.RandomState(0).permutation(np.flatnonzero(survey.in_split("train") & survey.readable))
+        samples: list[list[np.ndarray]] = []
+        for record in records.tolist():
+            try:
+                arrays = survey.read(record)[: len(inference.inputs)]
+            except (RecordError, OSError):  # the run left it out too
+                continue
+            samples.append(
+                [_as_bytes((np.nan_to_num(array) - survey.range[0]) / span(survey.range), size) for array in arrays]
+            )
+            if len(samples) == wanted:
+                break
+        if not samples:
+            raise DataError("no training record can be read.")
+    except DataError as error:
+        if needs_data:
+            raise DataError(
+                f"int8 is calibrated on the training data, but {first_line(error)}",
+                "Add data.root=PATH if it has moved.",
+            ) from None
+        warn(f"the export is checked on noise, since {first_line(error)}")
+        noise = np.random.RandomState(0).uniform(
+            size=(*inference.frame, max(field.channels for field in inference.inputs))
+        )
+        return [[_as_bytes(noise[..., : field.channels], size) for field in inference.inputs]], "of noise"
+    return samples, "training images"
+
+
+def _as_bytes(fractions: np.ndarray, size: tuple[int, int] | None) -> np.ndarray:
+    fractions = tf.image.resize(fractions, size).numpy() if size else fractions
+    pixels = np.rint(fractions.clip(0, 1) * 255).astype(np.uint8)
+    return images.conform(pixels, 3, "uint8") if pixels.shape[-1] == 1 else pixels
+
+
+def _gaps(found: Prediction, expected: Prediction, inference: Inference) -> dict[str, float]:
+    """Each from 0, for the same, to 1."""
+    if "mask" in expected:
+        return {"share of pixels": float((found["mask"] != expected["mask"]).mean())}
+    if "target" in expected:
+        return {
+            "share of the range": float(
+                np.abs(found["target"] - expected["target"]).max() / span(inference.problem.target_range)
+            )
+        }
+    if "probabilities" in expected:
+        return {"probability": float(np.abs(found["probabilities"] - expected["probabilities"]).max())}
+    # Boxes of nearly equal score may change places, so scores are held by rank and confident boxes by overlap.
+    confident = (expected["scores"] >= 0.3) & (expected["boxes"][:, 2:] > expected["boxes"][:, :2]).all(1)
+    overlaps = pairwise_iou(expected["boxes"][confident], found["boxes"]) * (
+        expected["classes"][confident, None] == found["classes"]
+    )
+    scores = [np.maximum(prediction["scores"][:10], inference.plan.task.min_score) for prediction in (found, expected)]  # type: ignore[attr-defined]
+    return {
+        "score": float(np.abs(scores[0] - scores[1]).max()),
+        "1 - IoU of confident boxes": float(1 - np.median(overlaps.max(1))) if confident.any() else 0.0,
+    }

@@ -1,0 +1,53 @@
+"""What a run does on a fault: save the evidence, investigate, and give the verdict."""
+
+from pathlib import Path
+from typing import Any
+
+from framework.core.errors import DataError, InterlockError, NumericError
+from framework.core.storage import read_json, write_arrays, write_json
+from framework.engine.loop import Fault
+from framework.engine.progress import Progress
+from framework.engine.rig import Rig
+from framework.forensics.investigation import investigate_evaluation, investigate_step
+from framework.reports.incident_page import write_incident_page
+from framework.runs.run import Run
+
+
+def explain(rig: Rig, run: Run, fault: Fault) -> tuple[list[int], InterlockError]:
+    progress = Progress.from_notes(fault.before.notes)
+    facts: dict[str, Any] = {
+        "phase": "evaluation" if fault.evaluation else "training",
+        "quarantined": progress.quarantined,
+    }
+    folder = _folder_for(run, fault.step, facts)
+    fault.before.save(folder / "state.npz")
+    if fault.batch is not None:
+        write_arrays(folder / "batch.npz", fault.batch.arrays())
+        facts |= {"batch_records": fault.batch.records, "batch_digest": fault.batch.digest}
+    if fault.evaluation:
+        incident = investigate_evaluation(rig, fault.evaluation, progress)
+    else:
+        incident = investigate_step(rig, fault.step, fault.batch, progress)
+    document = incident.document(fault.step, rig.survey) | facts
+    write_incident_page(folder / "incident.html", document, incident.trace)
+    write_json(folder / "incident.json", document)
+
+    when = f"in the evaluation after step {fault.step:,}" if fault.evaluation else f"at step {fault.step:,}"
+    can_skip = incident.guilty and rig.plan.guard.on_fault == "halt"
+    error = (DataError if incident.unreadable else NumericError)(
+        f"{when}, {incident.summary}",
+        incident.advice,
+        f"No weight was changed by it. The evidence, with pictures: {folder / 'incident.html'}",
+        f"To go on without the record: interlock resume {run} guard.on_fault=skip" if can_skip else "",
+        document=document,
+    )
+    return incident.guilty, error
+
+
+def _folder_for(run: Run, step: int, facts: dict[str, Any]) -> Path:
+    """A resumed run that meets the same fault again reuses its folder. Another fault at that step gets a new one."""
+    folder, number = run.folder / "incidents" / str(step), 1
+    while (path := folder / "incident.json").exists() and not facts.items() <= read_json(path).items():
+        number += 1
+        folder = folder.with_name(f"{step}-{number}")
+    return folder

@@ -1,0 +1,1 @@
+"""An Object Detection API `pipeline.config` as a recipe."""

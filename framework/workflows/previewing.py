@@ -1,0 +1,49 @@
+"""Samples after each stage."""
+
+from pathlib import Path
+
+from framework.core.console import say, table
+from framework.core.errors import ConfigError
+from framework.engine.rig import Rig
+from framework.pipeline.chain import READ, config_path
+from framework.plan.plan import Plan
+from framework.plan.setup import Setup
+from framework.reports.drawing import contact_sheet, draw, save_picture
+from framework.reports.pages import write_page
+from framework.reports.traces import real_range, show_trace
+
+
+def preview(plan: Plan, folder: Path, samples: int) -> str:
+    """The first examples of the training stream. Findings do not stop it: pictures are how one judges them."""
+    setup = Setup.of(plan)
+    setup.refuse_if_unusable()
+    say(setup.describe())
+    pipeline, traces, failures = Rig(setup).pipeline, [], []
+    for position, record in enumerate(pipeline.sampler.records_at(range(samples))):
+        sightings, error = pipeline.trace(record, position)
+        name = setup.survey.names[record]
+        traces += [(name, [seen for seen in sightings if not seen.partner])] if sightings else []
+        failures += (
+            [f"{'reading' if error.stage == READ else config_path(error.stage)} fails on {name}: {error}"]
+            if error
+            else []
+        )
+    if not traces:
+        setup.findings.refuse_errors("")
+        raise ConfigError(failures[0], "`interlock check` with the same settings lists every fault.")
+    shown = [(name, show_trace(trace)) for name, trace in traces]
+    write_page(folder / "preview.html", "preview", traces=shown, failures=failures)
+    longest = max(len(trace) for _, trace in traces)
+    whole = [seen for _, trace in traces if len(trace) == longest for seen in trace]
+    captions = [f"{seen.stage} {real_range([seen.example])}" for seen in whole]
+    save_picture(
+        folder / "preview.png", contact_sheet([draw(seen.example, side=220) for seen in whole], captions, longest)
+    )
+    columns = [whole[place::longest] for place in range(longest)]
+    rows = [
+        (view["stage"], view["declared"], real_range([seen.example for seen in column]))
+        for view, column in zip(show_trace(whole[:longest]), columns, strict=True)
+    ]
+    return "\n".join(
+        [table(("stage", "declared", "real"), rows), *failures, f"pictures: {folder / 'preview.html'} and preview.png"]
+    )

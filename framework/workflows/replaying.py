@@ -1,0 +1,108 @@
+"""Rebuilding one step's batch, verifying it against its snapshot, and explaining it."""
+
+from pathlib import Path
+from typing import Any
+
+from framework.core.errors import ConfigError, MismatchError, some
+from framework.core.storage import write_arrays
+from framework.engine.evaluation import EvaluationError
+from framework.engine.progress import Progress
+from framework.engine.rig import Rig
+from framework.forensics.incident import Incident
+from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
+from framework.pipeline.batch import Batch
+from framework.plan.setup import Setup
+from framework.reports.drawing import contact_sheet, draw, save_picture
+from framework.reports.incident_page import write_incident_page
+from framework.runs.checkpoints import Checkpoint
+from framework.runs.run import Run
+from framework.workflows.opening import Amend, plan_of
+
+
+def replay(
+    run: Run, step: int | None, out: Path | None = None, amend: Amend = dict, trust: bool = False
+) -> dict[str, Any]:
+    step, evidence = _choose(run, step)
+    line, recorded = run.steps.at(step), run.incidents[evidence] if evidence else {}
+    rig = Rig(Setup.of(plan_of(run.config_at(step), trust, amend)))
+    rig.setup.refuse_if_unusable()
+
+    # A skipped fault leaves two snapshots: the batch that failed, and the one with blank slots that was trained on.
+    expected = [(line.get("blanked", []), line["batch_digest"])] if line else []
+    if recorded.get("phase") == "training":
+        expected.insert(0, (recorded["quarantined"], recorded.get("batch_digest")))
+    batches = [rig.rebuilt(step, quarantine) for quarantine, _ in expected]
+    digests = [None if batch is None else batch.digest for batch in batches]
+    matches, batch = digests == [digest for _, digest in expected], batches[0]
+
+    incident = _investigate(rig, step, batch, evidence, recorded, expected[0][0])
+    names, changes = rig.survey.names, run.data_changes(rig.survey)
+    document = incident.document(step, rig.survey) if incident else _healthy(step, line or {}, rig)
+    document |= {"matches_snapshot": matches, "changed_records": changes.names if changes else []}
+    document |= {"batch": [names[record] for record in rig.pipeline.sampler.records_at(rig.pipeline.positions(step))]}
+    document["files"] = _write(out or run.folder / "replays" / str(step), rig, batch, incident, document)
+    if not matches:
+        cause = (
+            f"The data has changed: {changes}."
+            if changes
+            else "The data is the same, so an override, your own code or a library differs."
+        )
+        raise MismatchError(f"the rebuilt batch of step {step:,} differs from its snapshot.", cause, document=document)
+    if changes:
+        document["summary"] += f" The data has changed outside this batch: {changes}."
+    return document
+
+
+def _choose(run: Run, step: int | None) -> tuple[int, Path | None]:
+    incidents, last = run.incidents, run.steps.last_step()
+    if step is None and not incidents:
+        raise ConfigError(f"{run} has no incident to replay.", f"Name a step from 1 to {last:,} with --step N.")
+    step = [*incidents.values()][-1]["step"] if step is None else step
+    evidence = next((folder for folder, incident in incidents.items() if incident["step"] == step), None)
+    if not evidence and not 1 <= step <= last:
+        raise ConfigError(f"{run} has no step {step}.", f"Name one from 1 to {last:,} with --step N.")
+    return step, evidence
+
+
+def _investigate(
+    rig: Rig, step: int, batch: Batch | None, evidence: Path | None, recorded: dict[str, Any], quarantine: list[int]
+) -> Incident | None:
+    if recorded.get("phase") != "evaluation" and (batch is None or not batch["sound"].all()):
+        return investigate_batch(rig, step, batch, quarantine)
+    if not evidence:
+        return None
+    before = Checkpoint.load(evidence / "state.npz")
+    progress = Progress.from_notes(before.notes)
+    rig.learner.restore(before.arrays)
+    if recorded["phase"] == "evaluation":
+        try:
+            rig.evaluator.score(rig.weights_to_evaluate(progress.quarantined), "val", progress.quarantined)
+        except EvaluationError as error:
+            return investigate_evaluation(rig, error, progress)
+        return None
+    assert batch is not None
+    if rig.learner.step(batch, rig.rate_at(step), progress.limits(rig.plan.guard)).sound:
+        return None
+    return investigate_step(rig, step, batch, progress)
+
+
+def _healthy(step: int, line: dict[str, Any], rig: Rig) -> dict[str, Any]:
+    spike = [rig.survey.names[record] for record in line.get("spike", []) if record < len(rig.survey)]
+    summary = "the batch is finite and in range" + (f", and its loss was {line['loss']:.4g}." if line else ".")
+    summary += f" That was a spike, led by {some(spike)}." if spike else ""
+    return {"step": step, "cause": None, "records": [], "stage": None, "summary": summary, "spike": spike}
+
+
+def _write(
+    folder: Path, rig: Rig, batch: Batch | None, incident: Incident | None, document: dict[str, Any]
+) -> list[Path]:
+    files = []
+    if batch is not None:
+        files += [folder / "batch.npz", folder / "batch.png"]
+        write_arrays(files[0], batch.arrays())
+        pictures = [draw(rig.pipeline.example(batch, slot)) for slot in range(len(batch))]
+        save_picture(files[1], contact_sheet(pictures, document["batch"]))
+    if incident:
+        files.append(folder / "incident.html")
+        write_incident_page(files[-1], document, incident.trace)
+    return files

@@ -1,0 +1,94 @@
+"""Training a run again, and holding each step against the original's."""
+
+from pathlib import Path
+from typing import Any
+
+from framework.core.errors import DataError, MismatchError, NumericError
+from framework.core.storage import plain
+from framework.plan.setup import Setup, survey_for
+from framework.runs import saved_config
+from framework.runs.checkpoints import Checkpoint
+from framework.runs.run import Run
+from framework.workflows.checking import vet
+from framework.workflows.drift import environment_changes
+from framework.workflows.opening import Amend, plan_of
+from framework.workflows.resuming import branch
+from framework.workflows.training import carry_on, create, writing
+
+_BATCH_KEYS = ("records", "batch_digest", "blanked")
+_EXPLANATIONS = {
+    "batch": "the batch differs",
+    "arithmetic": "the batch is the same, but the arithmetic differs",
+    "length": "one run ends there and the other does not",
+    "weights": "every step's line is the same, but the final weights differ",
+}
+
+
+class _Comparison:
+    """Follows the new run's lines, and stops it at the first that differs or at the original's end."""
+
+    def __init__(self, original: Run, start: int) -> None:
+        self._lines = (line for line in original.steps if line["step"] > start)
+        self._stop_at = (
+            original.steps.last_step() if original.manifest["status"] in ("running", "interrupted") else None
+        )
+        self.compared = 0
+        self.difference: tuple[int, str] | None = None
+
+    def __call__(self, line: dict[str, Any]) -> bool:
+        line, expected = plain(line), next(self._lines, None)
+        if expected is None:
+            self.difference = None if self._stop_at is not None else (line["step"], "length")
+            return True
+        self.compared += 1
+        if any(line.get(key) != expected.get(key) for key in _BATCH_KEYS):
+            self.difference = line["step"], "batch"
+        elif any(line.get(key) != value for key, value in expected.items() if key != "spike"):
+            self.difference = line["step"], "arithmetic"
+        return self.difference is not None or line["step"] == self._stop_at
+
+    def conclude(self, original: Run, copy: Run) -> None:
+        digests = original.manifest.get("weights_digest"), copy.manifest.get("weights_digest")
+        if self.difference is None and (unreached := next(self._lines, None)):
+            self.difference = unreached["step"], "length"
+        elif self.difference is None and self._stop_at is None and digests[0] != digests[1]:
+            self.difference = copy.steps.last_step(), "weights" if all(digests) else "length"
+
+
+def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) -> dict[str, Any]:
+    plan, copy = plan_of(run.config, trust, amend), Run(folder)
+    survey = survey_for(plan)
+    data_changes, setup = run.data_changes(survey), Setup.of(plan, survey)
+    if data_changes and setup.findings.errors():
+        setup.findings.refuse_errors(f"It has changed since {run} was trained: {data_changes}.")
+    origin = Checkpoint.load(run.checkpoints.origin) if run.checkpoints.origin.exists() else None
+    comparison = _Comparison(run, origin.step if origin else 0)
+    with writing(copy, plan) as copy:
+        copy.refuse_if_taken()
+        rig = vet(setup, copy.folder, training=True)
+        if origin and origin.step:
+            branch(run, copy, rig, origin, reproduces=str(run.folder.resolve()))
+        else:
+            create(copy, rig, origin, reproduces=str(run.folder.resolve()))
+        try:
+            carry_on(copy, rig, origin, comparison)
+        except (NumericError, DataError):
+            if not copy.incidents:
+                raise
+        comparison.conclude(run, copy)
+
+    step, kind = comparison.difference or (None, None)
+    differences = saved_config.differences(run.config, setup.plan.config())
+    changed = [f"config {key}: {old} -> {new}" for key, (old, new) in differences.items()]
+    changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, rig)]
+    document: dict[str, Any] = {
+        "identical": step is None,
+        "first_difference": step,
+        "kind": kind,
+        "steps_compared": comparison.compared,
+    }
+    document |= {"changed": changed, "changed_records": data_changes.names if data_changes else [], "run": copy.folder}
+    if kind:
+        reasons = changed or ["Nothing on record has changed: look at your own code, and at runtime.deterministic."]
+        raise MismatchError(f"{run} differs from step {step:,}: {_EXPLANATIONS[kind]}.", *reasons, document=document)
+    return document

@@ -1,0 +1,127 @@
+"""Continuing a run: in its own folder, or as a fork when the result would change."""
+
+import dataclasses
+import itertools
+import shutil
+from pathlib import Path
+from typing import Any
+
+from framework.core.console import say, warn
+from framework.core.errors import ConfigError, DataError, some
+from framework.core.storage import write_text
+from framework.engine.progress import Progress
+from framework.engine.rig import Rig
+from framework.plan.setup import Setup, survey_for
+from framework.runs import saved_config
+from framework.runs.checkpoints import Checkpoint
+from framework.runs.run import Run
+from framework.workflows.checking import vet
+from framework.workflows.drift import environment_changes
+from framework.workflows.opening import Amend, plan_of
+from framework.workflows.training import carry_on, create, writing
+
+# These leave the steps taken so far, and those to come, as they would have been.
+_NEUTRAL = (
+    "data.root",
+    "train.checkpoint_every",
+    "snapshots.",
+    "cache.",
+    "guard.on_fault",
+    "guard.max_skipped",
+    "guard.spike_factor",
+    "runtime.device",
+    "runtime.strategy",
+    "runtime.timeout",
+    "eval.split",
+)
+
+
+def resume(
+    run: Run, amend: Amend = dict, trust: bool = False, fork_to: Path | None = None, new_data: bool = False
+) -> Run:
+    plan = plan_of(run.config, trust, amend)
+    if run.manifest["status"] == "finished" and amend(run.config) == run.config and not (new_data or fork_to):
+        say(f"{run} has finished already. To train it further, add train.steps=N with a greater N.")
+        return run
+    with writing(run, plan) as written:
+        survey = survey_for(plan)
+        data_changes = run.data_changes(survey)
+        if data_changes and not new_data:
+            raise DataError(
+                f"the data has changed since {run} began: {data_changes}.",
+                f"Restore it, or go on with the data as it is now, in a fork: interlock resume {run} --new-data",
+            )
+        setup, start = Setup.of(plan, survey), run.checkpoints.latest()
+        changes = saved_config.differences(run.config, setup.plan.config())
+        if not (data_changes or fork_to) and all(key.startswith(_NEUTRAL) for key in changes):
+            _resume_in_place(run, written, setup, start, {key: new for key, (_, new) in changes.items()})
+            return run
+        fork = Run(fork_to or _free_name(run))
+        say(f"fork: {some(changes) or 'the data or the folder'} changed, so this goes on as {fork}")
+        if start and start.step > setup.steps:
+            raise ConfigError(
+                f"{run} is at step {start.step:,}, past the new end at {setup.steps:,}.", "Raise train.steps."
+            )
+        with writing(fork, plan) as written:
+            written.refuse_if_taken()
+            rig = vet(setup, written.folder, training=True)
+            start = start and _as_origin(start, run, rig)
+            branch(run, written, rig, start)
+            carry_on(written, rig, start)
+    return fork
+
+
+def _resume_in_place(
+    run: Run, written: Run, setup: Setup, start: Checkpoint | None, amendments: dict[str, Any]
+) -> None:
+    setup.findings.refuse_errors("")
+    rig = Rig(setup, training=True)
+    if drift := environment_changes(run, rig):
+        warn(f"the arithmetic may differ from here on, since these changed: {'; '.join(drift)}.")
+    if written is not run:
+        create(written, rig, None)
+    written.note(amendments=run.manifest.get("amendments", {}) | amendments)
+    carry_on(written, rig, start)
+
+
+def _free_name(run: Run) -> Path:
+    folder = run.folder.resolve()
+    names = (folder.with_name(f"{folder.name}-fork{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _as_origin(start: Checkpoint, parent: Run, rig: Rig) -> Checkpoint:
+    """A fork earns its own best score and sense of a usual loss. Its quarantine follows the records' names."""
+    rig.learner.restore(start.arrays)  # refuses a model that the weights do not fit
+    before = Progress.from_notes(start.notes)
+    quarantine = before.quarantine
+    if quarantine and parent.data_changes(rig.survey):
+        quarantine = []  # the records may have been corrected, and their numbers have moved
+    progress = Progress(
+        step=before.step, evaluated=max(before.step - 1, 0), quarantine=quarantine, lost_boxes=before.lost_boxes
+    )
+    return Checkpoint(start.arrays, dataclasses.asdict(progress))
+
+
+def branch(parent: Run, fork: Run, rig: Rig, origin: Checkpoint | None, **facts: Any) -> None:
+    """Give a new run its own copy of all that came before its origin, so that it needs no other folder."""
+    step = origin.step if origin else 0
+    lineage = [ancestor for ancestor in parent.manifest.get("lineage", []) if ancestor["step"] < step]
+    if step:
+        lineage.append({"step": step})
+        for ancestor in lineage:
+            write_text(
+                fork.folder / "lineage" / f"{ancestor['step']}.yaml",
+                saved_config.to_yaml(parent.config_at(ancestor["step"])),
+            )
+        shutil.copyfile(parent.steps.path, fork.steps.path)
+        fork.steps.keep_until(step)
+        for folder, incident in parent.incidents.items():
+            if incident["step"] <= step:
+                shutil.copytree(folder, fork.folder / "incidents" / folder.name, dirs_exist_ok=True)
+    create(
+        fork,
+        rig,
+        origin,
+        **({"parent": {"run": str(parent.folder.resolve()), "step": step}, "lineage": lineage} | facts),
+    )

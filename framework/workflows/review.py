@@ -1,0 +1,35 @@
+"""A last look at what the best weights make of the data, for the report."""
+
+import heapq
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from framework.core.schema import decided
+from framework.engine.evaluation import EvaluationError, Verdict
+from framework.engine.rig import Rig
+from framework.reports.run_page import Review
+from framework.runs.checkpoints import Checkpoint
+
+_SHOWN = 8
+_SHARE_OF_TRAINING = 0.05  # in pixels
+
+
+def review(rig: Rig, best: Checkpoint, quarantine: Collection[int]) -> Review:
+    """Validation records first, then as many training records as is quick."""
+    setup, survey = rig.setup, rig.survey
+    val, train = (np.setdiff1d(survey.indices(split), list(quarantine)) for split in ("val", "train"))
+    records = np.concatenate([np.random.RandomState(0).permutation(split) for split in (val, train)]).astype(np.int32)
+    budget = _SHARE_OF_TRAINING * setup.steps * decided(rig.plan.train.batch_size) * math.prod(setup.size)
+    affordable = ((survey.sizes[records] * setup.view.scales[records]).prod(1).cumsum() <= budget).sum()
+    records = records[: np.clip(affordable, _SHOWN, 5000)]
+    samples: list[Verdict] = []
+    hardest: list[Verdict] = []
+    try:
+        for verdict in rig.evaluator.verdicts(rig.network.state_from(best.arrays), records):
+            samples = [*samples, verdict][:_SHOWN]
+            hardest = heapq.nlargest(_SHOWN, [*hardest, verdict], key=lambda verdict: verdict.loss)
+    except EvaluationError:  # a faulty record that training never reached is no reason to lose the report
+        return Review(samples, [], 0)
+    return Review(samples, hardest, len(records))

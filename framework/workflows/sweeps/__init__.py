@@ -1,0 +1,1 @@
+"""Many runs at once: grids, searches, and what their results say."""

@@ -1,0 +1,151 @@
+"""Training a run to its end, and leaving its folder in order however that comes."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from framework.core.console import count, say, warn
+from framework.core.errors import ConfigError, DataError, NumericError
+from framework.core.lazy import tf
+from framework.core.storage import NO_ROOM, write_json
+from framework.engine.devices import memory_advice
+from framework.engine.loop import Loop
+from framework.engine.pretrained import with_pretrained
+from framework.engine.rig import Rig
+from framework.engine.timing import slowest_stage
+from framework.plan.plan import Plan
+from framework.plan.setup import Setup
+from framework.reports.run_page import write_run_page
+from framework.runs.checkpoints import Checkpoint
+from framework.runs.run import Run
+from framework.workflows.checking import vet
+from framework.workflows.incidents import explain
+from framework.workflows.review import review
+
+_LONG_WAIT, _WORTH_TIMING = 0.25, 2.0  # a share of the time, and seconds
+Enough = Callable[[dict[str, Any]], bool]
+
+
+def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
+    run = Run(folder)
+    if plan.runtime.place_in_team()[0] == 0:
+        run.refuse_if_taken()
+    setup = Setup.of(plan)
+    with writing(run, plan) as written:
+        written.refuse_if_taken()
+        rig = vet(setup, written.folder, training=True)
+        origin = _pretrained_origin(rig)
+        create(written, rig, origin)
+        carry_on(written, rig, origin, enough)
+    return run
+
+
+def _pretrained_origin(rig: Rig) -> Checkpoint | None:
+    """The run keeps these weights as its step 0, so that it never needs their source again."""
+    if not rig.plan.model.weights:
+        return None
+    rig.learner.start_from(with_pretrained(rig.plan, rig.network.arrays(rig.learner.state.model)))
+    return Checkpoint(rig.learner.arrays(), {"step": 0})
+
+
+@contextlib.contextmanager
+def writing(run: Run, plan: Plan) -> Iterator[Run]:
+    """The run to write to, locked. Only the chief writes the real one: other workers get a copy that is thrown away."""
+    if plan.runtime.place_in_team()[0] == 0:
+        with run.locked():
+            yield run
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield run.stand_in(Path(folder))
+
+
+def create(run: Run, rig: Rig, origin: Checkpoint | None, **facts: Any) -> None:
+    with memory_advice():
+        parameters = sum(rig.learner.network.weights.sizes)  # a model that cannot be built leaves no run behind
+    facts |= {"steps": rig.setup.steps, "parameters": parameters, "devices": rig.devices.facts()}
+    if origin:
+        origin.save(run.checkpoints.origin)
+    run.create(rig.plan.config(), rig.survey, **facts)
+
+
+def carry_on(run: Run, rig: Rig, start: Checkpoint | None, enough: Enough | None = None) -> None:
+    """The caller holds the run's lock."""
+    _announce(run, rig, start)
+    with (
+        _disk_advice(run),
+        memory_advice(),
+        rig.team.watched(f"On every worker, continue with: interlock resume {run}"),
+    ):
+        run.note(status="running")
+        try:
+            loop = Loop(rig, run, functools.partial(explain, rig, run), start)
+            finished = loop.run(enough or (lambda _: False))
+        except (NumericError, DataError):
+            run.note(status="halted")
+            write_run_page(run, rig.setup)
+            raise
+        except BaseException:
+            with contextlib.suppress(OSError):
+                run.note(status="interrupted")
+            raise
+        if finished:
+            _finish(run, rig, loop)
+        else:
+            run.note(status="interrupted")
+
+
+def _announce(run: Run, rig: Rig, start: Checkpoint | None) -> None:
+    plan, names = rig.plan, rig.devices.names
+    device = f"{count(len(names) * rig.team.size, 'device')} ({names[0].split(':')[-2]})"
+    origin = f", from step {start.step:,}" if start else ""
+    say(f"train: {count(rig.setup.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
+    if not len(rig.survey.indices("val")):
+        warn("there is no validation split, so nothing is scored and the last weights count as the best.")
+
+
+def _finish(run: Run, rig: Rig, loop: Loop) -> None:
+    """The status comes last, so a kill at any point here leaves a run that `resume` completes."""
+    best = Checkpoint.load(run.checkpoints.best)
+    write_json(run.folder / "metrics.json", best.notes["metrics"])
+    waited = loop.seconds["input"] / max(sum(loop.seconds.values()), 1e-9)
+    run.note(weights_digest=loop.checkpoint().weights_digest, lost_boxes=loop.progress.lost_boxes, input_wait=waited)
+    if waited > _LONG_WAIT and loop.seconds["input"] > _WORTH_TIMING:
+        with contextlib.suppress(tf.errors.OpError):  # a quarantined record may not be readable
+            run.note(slowest_stage=slowest_stage(rig.pipeline))
+    write_run_page(run, rig.setup, review(rig, best, loop.progress.quarantined), status="finished")
+    run.note(status="finished")
+
+
+def summary(run: Run) -> str:
+    if not run.exists or run.manifest["status"] != "finished":
+        return "this worker has finished; the chief writes the run."
+    metrics, manifest = run.metrics, run.manifest
+    scores = [f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float) and name != "loss"]
+    lines = [f"finished {run}"]
+    lines += [f"  val, at step {metrics['step']:,}: {', '.join(scores)}" if scores else "  nothing was scored"]
+    if run.incidents:
+        lines += [f"  incidents  {len(run.incidents)}, under {run.folder / 'incidents'}"]
+    slowest = (
+        "; the slowest stage is {}, at {:.1f} ms an example".format(*manifest["slowest_stage"])
+        if "slowest_stage" in manifest
+        else ""
+    )
+    lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time{slowest}"]
+    lines += [f"  report     {run.folder / 'report.html'}", f"  weights    {run.checkpoints.best}"]
+    return "\n".join([*lines, f"  next       interlock predict {run} IMAGES"])
+
+
+@contextlib.contextmanager
+def _disk_advice(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise ConfigError(
+            f"the disk is full: cannot write to {run} ({error.strerror}). Its last checkpoint is whole.",
+            f"Make room (`interlock cache --clear` may), then continue with: interlock resume {run}",
+        ) from None
