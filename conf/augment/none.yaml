@@ -1,0 +1,2 @@
+# The model's input is still cropped or resized, and converted to its range.
+{}

@@ -1,0 +1,2 @@
+# No scan and no dry run. The run-time guards stay on.
+{}

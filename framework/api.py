@@ -1,0 +1,39 @@
+"""Interlock for notebooks and scripts. Failures raise `InterlockError`, with the message that a command would print."""
+
+from pathlib import Path
+from typing import Any
+
+from framework.config.composer import Composer
+from framework.core.errors import InterlockError
+from framework.engine.rig import Rig
+from framework.plan.plan import Plan
+from framework.plan.setup import Setup
+from framework.runs.run import Run
+from framework.workflows import training
+
+__all__ = ["InterlockError", "Run", "compose", "dataset", "open_run", "train"]
+
+
+def compose(*overrides: str, config_dir: str | None = None) -> dict[str, Any]:
+    """The checked config that `train OVERRIDES` would use, as plain values."""
+    return Plan.of(Composer(config_dir).compose(overrides)).config()
+
+
+def dataset(config: dict[str, Any], first_step: int = 1) -> Any:
+    """The `tf.data.Dataset` of exactly the batches that training would see.
+
+    Each is a dict of `image`, `records`, and `label`, `mask`, `target`, or ragged `boxes` and `classes`.
+    """
+    setup = Setup.of(Plan.of(config))
+    setup.findings.refuse_errors("")
+    setup.refuse_if_unusable(training=True)
+    return Rig(setup).pipeline.plain_batches(first_step).take(max(setup.steps - first_step + 1, 0))
+
+
+def train(config: dict[str, Any], folder: str | Path) -> Run:
+    return training.train(Plan.of(config), Path(folder))
+
+
+def open_run(folder: str | Path) -> Run:
+    """Its `config`, `manifest`, `metrics`, `steps` and `incidents`. Opening imports nothing that the run names."""
+    return Run.open(folder)

@@ -1,0 +1,1 @@
+"""The `train` and `interlock` commands."""

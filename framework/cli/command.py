@@ -1,0 +1,100 @@
+"""What a command is, and the arguments that several share."""
+
+import argparse
+import dataclasses
+import datetime
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from framework.config.composer import Composer
+from framework.config.overrides import key_of, normalised, parse
+from framework.core.errors import ConfigError
+from framework.plan.plan import Plan
+from framework.workflows.opening import Amend
+
+Argument = tuple[str, dict[str, Any]]
+Options = argparse.Namespace
+
+
+def argument(name: str, help_text: str, **settings: Any) -> Argument:
+    return name, {"help": help_text, **settings}
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"it must be {least} or more")
+        return int(text)
+
+    return whole_number
+
+
+RUN = argument("run", "the run's folder", type=Path)
+OVERRIDES = argument("overrides", "KEY=VALUE, as for train", nargs="*")
+CONFIG_DIR = argument("--config-dir", "a folder of your own recipes and config groups")
+JSON = argument("--json", "print one JSON document", action="store_true")
+TRUST = argument("--trust", "import the code that the saved config names", action="store_true")
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    text: str
+    document: Any = None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}.", self.format_usage().strip())
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    name: str
+    summary: str
+    arguments: tuple[Argument, ...]
+    run: Callable[[Options], Result]
+
+    def parse(self, arguments: Sequence[str]) -> Options:
+        parser = _Parser(f"interlock {self.name}", description=self.summary, allow_abbrev=False)
+        for name, settings in self.arguments:
+            parser.add_argument(name, **settings)
+        return parser.parse_intermixed_args(arguments)
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(*arguments: Argument) -> Callable[[Callable[[Options], Result]], Command]:
+    """The function's name is the command's, and its docstring the summary."""
+
+    def register(run: Callable[[Options], Result]) -> Command:
+        name = run.__name__.rstrip("_")
+        COMMANDS[name] = Command(name, run.__doc__ or "", arguments, run)
+        return COMMANDS[name]
+
+    return register
+
+
+def _settings(options: Options) -> list[str]:
+    return [override for override in options.overrides if key_of(override) != "hydra.run.dir"]
+
+
+def plan_from(options: Options) -> Plan:
+    return Plan.of(Composer(options.config_dir).compose(_settings(options)))
+
+
+def amend_from(options: Options) -> Amend:
+    overrides = _settings(options)
+    return functools.partial(Composer(options.config_dir).amended, overrides=overrides) if overrides else dict
+
+
+def chosen_folder(options: Options) -> Path | None:
+    named = [override for override in getattr(options, "overrides", []) if key_of(override) == "hydra.run.dir"]
+    chosen = Path(str(parse(normalised(named, ())[-1]).value())) if named else None
+    return getattr(options, "out", None) or chosen
+
+
+def output_folder(options: Options, purpose: str) -> Path:
+    return chosen_folder(options) or Path(datetime.datetime.now().strftime(f"outputs/%Y-%m-%d/%H-%M-%S-%f-{purpose}"))

@@ -1,0 +1,81 @@
+"""Dispatch, and the one place where errors become messages and exit statuses."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from framework.core.console import say, table
+from framework.core.errors import ConfigError, InterlockError, suggest
+from framework.core.storage import NO_ROOM, to_json
+from framework.runs.provenance import versions
+
+_TRAIN = ("train", "Plan, scan, train, evaluate and report. -m sweeps.")
+
+
+def interlock() -> None:
+    sys.exit(main(sys.argv[1:]))
+
+
+def train() -> None:
+    sys.exit(main(["train", *sys.argv[1:]]))
+
+
+def main(arguments: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end the run
+    try:
+        _dispatch(*(arguments or ["--help"]))
+    except InterlockError as error:
+        say(f"error: {error}")
+        if "--json" in arguments:
+            print(to_json((error.document or {}) | {"error": str(error)}, indent=2))
+        return error.exit_status
+    except SystemExit as done:  # --help, from argparse or Hydra
+        return int(done.code or 0)
+    except KeyboardInterrupt:
+        say("interrupted.")
+        return 130
+    except BrokenPipeError:  # as in `interlock inspect ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _dispatch(name: str, *arguments: str) -> None:
+    """Each branch imports only what it needs, so that a typing error is answered at once."""
+    try:
+        if name == "train":
+            from framework.cli.hydra_app import run_app
+
+            run_app(arguments)
+        else:
+            from framework.cli.commands import COMMANDS
+
+            _run(COMMANDS, name, arguments)
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise ConfigError(
+                f"the disk is full ({error.strerror}).", "Make room (`interlock cache --clear` may), and try again."
+            ) from None
+        if not error.filename:
+            raise
+        raise ConfigError(
+            f"cannot use {error.filename}: {error.strerror}.", "Correct that, or choose another path."
+        ) from None
+
+
+def _run(commands: dict[str, Any], name: str, arguments: Sequence[str]) -> None:
+    if name in ("-h", "--help", "help"):
+        rows = [_TRAIN, *((command.name, command.summary) for command in commands.values())]
+        print(f"usage: interlock COMMAND ...\n\n{table(('command', 'does'), rows)}\n\nEach command has its own --help.")
+    elif name == "--version":
+        print(versions()["interlock-train"])
+    elif name not in commands:
+        raise ConfigError(f"{name} is not a command.", suggest(name, ["train", *commands], "interlock "))
+    else:
+        options = commands[name].parse(arguments)
+        with contextlib.redirect_stdout(sys.stderr):  # a user's own code may print
+            result = commands[name].run(options)
+        print(to_json(result.document, indent=2) if getattr(options, "json", False) else result.text)

@@ -1,0 +1,77 @@
+"""Results as terminal text."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from framework.core.console import count, table
+from framework.core.errors import some
+from framework.reports.comparison_page import comparison_rows, unfinished
+from framework.reports.pages import cell
+
+
+def scores(metrics: dict[str, Any]) -> str:
+    headline = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))
+    lines = [f"{metrics['split']}, {metrics['records']:,} records, weights of step {metrics['step']:,}: {headline}"]
+    if per_class := metrics.get("per_class"):
+        columns = list(dict.fromkeys(key for entry in per_class.values() for key in entry))
+        lines.append(
+            table(
+                ["class", *columns],
+                [[name, *(cell(entry.get(key)) for key in columns)] for name, entry in per_class.items()],
+            )
+        )
+    if per_size := metrics.get("per_size"):
+        lines.append(table(("size", "map"), [(size, cell(score)) for size, score in per_size.items()]))
+    return "\n\n".join(lines)
+
+
+def comparison(document: dict[str, Any], folder: Path) -> str:
+    header, *rows = comparison_rows(document)
+    lines = [table(header, [[_clipped(cell(value)) for value in row] for row in rows]), ""]
+    lines += [f"{run['path']}: {run['status']}" for run in unfinished(document)]
+    lines += [
+        document["conclusion"],
+        *([f"To rerun the best: {document['rerun_best']}"] if document["rerun_best"] else []),
+    ]
+    return "\n".join([*lines, f"With plots: {folder / 'compare.html'}, and as .csv and .json"])
+
+
+def predictions(entries: list[dict[str, Any]], folder: Path) -> str:
+    def found(entry: dict[str, Any]) -> str:
+        if "boxes" in entry:
+            return some(f"{number} {name}" for name, number in Counter(entry["classes"]).items()) or "nothing"
+        return (
+            f"{entry['class']} {entry['score']:.3f}" if "class" in entry else str(entry.get("mask") or entry["target"])
+        )
+
+    rows = table(("image", "found"), [(entry["image"], found(entry)) for entry in entries[:20]])
+    return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with the pictures beside it"
+
+
+def inspection(document: dict[str, Any]) -> str:
+    counts = ", ".join(
+        f"{split} {count(own['records'], 'record')}"
+        + (f" with {count(own['boxes'], 'box')}" if own.get("boxes") else "")
+        for split, own in document["splits"].items()
+    )
+    lines = [
+        f"{document['path']}: {document['format']}",
+        f"  {'' if document['complete'] else 'at least: '}{counts or 'no records'}",
+    ]
+    if keys := document["keys"]:
+        columns = ("key", "dtype", "shape", "range", "sample")
+        lines += ["", table(columns, [[_clipped(cell(entry.get(column))) for column in columns] for entry in keys])]
+    if labels := document.get("labels"):
+        lines += ["", f"labels: {some((f'{label} ({uses:,})' for label, uses in labels.items()), 20)}"]
+    if record := document.get("record"):
+        lines += ["", *(f"{key}: {value}" for key, value in record.items())]
+    lines += ["", *(f"problem: {problem}" for problem in document["problems"][:5])]
+    lines += [f"contact sheet: {document['sheet']}"] if "sheet" in document else []
+    lines += [f"Read it with:\n  interlock check {shlex.join(document['overrides'])}"] if document["overrides"] else []
+    return "\n".join(lines)
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:57]}..."

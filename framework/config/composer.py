@@ -1,0 +1,143 @@
+"""Composing a config from `conf/`, `recipes/`, the user's own folder and overrides."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from framework.config import overrides as grammar
+from framework.config.registration import CONF, RECIPES, register
+from framework.core.console import say, silenced, warn
+from framework.core.errors import ConfigError, InterlockError, first_line, suggest
+from framework.core.schema import build_target
+from framework.plan.plan import RECIPE_FOR
+from framework.runs.saved_config import escaped
+from framework.sources import Source
+
+Config = dict[str, Any]
+
+
+class Composer:
+    def __init__(self, config_dir: str | None = None, config_path: str | None = None, name: str | None = None) -> None:
+        """The arguments are Hydra's `--config-dir`, `--config-path` and `--config-name`."""
+        register()
+        self.name = name or "config"
+        self.home = _folder(config_path, "--config-path") if config_path else CONF
+        self.is_ours = self.home == CONF and self.name.removesuffix(".yaml") == "config"
+        search_path = create_config_search_path(f"file://{self.home}")
+        if config_dir:
+            own = _folder(config_dir, "--config-dir")
+            _warn_of_clashes(own)
+            search_path.prepend("command-line", f"file://{own}", SearchPathQuery(provider="schema"))
+        self.loader = ConfigLoaderImpl(search_path)
+
+    def prepared(self, overrides: Sequence[str]) -> list[str]:
+        """The overrides as Hydra is to get them."""
+        prepared = grammar.normalised(overrides, self.loader.list_groups(""))
+        keys = set(map(grammar.key_of, prepared))
+        if self.is_ours and not keys & {"recipe", "recipes", "task"}:
+            recipe = self._recipe_for(prepared)
+            say(f"recipe: none was named, so this is +recipe={recipe}")
+            prepared.insert(0, f"+recipe={recipe}")
+        return prepared
+
+    def load(self, prepared: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+        """Unresolved, and with Hydra's own settings."""
+        with self.explaining():
+            return self.loader.load_configuration(self.name, list(prepared), mode, from_shell=True)
+
+    def compose(self, overrides: Sequence[str]) -> Config:
+        return self.resolved(self.load(self.prepared(overrides)))
+
+    def resolved(self, config: DictConfig) -> Config:
+        if "hydra" in config:
+            HydraConfig.instance().set_config(config)  # for ${hydra:runtime.cwd} and its like
+        with self.explaining():
+            values = {str(key): config[key] for key in config if key != "hydra"}
+            return {
+                key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+                if OmegaConf.is_config(value)
+                else value
+                for key, value in values.items()
+            }
+
+    def amended(self, saved: Config, overrides: Sequence[str]) -> Config:
+        """A run's config with overrides applied. Choosing from a group replaces that whole section."""
+        config, groups = OmegaConf.create(escaped(saved)), self.loader.list_groups("")
+        parsed = [grammar.parse(text) for text in grammar.normalised(overrides, groups)]
+        with self.explaining():
+            for override in sorted(parsed, key=lambda override: override.is_force_add() or override.is_delete()):
+                key = override.key_or_group
+                if override.is_sweep_override() or key == "recipe" or key.startswith("hydra"):
+                    raise ConfigError(
+                        f"{override.input_line} does not apply to an existing run.", "Use it with `train`."
+                    )
+                if override.is_delete():
+                    _delete(config, key)
+                elif override.is_force_add():
+                    OmegaConf.update(config, key, override.value(), force_add=True)
+                else:
+                    config[key] = OmegaConf.to_container(self.load([str(override.input_line)])[key])
+        return self.resolved(cast(DictConfig, config))
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Hydra's and OmegaConf's errors in our form."""
+        try:
+            yield
+        except MissingConfigException as error:
+            group, _, name = str(error.missing_cfg_file).rpartition("/")
+            if group == "hydra/launcher" and (extra := re.match("joblib|submitit", name)):
+                advice = f'In a clone of Interlock, run: pip install ".[{extra[0]}]"'
+            else:
+                advice = suggest(name, error.options or [], f"{'+' * (group == 'recipe')}{group}=")
+            problem = f"{group}={name} does not exist." if group and error.options else first_line(error)
+            raise ConfigError(problem, advice) from None
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, RecursionError) as error:
+            lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines() if line.strip()]
+            kept = [line for line in lines if not line.startswith(("object_type", "reference_type", "See http"))]
+            raise ConfigError(*dict.fromkeys(kept)) from None
+
+    def _recipe_for(self, prepared: list[str]) -> str:
+        named = next((name for name in RECIPE_FOR.values() if f"model={name}" in prepared), None)
+        about_data = [override for override in prepared if grammar.key_of(override).partition(".")[0] == "data"]
+        try:
+            with silenced():
+                source = build_target(Source, self.resolved(self.load(about_data))["data"], "data").resolve()
+                return named or (RECIPE_FOR[source.underlying().contents().task] if source.root else "ssd_mobilenet")
+        except InterlockError:  # the real pass will say what is wrong
+            return named or "ssd_mobilenet"
+
+
+def _delete(config: Any, key: str) -> None:
+    section, _, name = key.rpartition(".")
+    parent = OmegaConf.select(config, section)
+    if not isinstance(parent, DictConfig) or name not in parent:
+        raise ConfigError(f"there is no {key} to remove.", suggest(name, map(str, parent or ()), f"~{section}."))
+    del parent[name]
+
+
+def _folder(text: str, flag: str) -> Path:
+    folder = Path(text).expanduser().resolve()
+    if not folder.is_dir():
+        raise ConfigError(f"{flag} is {text}, but {folder} is not a folder.", "Give the folder that holds the configs.")
+    return folder
+
+
+def _warn_of_clashes(folder: Path) -> None:
+    for path in [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")]:
+        relative = path.relative_to(folder)
+        built_in = RECIPES / path.name if relative.parts[0] == "recipe" else CONF / relative
+        if built_in.exists() and built_in != path:
+            warn(f"{path} is not used, since a built-in config has that name. Rename it, or use --config-path.")

@@ -1,0 +1,58 @@
+"""Overrides as people type them, put in the form that Hydra wants."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from framework.core.errors import ConfigError
+
+_PATH_KEYS = ("data.root", "hydra.run.dir", "hydra.sweep.dir", "model.weights")
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException:
+        key, equals, value = override.partition("=")
+        advice = f"If the value is text, quote it: \"{key}='{value}'\"" if equals else "An override is KEY=VALUE."
+        raise ConfigError(f"cannot read the override {override}.", advice) from None
+
+
+def quoted(text: str) -> str:
+    """Text as an override's value."""
+    if re.fullmatch(r"[\w/.+-]*/[\w/.+-]*|[A-Za-z_.][\w.-]*", text, re.ASCII):
+        return text
+    return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + ("\\'" if match[2] else ""), text) + "'"
+
+
+def normalised(overrides: Iterable[str], groups: Collection[str]) -> list[str]:
+    """Any key may be set, with or without a plus. The plan refuses the unknown ones, and knows the nearest name."""
+    return [_normalised(override, groups) for override in overrides]
+
+
+def _normalised(override: str, groups: Collection[str]) -> str:
+    key, (head, _, value) = key_of(override), override.partition("=")
+    if key in _PATH_KEYS and not head.startswith("~") and not _is_plain(override):
+        value = quoted(value)  # paths hold brackets, accents and signs that mean something in Hydra's grammar
+    elif parse(override).is_delete():
+        return override
+    if key == "recipe":
+        return f"+recipe={value}"
+    if key in groups and not value.startswith("{"):
+        return f"{key}={value}"
+    return f"{head}={value}" if re.match(r"hydra[./]|.*[/@]", key) else f"++{key}={value}"
+
+
+def _is_plain(override: str) -> bool:
+    try:
+        parsed = parse(override)
+    except ConfigError:
+        return False
+    return parsed.is_sweep_override() or parsed.value() is None or isinstance(parsed.value(), str)

@@ -1,0 +1,87 @@
+"""What Hydra must be told before it can read our configs."""
+
+import functools
+from pathlib import Path
+
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.core.utils import setup_globals
+from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+from framework.core.errors import ConfigError, DataError
+from framework.core.schema import dump
+from framework.core.text import read_text, read_yaml
+from framework.plan.plan import SECTIONS
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_HOME = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+CONF, RECIPES = _HOME / "conf", _HOME / "recipes"
+
+
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Reads config files as label files are read: in any usual encoding, and within the same limits.
+
+    It must have the name of the class that it replaces, or a launcher's worker refuses to register that one.
+    """
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path, self._normalize_file_name(config_path))
+        try:
+            read_yaml(path)
+            text = read_text(path)
+        except DataError as error:
+            raise ConfigError(str(error)) from None
+        return ConfigResult(
+            self.provider, f"{self.scheme()}://{self.path}", OmegaConf.create(text), self._get_header_dict(text[:512])
+        )
+
+
+class RecipeSource(FileConfigSource):
+    """Serves a folder as the group `recipe`. Hydra would name the group after the folder."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "recipes"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        return super().load_config(config_path.removeprefix("recipe/"))
+
+    def available(self) -> bool:
+        return Path(self.path).is_dir()
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in ("", "recipe")
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.startswith("recipe/") and super().is_config(config_path.removeprefix("recipe/"))
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if config_path == "":
+            return [] if results_filter == ObjectType.CONFIG else ["recipe"]
+        return [] if results_filter == ObjectType.GROUP else sorted(p.stem for p in Path(self.path).glob("*.yaml"))
+
+
+class RecipeSearchPath(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        search_path.append("interlock", f"recipes://{RECIPES}")
+
+
+def _demo_task(task_target: str) -> str:
+    kinds = {"Classification": "classification", "ImageToImage": "segmentation"}
+    return kinds.get(task_target.rpartition(".")[2], "detection")
+
+
+@functools.cache
+def register() -> None:
+    setup_globals()
+    Plugins.instance().register(RecipeSource)
+    SourcesRegistry.instance().types[FileConfigSource.scheme()] = FileConfigSource  # after Hydra's plugins load
+    Plugins.instance().register(RecipeSearchPath)
+    ConfigStore.instance().store("settings", {"seed": 0} | {name: dump(kind()) for name, kind in SECTIONS.items()})
+    OmegaConf.register_new_resolver("demo_task", _demo_task, replace=True)

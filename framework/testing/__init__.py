@@ -1,0 +1,6 @@
+"""The contracts that our own stages and sources are held to, for you to hold yours to."""
+
+from framework.testing.sources import assert_source_contract
+from framework.testing.stages import assert_stage_contract
+
+__all__ = ["assert_source_contract", "assert_stage_contract"]

@@ -1,0 +1,15 @@
+# @package _global_
+# SSD MobileNet that grows with the data: minutes on the demo, a full GPU schedule on Bosch.
+defaults:
+  - override /model: ssd
+  - override /task: detection
+  - override /augment: standard
+
+model:
+  backbone: mobilenet_v1
+  width: auto
+
+train:
+  epochs: 120
+  balance: 0.5
+  batch_size: auto

@@ -1,0 +1,18 @@
+# @package _global_
+# A U-Net for masks or target images, from one input image or several.
+defaults:
+  - override /model: unet
+  - override /task: image_to_image
+  - override /augment: mirrors
+
+input:
+  max_side: 128
+
+optimizer:
+  learning_rate: 0.01
+
+train:
+  epochs: auto
+  gigapixels: 0.05
+  max_epochs: 120
+  batch_size: 8
