@@ -1,0 +1,74 @@
+import dataclasses
+import json
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from framework.cli.main import main
+from framework.core.lazy import tf
+from framework.reports import charts
+
+pytest.register_assert_rewrite("tests.support")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+REPOSITORY = Path(__file__).parents[1]
+
+
+@dataclasses.dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"bare {word} in JSON"))
+
+    def findings(self, code):
+        return [finding for finding in self.json["findings"] if finding["code"] == code]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["INTERLOCK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["PYTHONPATH"] = str(REPOSITORY)  # for tests.support in other processes
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    for name in ("TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS"):  # a plan exports its runtime settings
+        monkeypatch.setenv(name, os.environ.get(name, "0"))
+    if not request.node.get_closest_marker("charts"):
+        monkeypatch.setattr(charts, "_chart", lambda *_: "")
+    if request.node.get_closest_marker("gpu") and not tf.config.list_physical_devices("GPU"):
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `interlock ...` in this process, and holds it to an exit status."""
+
+    def run(command, status=0):
+        capsys.readouterr()
+        result = Result(main(shlex.split(command)), *capsys.readouterr())
+        assert status is None or result.status == status, result.err
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = REPOSITORY.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder

@@ -1,0 +1,198 @@
+import json
+import os
+import socket
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from framework.core.errors import ConfigError
+from framework.core.lazy import keras, tf
+from framework.engine import optimizer
+from framework.engine.devices import memory_advice
+from framework.engine.prefetching import prefetched
+from framework.engine.step import Learner, model_inputs
+from framework.plan.settings import OptimizerSettings
+from framework.runs.run import Run
+from framework.workflows.training import train
+from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, start
+
+SYNCED = "runtime.sync_batch_norm=true validate=none"
+WORKERS = "runtime.strategy=multi_worker runtime.timeout=20"
+# These have no deterministic GPU kernel, or none under XLA.
+NOT_DETERMINISTIC = {
+    "ResizeNearestNeighborGrad",
+    "CropAndResizeGradImage",
+    "AdjustContrastv2",
+    "Bincount",
+    "DenseBincount",
+    "MaxPoolGrad",
+}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def workers(command):
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    return [start(command, env=os.environ | {"TF_CONFIG": config}) for config in configs]
+
+
+def ended(processes, status=0):
+    try:
+        messages = [process.communicate(timeout=180)[1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [status] * len(processes), messages
+    return messages
+
+
+def column(run, key):
+    return [line[key] for line in read(f"{run}/steps.jsonl")]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_one_device_two_devices_and_two_workers_agree(cli, task):
+    overrides = f"{TASKS[task]} {DEMO} {SYNCED} optimizer=sgd" + " model.dropout=0" * (task == "classification")
+    cli(f"train {overrides} hydra.run.dir=one")
+    processes = workers(f"train {overrides} {WORKERS} hydra.run.dir=workers")
+    cli(f"train {overrides} runtime.strategy=mirrored hydra.run.dir=two")
+    ended(processes)
+    for run in ("two", "workers"):
+        assert read(f"{run}/manifest.json")["devices"]["replicas"] == 2
+        assert column(run, "batch_digest") == column("one", "batch_digest")
+        assert column(run, "loss") == pytest.approx(column("one", "loss"), rel=5e-3)
+        assert read(f"{run}/metrics.json")["records"] == read("one/metrics.json")["records"]
+    assert np.array_equal(*(np.load(f"{run}/snapshots/step-000000006.npz")["image"] for run in ("one", "workers")))
+
+
+def test_a_nan_on_the_second_worker_stops_both_and_is_named():
+    x = data.floats(16, 8, 8, 3)
+    overrides = f"{CLASSIFIER} {data.hdf5('a.h5', {'x': x, 'y': np.arange(16) % 2})} data.val_fraction=0 validate=none"
+    record = building.rig(overrides).pipeline.sampler.records_at(range(7, 8))[0]  # the last slot of step 2
+    x[record, 0, 0, 0] = np.nan
+    data.hdf5("b.h5", {"x": x, "y": np.arange(16) % 2})
+    messages = ended(workers(f"train {overrides} data.root=b.h5 {WORKERS} hydra.run.dir=run"), 4)
+    assert all(f"b.h5#{record}" in message for message in messages) and column("run", "step") == [1]
+    assert read("run/incidents/2/incident.json")["stage"] == "read"
+
+
+def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
+    overrides = f"{CLASSIFIER} {DEMO} validate=none train.steps=150 train.checkpoint_every=10 {WORKERS}"
+    chief, other = workers(f"train {overrides} hydra.run.dir=run")
+    while Run("run").steps.last_step() < 15:
+        assert chief.poll() is None, chief.communicate()
+        time.sleep(0.01)
+    other.kill()
+    other.communicate()
+    (message,) = ended([chief], 6)
+    assert "interlock resume run" in message and "Traceback" not in message
+    ended(workers("resume run"))
+    ended(workers(f"train {overrides} hydra.run.dir=whole"))
+    assert_same_run("whole", "run")
+
+
+def test_a_worker_must_be_told_its_place(cli, monkeypatch):
+
+    assert "TF_CONFIG" in cli(f"train {CLASSIFIER} {WORKERS}", 2).err
+    monkeypatch.setenv("SLURM_PROCID", "3")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    assert building.plan(WORKERS).runtime.place_in_team() == (3, 4)
+
+
+def test_a_run_resumes_on_another_number_of_devices(cli):
+    train(building.plan(f"{CLASSIFIER} {DEMO}"), Path("run"), enough=lambda line: line["step"] == 3)
+    assert "devices.replicas: 1 -> 2" in cli("resume run runtime.strategy=mirrored").err
+    assert column("run", "step") == [1, 2, 3, 4, 5, 6]
+    assert "multiple of 2" in cli(f"train {CLASSIFIER} {DEMO} runtime.strategy=mirrored train.batch_size=3", 2).err
+
+
+def test_accumulation_gives_the_whole_batchs_gradient():
+    def outcome(parts):
+        frozen = "model.freeze=[backbone] model.dropout=0"  # batch norm would see other batches
+        rig = building.rig(f"{CLASSIFIER} {DEMO} {frozen} train.accumulate={parts}")
+        return rig.learner.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3)
+
+    whole, halves = outcome(1), outcome(2)
+    assert (halves.loss, halves.gradient_norm) == pytest.approx((whole.loss, whole.gradient_norm), rel=1e-4)
+
+
+def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
+    rigs = [
+        building.rig(f"{CLASSIFIER} {DEMO} runtime.precision={precision}")
+        for precision in ("float32", "mixed_bfloat16")
+    ]
+    exact, rough = (rig.learner.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3) for rig in rigs)
+    assert rough.example_losses.dtype == np.float32 and 0 < abs(rough.loss - exact.loss) < 0.1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(f"+recipe={recipe}" for recipe in ("ssd_mobilenet", "ssd_mobilenet_small", "ssd_classic", "unet")),
+        "+recipe=classifier model.backbone=resnet18",
+        "+recipe=classifier model.backbone=mobilenet_v2 model.freeze=[stem,block1]",
+    ],
+)
+def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
+    rig = building.rig(f"{model} {DEMO} train.batch_size=2")
+    inputs = model_inputs(rig.pipeline.batch(1, rig.plan.task.targets))
+    graph = (
+        tf.function(Learner._compute, autograph=False)
+        .get_concrete_function(rig.learner, rig.learner.state, inputs, tf.ones(4))
+        .graph
+    )
+    operations = graph.get_operations()
+    assert "Conv2DBackpropFilter" in {op.type for op in operations} and not NOT_DETERMINISTIC & {
+        op.type for op in operations
+    }
+    assert all(op.get_attr("is_training") for op in operations if op.type.startswith("FusedBatchNormGrad"))
+
+
+def test_batches_are_prefetched_to_the_device():
+    pipeline = building.rig(f"{CLASSIFIER} {DEMO}").pipeline
+    dataset = pipeline.batches(1, lambda example: {"label": example.label})
+    for moved, plain, _ in zip(prefetched(dataset, "/device:CPU:1"), prefetched(dataset, None), range(3), strict=False):
+        assert moved.tensors["image"].device.endswith("CPU:1") and moved.tensors["records"].device.endswith("CPU:0")
+        assert np.array_equal(moved["image"], plain["image"])
+
+
+def test_the_step_is_traced_once():
+    rig = building.rig(f"{TASKS['detection']} {DEMO}")
+    for step, batch in zip(range(1, 7), rig.batches(1, ()), strict=False):
+        rig.learner.step(batch, rig.rate_at(step))
+    assert rig.learner._step.experimental_get_tracing_count() == 1
+
+
+@pytest.mark.parametrize("text", ["No algorithm worked!", "OOM when allocating tensor"])
+def test_case_e_running_out_of_memory_names_the_settings(text):
+    with pytest.raises(ConfigError, match=r"out of memory[\s\S]*train\.accumulate"), memory_advice():
+        raise tf.errors.UnknownError(None, None, text)
+    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+
+
+@pytest.mark.parametrize("name", ["adamw", "sgd", "rmsprop"])
+def test_update_rules_agree_with_keras(name):
+    reference = {
+        "adamw": lambda: keras.optimizers.AdamW(0.1, 0.05, 0.9, 0.99, 1e-8),
+        "sgd": lambda: keras.optimizers.SGD(0.1, 0.9),
+        "rmsprop": lambda: keras.optimizers.RMSprop(0.1, 0.99, 0.9, 1e-8),
+    }[name]()
+    settings = OptimizerSettings(name=name, weight_decay=0.05 * (name == "adamw"))
+    weights, moments = tf.constant(data.floats(9)), optimizer.Moments(tf.zeros(9), tf.zeros(9))
+    variable = keras.Variable(weights)
+    for count, gradient in enumerate(data.floats(5, 9) - 0.5, 1):
+        weights, moments = optimizer.update(settings, weights, gradient, moments, 1.0, 0.1, float(count))
+        reference.apply([tf.constant(gradient)], [variable])
+    np.testing.assert_allclose(weights, variable, atol=1e-4)
+
+
+@pytest.mark.gpu
+def test_the_promises_hold_on_a_gpu(cli):
+    assert cli("doctor --full runtime.device=gpu").out.count("holds") == 4

@@ -1,0 +1,41 @@
+"""Tiny settings, data and user code that several tests share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+_QUICK = "train.batch_size=4 train.steps=6 eval.recalibrate=2"
+CLASSIFIER = f"+recipe=classifier model.width=0.25 input.size=[8,8] {_QUICK}"
+UNET = f"+recipe=unet model.channels=4 model.depth=1 {_QUICK}"
+DETECTOR = "+recipe=ssd_mobilenet model.backbone=mobilenet_fused model.channels=8 model.strides=[4]"
+DETECTOR += f" input.fit=resize input.size=[32,64] {_QUICK}"
+TASKS = {"detection": DETECTOR, "classification": CLASSIFIER, "segmentation": UNET}
+DEMO = "data.count=20"
+
+
+def stage(function, name="mine", more=""):
+    settings = f"_target_:framework.transforms.Apply,fn:tests.support.code.{function},input_range:[0,255]{more}"
+    return f"+augment.{name}={{{settings}}}"
+
+
+def read(path):
+    text = Path(path).read_text()
+    return [json.loads(line) for line in text.splitlines()] if str(path).endswith(".jsonl") else json.loads(text)
+
+
+def assert_same_run(one, other):
+    assert Path(one, "steps.jsonl").read_bytes() == Path(other, "steps.jsonl").read_bytes()
+    assert read(f"{one}/manifest.json")["weights_digest"] == read(f"{other}/manifest.json")["weights_digest"]
+    assert read(f"{one}/metrics.json") == read(f"{other}/metrics.json")
+
+
+def start(command, **options):
+    """`interlock ...` in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "framework", *command.split()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )

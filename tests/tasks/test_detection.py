@@ -1,0 +1,199 @@
+import contextlib
+import io
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from framework.core.lazy import tf
+from framework.models.anchors import anchor_boxes
+from framework.tasks.detection import coding, losses
+from framework.tasks.detection.matching import match
+from framework.tasks.detection.scoring import Frame, bosch_scores, coco_scores
+from tests.support import DEMO, DETECTOR, building, data, read
+
+NAMES = ("a", "b", "c")
+
+
+def random_boxes(rng, count, longest=120):
+    corners = rng.uniform(0, 200, (count, 2))
+    return np.float32(np.hstack([corners, corners + rng.uniform(4, longest, (count, 2))]))
+
+
+def random_frames(seed, crowds=0.0, longest=120):
+    rng, frames = np.random.RandomState(seed), []
+    for count in rng.randint(0, 6, 30):
+        truth, classes = random_boxes(rng, count, longest), rng.randint(3, size=count)
+        near = np.tile(truth, (2, 1)) + rng.uniform(-1.9, 1.9, (2 * count, 4)) + rng.normal(0, 3, (2 * count, 1))
+        boxes, said = (
+            np.vstack([near, random_boxes(rng, 3)]),
+            np.concatenate([classes, classes, rng.randint(3, size=3)]),
+        )
+        frames.append(Frame(truth, classes, rng.rand(count) < crowds, boxes, said, rng.rand(len(boxes))))
+    return frames
+
+
+def xywh(box):
+    return [float(value) for value in (*box[:2], *(box[2:] - box[:2]))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_map_agrees_with_pycocotools(seed):
+    frames, truth = random_frames(seed, crowds=0.1), COCO()
+    annotations = [
+        {
+            "image_id": image,
+            "category_id": int(label),
+            "bbox": xywh(box),
+            "area": np.prod(xywh(box)[2:]),
+            "iscrowd": int(crowd),
+        }
+        for image, frame in enumerate(frames)
+        for box, label, crowd in zip(frame.truth, frame.truth_classes, frame.crowds, strict=True)
+    ]
+    truth.dataset = {"info": {}, "images": [{"id": n} for n in range(30)], "categories": [{"id": n} for n in range(3)]}
+    truth.dataset["annotations"] = [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)]
+    results = [
+        {"image_id": image, "category_id": int(label), "bbox": xywh(box), "score": score}
+        for image, frame in enumerate(frames)
+        for box, label, score in zip(frame.boxes, frame.classes, frame.scores, strict=True)
+    ]
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth.createIndex()
+        reference = COCOeval(truth, truth.loadRes(results), "bbox")
+        reference.evaluate(), reference.accumulate(), reference.summarize()
+    ours = coco_scores(frames, NAMES)
+    assert [ours["map"], ours["map50"], ours["map75"], ours["per_size"]["small"]] == pytest.approx(
+        reference.stats[:4], abs=1e-6
+    )
+
+
+def voc_ap(frames, classes):
+    """The PASCAL development kit's way: one ranked list, and the area under the precision envelope."""
+    ranked = sorted(
+        (
+            (score, number, box, label)
+            for number, frame in enumerate(frames)
+            for box, label, score in zip(frame.boxes, frame.classes, frame.scores, strict=True)
+            if label in classes
+        ),
+        key=lambda found: -found[0],
+    )
+    total, taken, points = sum(np.isin(frame.truth_classes, classes).sum() for frame in frames), set(), []
+    for rank, (_, number, box, label) in enumerate(ranked, 1):
+        frame = frames[number]
+        overlaps = coco_mask.iou([xywh(box)], list(map(xywh, frame.truth)), [0] * len(frame.truth))[0] * (
+            frame.truth_classes == label
+        )
+        if overlaps.max() >= 0.5:
+            taken.add((number, overlaps.argmax()))
+        points.append((len(taken) / total, len(taken) / rank))
+    levels = sorted({0, *(recall for recall, _ in points)})
+    return sum(
+        step * max(precision for recall, precision in points if recall >= level)
+        for step, level in zip(np.diff(levels), levels[1:], strict=True)
+    )
+
+
+def test_boschs_metric_agrees_with_an_independent_computation():
+    frames = random_frames(5)
+    lit, ours = [frame for frame in frames if len(frame.truth)], bosch_scores(frames, NAMES)
+    assert len(lit) < len(frames)
+    assert ours["bosch_map"] == pytest.approx(np.mean([voc_ap(lit, [number]) for number in range(3)]))
+    assert ours["bosch_weighted_map"] == pytest.approx(voc_ap(lit, [0, 1, 2]))
+
+
+def test_row_40_no_ground_truth_is_said():
+    scores = coco_scores(random_frames(0, longest=20), (*NAMES, "unseen"))
+    assert scores["per_size"]["large"] == scores["per_class"]["unseen"]["note"] == "no ground truth"
+    assert scores["map50"] > 0
+
+
+def test_the_best_threshold_is_the_one_with_the_best_f1():
+    truth = np.float32([[0, 0, 9, 9], [20, 20, 29, 29]])
+    frame = Frame(
+        truth,
+        np.zeros(2, int),
+        np.zeros(2, bool),
+        np.vstack([truth, truth + 50]),
+        np.zeros(4, int),
+        np.array([0.9, 0.6, 0.5, 0.1]),
+    )
+    assert coco_scores([frame], ("a",))["per_class"]["a"]["threshold"] == 0.6
+
+
+def test_box_coding_is_reversible():
+    rng = np.random.RandomState(0)
+    boxes, anchors = random_boxes(rng, 100).T, random_boxes(rng, 100).T
+    np.testing.assert_allclose(
+        coding.decode(coding.encode(boxes, anchors, (10, 5)), anchors, (10, 5)), boxes, atol=1e-2
+    )
+
+
+@pytest.mark.parametrize("thresholds", [None, (0.5, 0.5)])
+def test_a_tiny_box_is_matched_and_a_crowd_is_neither_taught_nor_background(thresholds):
+    anchors = anchor_boxes([(8, 16, 16)], 64, 64)
+    classes, boxes = match(
+        tf.constant([[10.0, 10, 13, 16], [32, 32, 64, 64]]), tf.constant([2, -1]), anchors, 7, thresholds
+    )
+    assert (classes.numpy() == 2).sum() >= (1 if thresholds else 3) and classes[-10] == -2 and classes[7] == -1
+    assert np.unique(boxes[classes == 2], axis=0).tolist() == [[10, 10, 13, 16]]
+
+
+def test_iou_agrees_with_pycocotools_and_giou_falls_with_distance():
+    rng = np.random.RandomState(0)
+    boxes, others = random_boxes(rng, 50), random_boxes(rng, 50)
+    expected = coco_mask.iou(list(map(xywh, boxes)), list(map(xywh, others)), [0] * 50).diagonal()
+    np.testing.assert_allclose(losses.iou_and_giou(boxes.T, others.T)[0], expected, atol=1e-5)
+    assert float(losses.iou_and_giou(np.float32([0, 0, 1, 1]), np.float32([3, 0, 4, 1]))[1]) == pytest.approx(
+        -0.5, abs=1e-5
+    )
+
+
+def test_focal_loss_agrees_with_keras():
+    rng = np.random.RandomState(0)
+    truth, logits = np.float32(rng.rand(20, 3) > 0.7), np.float32(rng.normal(0, 2, (20, 3)))
+    expected = tf.keras.losses.binary_focal_crossentropy(truth, logits, True, 0.25, 1.5, from_logits=True) * 3
+    np.testing.assert_allclose(losses.focal(truth.T, logits.T, 0.25, 1.5), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["quality_focal", "hard_negative"])
+def test_row_10_no_boxes_still_teach_and_500_are_not_capped(loss):
+    crowded = [("cat", x, y, x + 8, y + 8) for x in range(0, 250, 10) for y in range(0, 200, 10)]
+    overrides = data.voc([[], crowded], size=(256, 256))
+    rig = building.rig(
+        f"{DETECTOR} {overrides} augment=none input.size=[256,256] train.batch_size=1 task.class_loss={loss}"
+    )
+    batches = {
+        batch.records[0]: batch for batch in (rig.pipeline.batch(step, rig.plan.task.targets) for step in (1, 2))
+    }
+    empty = rig.learner.step(batches[0], 1e-3)
+    assert empty.sound and empty.terms["class"] > 0 and empty.terms["box"] == 0 and empty.gradient_norm > 0
+    targets = batches[1].tensors["targets"]
+    assert (
+        len(batches[1].arrays()["boxes"][0]) == len(np.unique(targets["boxes"][targets["classes"] >= 0], axis=0)) == 500
+    )
+
+
+def test_a_detector_learns_from_crops_and_predicts_in_the_files_pixels(cli):
+    cli(
+        "train +recipe=ssd_mobilenet_small data.count=60 input.fit=crop input.size=[48,48] "
+        "input.scale=0.75 train.steps=250 hydra.run.dir=run"
+    )
+    metrics = read("run/metrics.json")
+    assert metrics["map50"] > 0.5 and metrics["bosch_weighted_map"] > 0.5
+    survey = building.survey("data.count=60")
+    record = max(survey.indices("val"), key=lambda record: len(survey.boxes_of(record)))
+    (found,) = cli(f"predict run {survey.catalog.record(record).files[0]} --json").json
+    truth = survey.boxes[survey.boxes_of(record)]
+    assert coco_mask.iou([xywh(np.array(found["boxes"][0]))], list(map(xywh, truth)), [0] * len(truth)).max() > 0.5
+
+
+@pytest.mark.parametrize("model", ["+recipe=ssd_classic", "+recipe=ssd_mobilenet model.backbone=mobilenet_v2"])
+def test_the_other_detectors_take_steps(model):
+    rig = building.rig(f"{model} {DEMO} model.width=0.25 train.batch_size=2")
+    batch = rig.pipeline.batch(1, rig.plan.task.targets)
+    first, *_, last = (rig.learner.step(batch, 1e-3).terms["box"] for _ in range(15))
+    assert last < first

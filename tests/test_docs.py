@@ -1,0 +1,90 @@
+"""The manual's commands and code, run on tiny data."""
+
+import importlib
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from framework.runs.sweep import Sweep
+from framework.workflows import training
+from framework.workflows.sweeps import jobs, search
+from tests.support import data
+from tests.support.od import PIPELINE
+
+REPOSITORY = Path(__file__).parents[1]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+TINY = " train.steps=3 train.batch_size=2 eval.recalibrate=1 cache.frames=false"
+TINY_DETECTOR = " model.backbone=mobilenet_fused model.width=0.25 input.size=[32,32]"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    parts = (part.strip().removeprefix(".venv/bin/") for line in lines for part in line.split("&&"))
+    return [part.removeprefix("interlock ") for part in parts if part.startswith(("train ", "interlock "))]
+
+
+def write_examples():
+    boxes = [[("cat", 10, 10, 60, 60)]] * 10
+    for root in ("cells", "BCCD"):
+        data.voc(boxes, root)
+    data.yolo(["0 .5 .5 .4 .4"] * 10, "[cat]", "lights")
+    data.picture("photos/a.png")
+    for split in ("train", "test"):
+        data.picture(f"bstld/rgb/{split}/0.png", 64, 64)
+        data.write(
+            f"bstld/{split}.yaml",
+            f"- {{path: rgb/{split}/0.png, boxes: [{{label: Red, x_min: 1, x_max: 9, y_min: 1, y_max: 20}}]}}",
+        )
+        data.shard(f"data/{split}.record", [data.od_record() for _ in range(3)])
+    data.write("data/map.pbtxt", "item { id: 1 name: 'cat' }")
+    data.write("pipeline.config", PIPELINE)
+    data.write("my/data/stripes.yaml", "_target_: mine.Stripes\nrange: [0, 255]")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_and_code_run(cli, page, monkeypatch):
+    """A `train` whose folder is used later really trains. Any other is planned in full, and stopped there."""
+    write_examples()
+    code = data.write("mine.py", "\n\n".join(blocks(page, "python")))
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    for command in commands(page):
+        with monkeypatch.context() as patch:
+            status = 3 if "action=error" in command else 0
+            if command.startswith("train "):
+                command += TINY + TINY_DETECTOR * ("ssd_mobilenet" in command and "weights" not in command)
+            if re.match("train -m|resume outputs/brightness|train .*search", command):
+                patch.setattr("framework.cli.hydra_app._launch", lambda *_: None)
+                patch.setattr(jobs, "run_apart", lambda *_: None)
+                patch.setattr(search, "search", lambda sweep, trust: planned_only(sweep))
+                status = 3 if "search" not in command else 130
+            elif command.startswith("train ") and "hydra.run.dir" not in command:
+                patch.setattr(training, "train", lambda *_: planned_only(None))
+                status = 130
+            cli(shlex.join(shlex.split(command)), status)
+    if code.stat().st_size:
+        module = importlib.import_module("mine")
+        for name in filter(re.compile("test_|in_a_notebook").match, vars(module)):
+            getattr(module, name)()
+
+
+def planned_only(sweep):
+    assert sweep is None or Sweep.open(sweep.folder).search
+    raise KeyboardInterrupt
+
+
+def test_the_config_reference_is_current():
+    assert runpy.run_path(REPOSITORY / "docs/reference.py")["page"]() == (REPOSITORY / "docs/config.md").read_text()
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)\)", page.read_text())]
+    assert links and [link for page, link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from framework.core.lazy import tf
+from framework.engine.predictor import in_tiles
+from framework.workflows.export import exporting
+from tests.support import CLASSIFIER, DEMO, TASKS, data, read
+
+LOAD = """
+import sys, numpy as np, tensorflow as tf
+found = tf.saved_model.load("model").signatures["serving_default"](image=np.load("image.npy")[None])
+assert "framework" not in sys.modules
+np.savez("found.npz", boxes=found["boxes"][0], names=found["class_names"].numpy().astype(str))
+"""
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_exports_to_every_format(cli, task):
+    cli(f"train {TASKS[task]} {DEMO} train.steps=30 hydra.run.dir=run")
+    for arguments in ("saved_model --out model", "tflite --out float.tflite"):
+        assert max(cli(f"export run --format {arguments} --json").json["difference"].values()) < 2e-3
+    assert max(cli("export run --format tflite --int8 --out int8.tflite --json").json["difference"].values()) < 0.3
+    details = tf.lite.Interpreter("int8.tflite").get_tensor_details()
+    assert any(tensor["dtype"] == np.int8 and len(tensor["shape"]) == 4 for tensor in details)
+    assert "exists already" in cli("export run --format tflite --out float.tflite", 2).err
+    if task == "detection":
+        np.save("image.npy", data.picture("photo.png", 150, 301))
+        subprocess.run([sys.executable, "-c", LOAD], check=True, capture_output=True)
+        found, (expected,) = np.load("found.npz"), cli("predict run photo.png --min-score 0.011 --json").json
+        np.testing.assert_allclose(found["boxes"][0], expected["boxes"][0], atol=0.05)
+        assert found["names"].tolist() == ["Off", "Green", "Yellow", "Red"] and found["boxes"][:, 2].max() <= 301
+
+
+def test_an_export_that_differs_is_not_kept(cli, monkeypatch):
+    cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
+    monkeypatch.setattr(exporting, "write_saved_model", lambda *_: lambda _: {"probabilities": np.zeros(4)})
+    cli("export run --format saved_model --out model", 5)
+    assert not Path("model").exists()
+
+
+def test_predict_takes_folders_and_skips_what_it_cannot_read(cli):
+    cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
+    for name, size in {"photos/a.png": (5, 900), "photos/a.jpg": (64, 64), "photos/more/b.png": (1, 1)}.items():
+        data.picture(name, *size)
+    data.write("photos/broken.png", b"")
+    assert "skipped photos/broken.png" in cli("predict run photos --out out").err
+    assert [entry["image"] for entry in read("out/predictions.json")] == [
+        "photos/a.jpg",
+        "photos/a.png",
+        "photos/more/b.png",
+    ]
+    assert len([Image.open(path).size for path in Path("out/drawn").rglob("*.png")]) == 3
+    cli("predict run nowhere", 3)
+
+
+def test_tiles_find_each_object_once_and_stitch_masks():
+    image = np.zeros((100, 130, 1))
+    corners = [(5, 5), (30, 30), (62, 95), (126, 31)]
+    for x, y in corners:
+        image[y, x] = 1
+
+    def detect(views):
+        points = np.argwhere(views[0][..., 0])[:, ::-1]
+        return {"boxes": np.float32(np.hstack([points, points + 4])), "scores": np.ones(len(points))}
+
+    assert sorted(map(tuple, in_tiles(detect, [image], 32, 8)["boxes"][:, :2].tolist())) == corners
+    assert np.array_equal(in_tiles(lambda views: {"mask": views[0]}, [image], 32, 8)["mask"], image)

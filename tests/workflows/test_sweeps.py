@@ -1,0 +1,129 @@
+import csv
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from framework.core.storage import write_json
+from framework.runs.run import Run
+from framework.runs.saved_config import to_yaml
+from framework.runs.sweep import Sweep
+from framework.workflows.sweeps import jobs, search
+from framework.workflows.sweeps.statistics import t_quantile
+from tests.support import CLASSIFIER, DEMO, assert_same_run, data, read, start
+
+BASE = f"{CLASSIFIER} {DEMO} validate=none"
+
+
+def test_every_job_is_planned_before_any_starts(cli):
+    assert "max_delta=7" in cli(f"train -m {BASE} augment.brightness.max_delta=0.1,7 hydra.sweep.dir=sweep", 2).err
+    assert not Path("sweep").exists()
+
+
+def test_row_42_jobs_equal_lone_runs_and_an_interrupted_sweep_finishes(cli):
+    process = start(f"train -m {BASE} optimizer.learning_rate=0.005,1e6,0.01 hydra.sweep.dir=sweep")
+    while not Path("sweep/1/check.json").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.05)
+    process.send_signal(signal.SIGTERM)
+    assert "interlock resume sweep" in process.communicate()[1] and not Run("sweep/2").exists
+    text = cli("resume sweep").out
+    assert [read(f"sweep/{job}/manifest.json")["status"] for job in range(3)] == ["finished", "halted", "finished"]
+    assert "sweep/1: halted" in text and all(Path(f"sweep/compare.{kind}").exists() for kind in ("csv", "json", "html"))
+    assert [line["batch_digest"] for line in read("sweep/0/steps.jsonl")] == [
+        line["batch_digest"] for line in read("sweep/2/steps.jsonl")
+    ]
+    group = next(group for group in read("sweep/compare.json")["groups"] if group["runs"][0]["path"] == "sweep/2")
+    cli(f"{group['rerun']} hydra.run.dir=alone")
+    assert_same_run("sweep/2", "alone")
+
+
+@pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
+def test_hydras_launchers(launcher):
+    process = start(f"train -m {BASE} seed=1,2 hydra/launcher={launcher} hydra.sweep.dir=sweep")
+    output = process.communicate()
+    assert process.returncode == 0, output
+    assert [(run["seed"], run["status"]) for run in read("sweep/compare.json")["groups"][0]["runs"]] == [
+        (1, "finished"),
+        (2, "finished"),
+    ]
+
+
+def fake_run(folder, config, score, evaluations=()):
+    write_json(
+        Path(folder, "manifest.json"),
+        {"format": 1, "status": "finished" if score else "interrupted", "data_fingerprint": "", "steps": 9},
+    )
+    data.write(f"{folder}/config.yaml", to_yaml(config))
+    if score:
+        write_json(Path(folder, "metrics.json"), {"accuracy": score})
+    for step, value in enumerate(evaluations, 1):
+        Run(folder).evaluations.append({"step": step, "accuracy": value})
+
+
+@pytest.mark.charts
+def test_compare_pairs_by_seed_and_says_what_is_noise(cli):
+    scores = {"=base": [0.5, 0.7, 0.9], "steady": [0.52, 0.721, 0.919], "lucky": [0.8, 0.6, 0.85]}
+    for number, (name, own) in enumerate(scores.items()):
+        for seed, score in enumerate(own):
+            fake_run(f"runs/{number}{seed}", {"seed": seed, "model": {"name": name, "same": 1}}, score)
+    document = cli("compare runs --json --out out").json
+    assert [(group["settings"], group["verdict"]) for group in document["groups"]] == [
+        ({"model.name": "lucky"}, "within noise"),
+        ({"model.name": "steady"}, "better"),
+        ({"model.name": "=base"}, "baseline"),
+    ]
+    assert document["groups"][1]["interval"] == pytest.approx([0.02 - 0.002484, 0.02 + 0.002484], abs=1e-6)
+    assert "within noise" in document["conclusion"] and "runs/22" in shlex.split(document["rerun_best"])
+    assert [row[1] for row in csv.reader(Path("out/compare.csv").read_text().splitlines())] == [
+        "model.name",
+        "lucky",
+        "steady",
+        "'=base",
+    ]
+    assert "one seed cannot tell" in cli("compare runs/00 runs/10").out
+
+
+def test_t_quantiles_are_those_of_the_tables():
+    assert [t_quantile(freedom) for freedom in (1, 2, 9, 120)] == pytest.approx([12.706, 4.303, 2.262, 1.980], abs=1e-3)
+
+
+def test_a_search_prunes_and_survives_a_restart(cli, monkeypatch):
+    calls = []
+
+    def run_apart(sweep, number, hopeless):
+        calls.append(number)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        job, score = sweep.jobs[number], 0.9 - number / 10
+        fake_run(sweep.run_of(job).folder, job.config, None, [score])
+        if hopeless():
+            sweep.note_ending(job, "pruned")
+        else:
+            fake_run(sweep.run_of(job).folder, job.config, score)
+
+    monkeypatch.setattr(search, "run_apart", run_apart)
+    ranges = "search.ranges.optimizer.learning_rate={low:1e-4,high:1e-2,log:true}"
+    ranges += " search.ranges.model.width={choices:[0.25,0.5]}"
+    cli(f"train {BASE} {ranges} search.trials=5 search.prune_after=2 hydra.run.dir=sweep", 130)
+    cli("resume sweep")
+    sweep = Sweep.open(Path("sweep"))
+    assert calls == [0, 1, 2, 2, 3, 4] and list(map(sweep.status_of, sweep.jobs)) == ["finished"] * 3 + ["pruned"] * 2
+    rates = {job.config["optimizer"]["learning_rate"] for job in sweep.jobs}
+    assert len(rates) == 5 and min(rates) >= 1e-4 and max(rates) <= 1e-2
+    assert "max_delta=2" in cli(f"train {BASE} search.ranges.augment.brightness.max_delta={{low:0,high:2}}", 2).err
+
+
+def test_a_search_runs_real_jobs_and_a_hopeless_one_is_stopped(cli):
+    cli(
+        f"train {BASE} search.ranges.optimizer.learning_rate={{low:1e-4,high:1e-2}} search.trials=1 hydra.run.dir=sweep"
+    )
+    sweep = Sweep.open(Path("sweep"))
+    assert Run("sweep/0").config["optimizer"]["learning_rate"] == float(
+        sweep.jobs[0].settings["optimizer.learning_rate"]
+    )
+    Run("sweep/0").note(status="interrupted")
+    jobs.run_apart(sweep, 0, hopeless=lambda: True)
+    assert sweep.status_of(sweep.jobs[0]) == "pruned"
