@@ -1,0 +1,1 @@
+"""Measurements and drills. They take minutes, so they are not part of the tests."""

@@ -1,0 +1,114 @@
+"""Interlock's side of each comparison. A side takes the data's folder, and returns a round that counts its images."""
+
+import itertools
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.inputs import BATCH, CROP, FRAMES, ROWS
+from framework.config.composer import Composer
+from framework.core.cache import cache_root
+from framework.core.lazy import tf
+from framework.core.storage import write_json
+from framework.engine.loop import Loop
+from framework.engine.rig import Rig
+from framework.engine.step import model_inputs
+from framework.models.anchors import anchor_boxes
+from framework.pipeline import flow
+from framework.pipeline import pipeline as pipelines
+from framework.pipeline.batch import Batch
+from framework.plan.plan import Plan
+from framework.plan.setup import Setup
+from framework.runs.run import Run
+
+Round = Callable[[], int]
+CROPS = f"+recipe=ssd_mobilenet_small ~augment.zoom input.fit=crop input.size=[{CROP},{CROP}] train.balance=0"
+STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256] train.batch_size=8"
+SMALL = "+recipe=ssd_mobilenet_small"
+
+
+def setup_for(folder: Path, overrides: str) -> Setup:
+    data = ["data=bosch", f"data.root={folder / 'frames'}", "data.val_fraction=0", "train.steps=100000"]
+    return Setup.of(Plan.of(Composer().compose([*data, *overrides.split()])))
+
+
+def drained(dataset: "tf.data.Dataset", batches: int) -> int:
+    return sum(BATCH for _ in dataset.take(batches).prefetch(2))
+
+
+def pipeline_uncached(folder: Path) -> Round:
+    dataset = Rig(setup_for(folder, f"{CROPS} cache.frames=false")).pipeline.batches()
+    return lambda: drained(dataset, FRAMES // BATCH)
+
+
+def cache_fill(folder: Path) -> Round:
+    setup = setup_for(folder, CROPS)
+
+    def fill() -> int:
+        shutil.rmtree(cache_root() / "frames", ignore_errors=True)
+        return len(Rig(setup, training=True).pipeline.survey)
+
+    return fill
+
+
+def pipeline_cached(folder: Path) -> Round:
+    dataset = Rig(setup_for(folder, CROPS), training=True).pipeline.batches()
+    return lambda: drained(dataset, 150)
+
+
+def train_step(folder: Path) -> Round:
+    rig = Rig(setup_for(folder, STEP))
+    batch = rig.pipeline.batch(1, rig.plan.task.targets)
+    _describe_for_pytorch(folder, rig, batch)
+    return lambda: sum(len(batch) * rig.learner.step(batch, 1e-3).sound for _ in range(8))
+
+
+def _describe_for_pytorch(folder: Path, rig: Rig, batch: Batch) -> None:
+    layers = []
+    for layer in rig.network.model.layers[1:]:
+        inputs, config = tf.nest.flatten(layer.input), layer.get_config()
+        names = [tensor._keras_history.operation.name for tensor in inputs]
+        layers.append(
+            {
+                "name": layer.name,
+                "kind": type(layer).__name__,
+                "inputs": names,
+                "channels": inputs[0].shape[-1],
+                "config": config,
+            }
+        )
+    write_json(folder / "network.json", layers)
+    anchors = anchor_boxes(rig.plan.model.anchors, *rig.setup.size)
+    np.savez(folder / "batch.npz", image=batch["image"], anchors=anchors, **batch.tensors["targets"])
+
+
+def end_to_end(folder: Path) -> Round:
+    """The loop's own step: guards, the digest, the line in `steps.jsonl`, TensorBoard, and a batch saved every 1000."""
+    loop = Loop(Rig(setup_for(folder, SMALL), training=True), Run(tempfile.mkdtemp(dir=folder)), None, None)
+    return lambda: sum(len(loop._step()["records"]) for _ in range(20))
+
+
+def unguarded(folder: Path) -> Round:
+    """The same pipeline and update, with no range flags, hashes, statistics, verdict or log."""
+    flow.is_sound = lambda _: tf.constant(True)
+    pipelines.pack = lambda example, _trail, _slots, size: {"image": tf.ensure_shape(example.image, [*size, 3])}
+    pipelines.seal = lambda batch, *_: batch
+    rig = Rig(setup_for(folder, SMALL), training=True)
+    learner, batches, controls = rig.learner, rig.batches(1, ()), tf.constant([1e-3, 1e9, 1e9, 100])
+    update = tf.function(lambda state, inputs: learner._compute(state, inputs, controls)[0], autograph=False)
+
+    def steps() -> int:
+        for batch in itertools.islice(batches, 20):
+            learner.state = update(learner.state, model_inputs(batch))
+        return 20 * BATCH
+
+    return steps
+
+
+def hdf5_gzip(folder: Path) -> Round:
+    overrides = f"+recipe=classifier data=hdf5 data.root={folder / 'rows.h5'} augment=none input.size=[100,100]"
+    dataset = Rig(setup_for(folder, f"{overrides} train.batch_size={BATCH} cache.frames=false")).pipeline.batches()
+    return lambda: drained(dataset, ROWS // BATCH)
