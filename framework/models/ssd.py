@@ -27,6 +27,8 @@ class Ssd(Backboned):
     """Of the pyramid and the heads."""
     head_convs: Whole = 1
     """Convolutions on each level before its prediction."""
+    separable: bool | Auto = "auto"
+    """Make those depthwise separable. `auto` does above 32 channels, where full ones cost several times as much."""
     strides: Annotated[tuple[Stride, ...], Field(min_length=1)] | Auto = "auto"
     """The levels that anchors are fitted on."""
     anchors_per_level: Count = 2
@@ -43,10 +45,12 @@ class Ssd(Backboned):
         anchors: Any = (
             fit_anchors(box_shapes, strides, self.anchors_per_level) if self.anchors == "auto" else self.anchors
         )
+        channels = max(32, scaled(96, width) // 16 * 16) if self.channels == "auto" else self.channels
         return dataclasses.replace(
             self,
             width=width,
-            channels=max(32, scaled(96, width) // 16 * 16) if self.channels == "auto" else self.channels,
+            channels=channels,
+            separable=channels > 32 if self.separable == "auto" else self.separable,
             strides=tuple(by_stride(anchors)),  # type: ignore[arg-type]
             anchors=tuple(anchors),
         )
@@ -72,10 +76,9 @@ class Ssd(Backboned):
         return keras.Model(image, keras.layers.Concatenate(1, name="anchors")(heads), name="ssd")
 
     def _conv(self, blocks: Blocks, x: Tensor, name: str, stride: int = 1) -> Tensor:
-        channels = decided(self.channels)  # a narrow full convolution is faster than a separable one
-        return (
-            blocks.separable(x, name, channels, stride) if channels > 64 else blocks.conv(x, name, channels, 3, stride)
-        )
+        if decided(self.separable):
+            return blocks.separable(x, name, decided(self.channels), stride)
+        return blocks.conv(x, name, decided(self.channels), 3, stride)
 
     def _pyramid(self, blocks: Blocks, features: Features, finest: int) -> Features:
         merged: Features = {}

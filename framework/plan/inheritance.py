@@ -9,7 +9,7 @@ from framework.models.base import Model
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 
-_INHERITED = ("input_range", "normalize", "width", "channels")
+_INHERITED = ("input_range", "normalize", "width", "channels", "separable")
 
 
 def kind_of_weights(weights: str | None) -> Literal["keras", "timm", "run"] | None:

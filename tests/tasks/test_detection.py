@@ -197,3 +197,12 @@ def test_the_other_detectors_take_steps(model):
     batch = rig.pipeline.batch(1, rig.plan.task.targets)
     first, *_, last = (rig.learner.step(batch, 1e-3).terms["box"] for _ in range(15))
     assert last < first
+
+
+@pytest.mark.parametrize(
+    "overrides, separable",
+    [("model.channels=32", False), ("model.channels=48", True), ("model.channels=48 model.separable=false", False)],
+)
+def test_wide_heads_are_separable_unless_told_otherwise(overrides, separable):
+    rig = building.rig(f"{DETECTOR} {DEMO} {overrides}")
+    assert ("head4_0_dw" in [layer.name for layer in rig.network.layers]) == separable == rig.plan.model.separable
