@@ -77,10 +77,12 @@ class Logbook:
             return
 
     def _curves(self, prefix: str, entry: dict[str, Any]) -> None:
+        summary = tf.compat.v1.Summary()  # one op for all: `tf.summary.scalar` takes a millisecond for each
+        for name, value in entry.items():
+            if isinstance(value, float):
+                summary.value.add(tag=f"{prefix}/{name}", simple_value=value)
         try:
-            with self._board.as_default(entry["step"]):
-                for name, value in entry.items():
-                    if isinstance(value, float):
-                        tf.summary.scalar(f"{prefix}/{name}", value)
+            with self._board.as_default():
+                tf.summary.experimental.write_raw_pb(summary.SerializeToString(), entry["step"])
         except tf.errors.OpError as error:
             raise OSError(errno.ENOSPC, error.message) from None

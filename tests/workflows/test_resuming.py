@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.runs.run import Run
 from framework.workflows.training import train
@@ -159,7 +160,9 @@ def test_lines_are_short_and_snapshots_keep_to_their_budget(cli):
     )
     assert max(map(len, Path("run/steps.jsonl").read_text().splitlines())) < 1000
     assert sorted(path.stem for path in Path("run/snapshots").iterdir()) == ["step-000000005", "step-000000006"]
-    assert read("run/manifest.json")["lost_boxes"]["augment.zoom"] > 0 and list(Path("run/tensorboard").iterdir())
+    assert read("run/manifest.json")["lost_boxes"]["augment.zoom"] > 0
+    curve = EventAccumulator("run/tensorboard").Reload().Scalars("train/loss")
+    assert (curve[-1].step, curve[-1].value) == (6, pytest.approx(read("run/steps.jsonl")[-1]["loss"]))
 
 
 def test_early_stopping_keeps_the_best(cli):
