@@ -8,20 +8,15 @@ from typing import Any
 from framework.core.console import count, table
 from framework.core.errors import some
 from framework.reports.comparison_page import comparison_rows, unfinished
-from framework.reports.pages import cell
+from framework.reports.pages import cell, class_rows
 
 
 def scores(metrics: dict[str, Any]) -> str:
     headline = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))
     lines = [f"{metrics['split']}, {metrics['records']:,} records, weights of step {metrics['step']:,}: {headline}"]
     if per_class := metrics.get("per_class"):
-        columns = list(dict.fromkeys(key for entry in per_class.values() for key in entry))
-        lines.append(
-            table(
-                ["class", *columns],
-                [[name, *(cell(entry.get(key)) for key in columns)] for name, entry in per_class.items()],
-            )
-        )
+        header, *rows = class_rows(per_class)
+        lines.append(table(header, [list(map(cell, row)) for row in rows]))
     if per_size := metrics.get("per_size"):
         lines.append(table(("size", "map"), [(size, cell(score)) for size, score in per_size.items()]))
     return "\n\n".join(lines)

@@ -23,5 +23,11 @@ def _templates() -> Any:
     return environment
 
 
+def class_rows(per_class: dict[str, dict[str, Any]]) -> list[list[Any]]:
+    """A header, and a row of scores for each class."""
+    columns = list(dict.fromkeys(key for scores in per_class.values() for key in scores))
+    return [["class", *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())]
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
     write_text(path, _templates().get_template(f"{template}.html").render(values))

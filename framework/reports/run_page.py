@@ -10,7 +10,7 @@ from framework.engine.evaluation import Verdict
 from framework.plan.setup import Setup
 from framework.reports import charts
 from framework.reports.drawing import draw, inline
-from framework.reports.pages import write_page
+from framework.reports.pages import class_rows, write_page
 from framework.reports.predictions import draw_prediction
 from framework.runs.journal import Journal
 from framework.runs.run import Run
@@ -39,7 +39,6 @@ def curves(journal: Journal, *prefixes: str) -> dict[str, tuple[list[float], lis
 def write_run_page(run: Run, setup: Setup, review: Review | None = None, status: str | None = None) -> None:
     metrics, manifest, review = run.metrics, run.manifest, review or Review([], [], 0)
     per_class, findings = metrics.get("per_class", {}), setup.findings
-    columns = list(dict.fromkeys(key for scores in per_class.values() for key in scores))
     matrix = metrics.get("confusion_matrix", [])
     thresholds = [scores["threshold"] for scores in per_class.values() if scores.get("threshold")]
     min_score = float(np.median(thresholds)) if thresholds else 0.3
@@ -64,7 +63,7 @@ def write_run_page(run: Run, setup: Setup, review: Review | None = None, status:
         metrics=metrics,
         scores={key: value for key, value in metrics.items() if isinstance(value, float) and key != "loss"},
         charts=_charts(run, setup.plan.task.metric),
-        per_class=[["class", *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())],
+        per_class=class_rows(per_class),
         matrix=[[name, *row] for name, row in zip(per_class, matrix, strict=True)]
         if 0 < len(matrix) <= _MATRIX_UP_TO
         else [],
