@@ -1,10 +1,11 @@
 """One pass over a source that makes its catalog. It is repeated only when a file changes."""
 
 import dataclasses
+import functools
 import inspect
 import os
 import shutil
-import uuid
+import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +24,7 @@ from framework.core.storage import write_json
 from framework.sources import Record, Source
 from framework.sources.base import Label, Payload
 from framework.survey.catalog import TYPECODES, Catalog, Flag
-from framework.survey.columns import ColumnWriter
+from framework.survey.columns import ColumnWriter, map_column
 from framework.survey.loading import ImageError, describe_failure, load_payloads, mask_of
 
 _VERSION = 1
@@ -31,17 +32,26 @@ _MOST_MASK_VALUES = 1024
 
 
 def index(source: Source) -> Catalog:
+    if not source.watched():
+        return _index_afresh(source)
     # The settings that every source has only interpret the records, so one catalog serves all their values.
     own = {key: value for key, value in dump_target(source).items() if key not in settings_of(Source)}
     watched = source.watched() + _code_of(source)
     key = digest(_VERSION, own, source.root, _stamp(str(path) for root in watched for path in walk(root)))
-    if not source.watched():
-        key = uuid.uuid4().hex  # nothing would tell us of a change
     catalog = Catalog(cached_folder("index", key, lambda folder: _write(source, folder)))
     if catalog.notes["stamp"] != _stamp(catalog.paths):  # the labels may name files that are not watched
         shutil.rmtree(catalog.folder, ignore_errors=True)
         catalog = Catalog(cached_folder("index", key, lambda folder: _write(source, folder)))
     return catalog
+
+
+def _index_afresh(source: Source) -> Catalog:
+    """No file would tell of a change. The catalog is filed by its content, so later runs share it and its scan."""
+    with tempfile.TemporaryDirectory() as fresh:
+        _write(source, Path(fresh))
+        hashes = [xxhash.xxh3_64_hexdigest(map_column(path, "B").data) for path in sorted(Path(fresh).iterdir())]
+        copy = functools.partial(shutil.copytree, fresh, dirs_exist_ok=True)
+        return Catalog(cached_folder("index", digest(_VERSION, hashes), copy))
 
 
 def _code_of(source: Source) -> list[Path]:

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from framework.survey.indexing import index
 from framework.testing import assert_source_contract
 from tests.support import CLASSIFIER, building, data, read
 from tests.support.code import Ramps
@@ -134,3 +135,9 @@ def test_a_users_own_source_plugs_in(cli):
     data.write("my/data/ramps.yaml", "_target_: tests.support.code.Ramps\nrange: [0, 255]")
     cli(f"train --config-dir my {CLASSIFIER} data=ramps hydra.run.dir=run")
     assert read("run/records.jsonl")[3]["name"] == "ramp-3"
+
+
+def test_a_source_without_files_leaves_one_index_and_its_changes_are_seen(monkeypatch):
+    first, second = (index(Ramps()) for _ in range(2))
+    monkeypatch.setattr(Ramps, "load", lambda *_: [data.noise(8, 8)])
+    assert first.folder == second.folder != index(Ramps()).folder
