@@ -24,10 +24,10 @@ def digest(*parts: object) -> str:
     return xxhash.xxh3_64_hexdigest(to_json(parts).encode())
 
 
-def file_stamp(path: Path) -> tuple[Path, int, int]:
-    """What a file's unpacked copy is keyed on."""
+def file_stamp(path: Path) -> tuple[Path, int, int, int]:
+    """What a file's unpacked copy is keyed on. Copying can keep the time of writing, but not that of the change."""
     status = path.stat()
-    return path, status.st_size, status.st_mtime_ns
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:

@@ -1,6 +1,7 @@
 """From a record's number to its pixels, in TensorFlow's own ops wherever those give what a viewer shows."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from framework.core.lazy import Tensor, tf
 from framework.survey.catalog import Flag
 from framework.survey.fields import Field
 from framework.survey.survey import Survey
+
+_SMALL_RECORD = 1 << 16  # values: beyond this, reading a record costs more than the call into Python
 
 
 class Decoder:
@@ -34,6 +37,24 @@ class Decoder:
             tf.nest.flatten(tf.cond(is_foreign, lambda: self._in_python(record), lambda: self._natively(record)))
         )
 
+    @property
+    def reads_together(self) -> bool:
+        """Whether the records are small arrays of one shape that only Python can read."""
+        survey = self._survey
+        if self._load is not None or not survey.readable.any():
+            return False
+        first = survey.readable.argmax()
+        alike = (survey.shapes == survey.shapes[first]).all((1, 2)) | ~survey.readable
+        return bool(alike.all() and survey.catalog.shapes[first].prod(1).sum() <= _SMALL_RECORD)
+
+    def together(self, records: Tensor) -> list[Tensor]:
+        """Several records' pixels, stacked, for one call into Python."""
+
+        def read(indices: np.ndarray) -> list[np.ndarray]:
+            return list(map(np.stack, zip(*map(self._survey.read, indices.tolist()), strict=True)))
+
+        return self._called(read, records)
+
     @functools.cached_property
     def _tables(self) -> dict[str, Tensor]:
         catalog = self._survey.catalog
@@ -48,16 +69,19 @@ class Decoder:
             }
 
     def _in_python(self, record: Tensor) -> list[Tensor]:
-        fields = self._survey.fields
-        dtypes = [field.dtype for field in fields]
+        return self._called(lambda index: self._survey.read(int(index)), record)
 
-        def read(index: np.ndarray) -> list[np.ndarray] | np.ndarray:
-            arrays = self._survey.read(int(index))
+    def _called(self, read: Callable[[np.ndarray], list[np.ndarray]], records: Tensor) -> list[Tensor]:
+        fields = self._survey.fields
+
+        def unwrapped(indices: np.ndarray) -> list[np.ndarray] | np.ndarray:
+            arrays = read(indices)
             return arrays if len(arrays) > 1 else arrays[0]
 
-        arrays = tf.nest.flatten(tf.numpy_function(read, [record], dtypes, stateful=False))
+        arrays = tf.numpy_function(unwrapped, [records], [field.dtype for field in fields], stateful=False)
         return [
-            tf.ensure_shape(array, [None, None, field.channels]) for array, field in zip(arrays, fields, strict=True)
+            tf.ensure_shape(array, [*tf.convert_to_tensor(records).shape, None, None, field.channels])
+            for array, field in zip(tf.nest.flatten(arrays), fields, strict=True)
         ]
 
     def _natively(self, record: Tensor) -> list[Tensor]:

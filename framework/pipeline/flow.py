@@ -57,6 +57,12 @@ class Flow:
         """`kin` names a partner's place in a mix, which gives it draws of its own."""
         with _blaming(READ, [record]):
             example = self.read(record)
+        return self.run_from(example, record, position, upto, kin)
+
+    def run_from(
+        self, example: Example, record: Tensor, position: Tensor, upto: int | None = None, kin: str = ""
+    ) -> tuple[Example, Trail]:
+        """For a record that has been read."""
         trail = Trail(tf.stack([record]), is_sound(example), tf.zeros([len(self.stages)], tf.int32))
         self._report(READ, example, trail, {}, None, kin)
         for fusible, group in itertools.groupby(enumerate(self.stages[:upto]), lambda item: self._fuses(item[1])):

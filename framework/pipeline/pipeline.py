@@ -37,7 +37,7 @@ class Pipeline:
     """Examples through a chain of stages."""
 
     def __init__(self, reader: Reader, stages: Sequence[Stage], seed: int = 0, sampler: Sampler | None = None) -> None:
-        self.survey, self.stages = reader.survey, stages
+        self.survey, self.stages, self._reader = reader.survey, stages, reader
         self.flow = Flow(reader, stages, seed, sampler.any_record if sampler else None)
         self._last_range = stages[-1].range if stages else self.survey.range
         self._record_slots = 1
@@ -78,8 +78,11 @@ class Pipeline:
                 flow, read=lambda record: self.flow.read(tf.where(_among(record, barred), stand_in, record))
             )
 
-        def make(position: Tensor, record: Tensor) -> dict[str, Any]:
-            example, trail = flow.run(record, position)
+        def make(position: Tensor, record: Tensor, *pixels: Tensor) -> dict[str, Any]:
+            if pixels:
+                example, trail = flow.run_from(self._reader.labelled(record, pixels), record, position)
+            else:
+                example, trail = flow.run(record, position)
             blank = _among(trail.records, barred)
             if barred:
                 example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
@@ -129,6 +132,9 @@ class TrainingPipeline(Pipeline):
         size = self.batch_size // parts
         if parts > 1:
             stream = stream.batch(size).shard(parts, part).unbatch()
+        if (together := self._reader.pixels_together) and not quarantine:
+            read = tf.autograph.experimental.do_not_convert(lambda at, records: (at, records, *together(records)))
+            stream = stream.batch(size).map(read, tf.data.AUTOTUNE, deterministic=True).unbatch()
         return self._sealed(self._examples(stream, self.size, targets, quarantine).batch(size, drop_remainder=True))
 
     def plain_batches(self, first_step: int) -> Any:

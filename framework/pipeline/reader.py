@@ -1,12 +1,13 @@
 """From a record's number to an example: its pixels, with its labels attached once and for all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from framework.core.example import IGNORE, Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Size
+from framework.pipeline.decoding import Decoder
 from framework.survey.loading import BAD_MASK_VALUE
 from framework.survey.survey import Survey
 from framework.transforms.geometry import resize, swapped
@@ -28,6 +29,7 @@ class Reader:
     def __init__(self, survey: Survey, pixels: Callable[[Tensor], list[Tensor]], clip: bool = False) -> None:
         """With `clip`, the user has accepted pixels beyond the declared range, and they are cut to it."""
         self.survey, self._pixels, self._clip = survey, pixels, clip
+        self.pixels_together = pixels.together if isinstance(pixels, Decoder) and pixels.reads_together else None
         kept = survey.box_kept
         self._boxes = tf.constant(survey.boxes[kept])
         self._classes = tf.constant(np.where(survey.catalog.crowds, IGNORE, survey.box_classes)[kept])
@@ -36,7 +38,10 @@ class Reader:
         self._aligned = bool((survey.shapes == survey.shapes[:, :1]).all())
 
     def __call__(self, record: Tensor) -> Example:
-        survey, arrays = self.survey, self._pixels(record)
+        return self.labelled(record, self._pixels(record))
+
+    def labelled(self, record: Tensor, arrays: Sequence[Tensor]) -> Example:
+        survey = self.survey
         example = survey.example(arrays)
         if self._clip:
             example = example.as_float().map_images(self._clipped)

@@ -29,7 +29,11 @@ class Hdf5(ArraySource):
             if isinstance(item, h5py.Dataset) and item.shape is not None:
                 arrays[name] = item
 
-        h5py.File(path, "r", locking=False).visititems(note)  # the file closes with its last dataset
+        try:
+            file = h5py.File(path, "r", locking=False)  # network file systems often have no locks
+        except OSError:  # HDF5 refuses that if this process, a notebook say, already has the file open with one
+            file = h5py.File(path, "r")
+        file.visititems(note)  # it closes with its last dataset
         return arrays
 
     def read_block(self, array: Any, start: int) -> np.ndarray:

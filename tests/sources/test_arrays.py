@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from unittest import mock
 
@@ -5,9 +6,10 @@ import h5py
 import numpy as np
 import pytest
 
+from framework.pipeline.decoding import Decoder
 from framework.sources import Hdf5, Numpy
 from framework.testing import assert_source_contract
-from tests.support import UNET, building, data, read
+from tests.support import CLASSIFIER, UNET, building, data, read
 
 X, Y = data.floats(12, 8, 8, 3), np.arange(12) % 3
 LAYOUTS = {
@@ -50,6 +52,29 @@ def test_numpy_archives_and_folders():
         assert np.array_equal([survey.read(record)[0] for record in range(12)], X)
         assert survey.indices("val").tolist() == [8, 9, 10, 11]
         assert_source_contract(Numpy(root=root))
+
+
+def test_an_archive_that_is_replaced_under_the_same_size_and_time_is_unpacked_again():
+    for pixels in (X, 1 - X):
+        np.savez("a.npz", x=pixels, y=Y)
+        os.utime("a.npz", (0, 0))
+        assert np.array_equal(building.survey("data=numpy data.root=a.npz").read(0)[0], pixels[0])
+
+
+def test_a_file_that_this_process_has_open_is_read():
+    overrides = data.hdf5("a.h5", LAYOUTS["plain"])
+    with h5py.File("a.h5"):
+        assert np.array_equal(building.survey(overrides).read(0)[0], X[0])
+
+
+@pytest.mark.parametrize("recipe, target", [(CLASSIFIER, Y), (UNET, 1 - X)])
+def test_small_rows_take_one_call_into_python_a_batch_and_give_the_same_batches(monkeypatch, recipe, target):
+    overrides = f"{recipe} {data.hdf5('a.h5', {'x': X, 'y': target})} augment=strong ~augment.mosaic"
+    rig = building.rig(overrides)
+    together = [rig.pipeline.batch(step).digest for step in (1, 4)]
+    assert rig._reader.pixels_together
+    monkeypatch.setattr(Decoder, "reads_together", False)
+    assert [building.rig(overrides).pipeline.batch(step).digest for step in (1, 4)] == together
 
 
 def test_a_pickled_array_is_never_loaded(cli):
