@@ -83,8 +83,16 @@ class ImageSizeMismatch(Check):
             yield Fault(f"the image is {width}x{height}, but {told} {told_width}x{told_height}: {cause}", record)
 
 
+def _among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """As `np.isin`, which takes several times the memory of `keys`."""
+    ordered = np.sort(wanted)
+    return ordered.take(ordered.searchsorted(keys), mode="clip") == keys if len(wanted) else np.zeros(len(keys), bool)
+
+
 def _repeats(records: np.ndarray, keys: np.ndarray) -> Iterator[tuple[int, int]]:
     """Each record whose key an earlier one has, with the first of those."""
+    ordered = np.sort(keys[records])  # repeats are few, and the bookkeeping below takes much memory
+    records = records[_among(keys[records], ordered[1:][ordered[1:] == ordered[:-1]])]
     _, first, inverse = np.unique(keys[records], return_index=True, return_inverse=True)
     originals = records[first[inverse]]
     repeated = originals != records
@@ -120,9 +128,10 @@ class SplitLeak(Check):
         open_cases = (survey.in_split("val") | survey.in_split("test")) & survey.readable
         relations = {"the same image as": survey.catalog.pixel_hashes, "in the same group as": survey.catalog.groups}
         for relation, keys in relations.items():
-            known, first = np.unique(keys[train], return_index=True)
-            leaked = open_cases & (keys != 0) & np.isin(keys, known)
+            twins = train[_among(keys[train], keys[open_cases & (keys != 0)])]
+            known, first = np.unique(keys[twins], return_index=True)
+            leaked = open_cases & _among(keys, known)
             open_cases &= ~leaked
             for record in np.flatnonzero(leaked).tolist():
-                twin = train[first[np.searchsorted(known, keys[record])]]
+                twin = twins[first[np.searchsorted(known, keys[record])]]
                 yield Fault(f"it is {relation} {survey.names[twin]} in train", record)

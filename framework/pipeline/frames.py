@@ -73,6 +73,8 @@ def _mapped(path: Path, dtype: str) -> Tensor:
 
 def cached_frames(survey: Survey, settings: CacheSettings, worth_building: bool) -> Decoder | Frames:
     decoder = Decoder(survey)
+    if not settings.frames:
+        return decoder
     wanted = np.flatnonzero((survey.in_split("train") | survey.in_split("val")) & survey.kept & survey.readable)
     pixel_bytes = [field.channels * np.dtype(field.dtype).itemsize for field in survey.fields]
     sizes = (survey.shapes[wanted].astype(np.int64).prod(-1) * pixel_bytes + _ALIGNMENT).sum(1)
@@ -80,7 +82,7 @@ def cached_frames(survey: Survey, settings: CacheSettings, worth_building: bool)
     wanted, needed = wanted[fits], int(sizes[fits].sum())
     key = digest(survey.pixels_key, xxhash.xxh3_64_hexdigest(wanted.data), tf.__version__)
     exists = (cache_root() / "frames" / key).is_dir()
-    if not (settings.frames and len(wanted) and (exists or worth_building)):
+    if not (len(wanted) and (exists or worth_building)):
         return decoder
 
     def fill(folder: Path) -> None:

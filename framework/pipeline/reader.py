@@ -33,7 +33,7 @@ class Reader:
         kept = survey.box_kept
         self._boxes = tf.constant(survey.boxes[kept])
         self._classes = tf.constant(np.where(survey.catalog.crowds, IGNORE, survey.box_classes)[kept])
-        self._box_starts = tf.constant(np.searchsorted(survey.box_records[kept], np.arange(len(survey) + 1)))
+        self._box_starts = tf.constant(np.searchsorted(survey.box_records[kept], np.arange(len(survey) + 1)), tf.int32)
         self._labels = tf.constant(survey.labels)
         self._aligned = bool((survey.shapes == survey.shapes[:, :1]).all())
 

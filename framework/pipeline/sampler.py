@@ -32,12 +32,11 @@ class Sampler:
         length = len(self.members)
 
         def epoch_of(epoch: Tensor) -> Any:
-            return tf.data.Dataset.from_tensor_slices(
-                (epoch * length + tf.range(length, dtype=tf.int64), self.order(epoch))
-            )
+            return tf.data.Dataset.from_tensor_slices(self.order(epoch))
 
         epochs = tf.data.Dataset.range(start // length, 2**62 // length)
-        return epochs.flat_map(tf.autograph.experimental.do_not_convert(epoch_of)).skip(start % length)
+        records = epochs.flat_map(tf.autograph.experimental.do_not_convert(epoch_of)).skip(start % length)
+        return records.enumerate(start)
 
     def records_at(self, positions: range) -> list[int]:
         length = len(self.members)

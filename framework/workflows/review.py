@@ -12,18 +12,19 @@ from framework.engine.rig import Rig
 from framework.reports.run_page import Review
 from framework.runs.checkpoints import Checkpoint
 
-_SHOWN = 8
+_SHOWN, _MOST_EXAMINED = 8, 5000
 _SHARE_OF_TRAINING = 0.05  # in pixels
 
 
 def review(rig: Rig, best: Checkpoint, quarantine: Collection[int]) -> Review:
     """Validation records first, then as many training records as is quick."""
     setup, survey = rig.setup, rig.survey
-    val, train = (np.setdiff1d(survey.indices(split), list(quarantine)) for split in ("val", "train"))
-    records = np.concatenate([np.random.RandomState(0).permutation(split) for split in (val, train)]).astype(np.int32)
+    shuffled = [np.random.RandomState(0).permutation(survey.indices(split)) for split in ("val", "train")]
+    records = np.concatenate(shuffled)[:_MOST_EXAMINED]
+    records = records[~np.isin(records, list(quarantine))]
     budget = _SHARE_OF_TRAINING * setup.steps * decided(rig.plan.train.batch_size) * math.prod(setup.size)
     affordable = ((survey.sizes[records] * setup.view.scales[records]).prod(1).cumsum() <= budget).sum()
-    records = records[: np.clip(affordable, _SHOWN, 5000)]
+    records = records[: max(affordable, _SHOWN)]
     samples: list[Verdict] = []
     hardest: list[Verdict] = []
     try:
