@@ -11,7 +11,7 @@ from typing import Any
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
-from framework.engine.team import cluster_strategy
+from framework.engine.cluster import cluster_strategy
 from framework.plan.settings import RuntimeSettings
 
 
@@ -25,7 +25,8 @@ class Devices:
 
     @classmethod
     def start(cls, runtime: RuntimeSettings, training: bool = False) -> "Devices":
-        cluster = cluster_strategy(runtime.timeout) if training and runtime.place_in_team()[1] > 1 else None
+        rank, size = runtime.place_in_team()
+        cluster = cluster_strategy(rank, runtime.timeout) if training and size > 1 else None
         if runtime.deterministic:
             tf.config.experimental.enable_op_determinism()
         gpus = [] if runtime.device == "cpu" else tf.config.list_logical_devices("GPU")

@@ -1,36 +1,16 @@
 """The worker processes of one run. Each takes every decision itself, from facts that they share."""
 
 import contextlib
-import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from framework.core.errors import WorkerLostError
-from framework.core.lazy import Tensor, native_logs_held_back, tf
+from framework.core.lazy import Tensor, tf
 from framework.pipeline.batch import Batch
 
 _SHARED = ("records", "hash", "pixels", "class_counts", "sound", "lost", "weight")
-
-
-@functools.cache
-def cluster_strategy(timeout: float) -> Any:
-    """One for the life of the process, made before any other op."""
-    resolvers = tf.distribute.cluster_resolver
-    if "TF_CONFIG" in os.environ:
-        resolver = resolvers.TFConfigClusterResolver()
-    else:
-        gpus = len(tf.config.list_physical_devices("GPU"))  # those that Slurm gave this task
-        port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 1000 * 10  # two jobs may share a node
-        tasks = int(os.environ["SLURM_STEP_NUM_TASKS"])
-        resolver = resolvers.SlurmClusterResolver(
-            port_base=port, gpus_per_node=gpus * tasks, gpus_per_task=gpus, auto_set_gpu=False
-        )
-    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
-    with native_logs_held_back():
-        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
 
 
 class Team:

@@ -111,7 +111,7 @@ class RuntimeSettings:
     strategy: Literal["auto", "single", "mirrored", "multi_worker"] = "auto"
     """`auto` uses all local GPUs. `multi_worker` finds its peers through `TF_CONFIG` or Slurm."""
     timeout: Positive = 90
-    """With `multi_worker`, how many seconds to wait for another worker."""
+    """With `multi_worker`, how many seconds to wait for another worker; at the start, ten times as many."""
     sync_batch_norm: bool = False
     """Normalise over all devices, rather than over each one's share of the batch."""
     deterministic: bool = True

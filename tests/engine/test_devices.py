@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from framework.core.lazy import keras, tf
 from framework.engine import optimizer
 from framework.engine.devices import memory_advice
 from framework.engine.prefetching import prefetched
+from framework.engine.roll_call import roll_call
 from framework.engine.step import Learner, model_inputs
 from framework.plan.settings import OptimizerSettings
 from framework.runs.run import Run
@@ -37,10 +39,20 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def workers(command):
+def tf_configs():
     cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
-    return [start(command, env=os.environ | {"TF_CONFIG": config}) for config in configs]
+    return [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}}) for rank in range(2)]
+
+
+def workers(command):
+    return [start(command, env=os.environ | {"TF_CONFIG": config}) for config in tf_configs()]
+
+
+def slurm_tasks(command):
+    """With the variables that `srun` sets."""
+    step = {"JOB_ID": os.getpid(), "STEP_NODELIST": "127.0.0.1", "STEP_NUM_TASKS": 2, "STEP_TASKS_PER_NODE": 2}
+    settings = [{f"SLURM_{name}": str(value) for name, value in (step | {"PROCID": rank}).items()} for rank in (0, 1)]
+    return [start(command, env=os.environ | own) for own in settings]
 
 
 def ended(processes, status=0):
@@ -61,7 +73,8 @@ def column(run, key):
 def test_one_device_two_devices_and_two_workers_agree(cli, task):
     overrides = f"{TASKS[task]} {DEMO} {SYNCED} optimizer=sgd" + " model.dropout=0" * (task == "classification")
     cli(f"train {overrides} hydra.run.dir=one")
-    processes = workers(f"train {overrides} {WORKERS} hydra.run.dir=workers")
+    launch = slurm_tasks if task == "classification" else workers
+    processes = launch(f"train {overrides} {WORKERS} hydra.run.dir=workers")
     cli(f"train {overrides} runtime.strategy=mirrored hydra.run.dir=two")
     ended(processes)
     for run in ("two", "workers"):
@@ -81,6 +94,28 @@ def test_a_nan_on_the_second_worker_stops_both_and_is_named():
     messages = ended(workers(f"train {overrides} data.root=b.h5 {WORKERS} hydra.run.dir=run"), 4)
     assert all(f"b.h5#{record}" in message for message in messages) and column("run", "step") == [1]
     assert read("run/incidents/2/incident.json")["stage"] == "read"
+
+
+@pytest.mark.parametrize("rank, words", [(0, "no word from 127.0.0.1"), (1, "has not gathered")])
+def test_a_worker_whose_peer_never_starts_gives_up(cli, monkeypatch, rank, words):
+    monkeypatch.setenv("TF_CONFIG", tf_configs()[rank])
+    assert words in cli(f"train {CLASSIFIER} {DEMO} {WORKERS} runtime.timeout=0.02 hydra.run.dir=run", 6).err
+    assert not Run("run").exists
+
+
+def test_the_roll_call_names_who_is_missing_and_lets_nobody_go_on():
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
+    with ThreadPoolExecutor() as pool:
+        chief, other = (pool.submit(roll_call, addresses, rank, 2) for rank in (0, 1))
+        assert f"no word from {addresses[2]}." in str(chief.exception()) and other.exception().exit_status == 6
+        assert list(pool.map(lambda rank: roll_call(addresses, rank, 20), (2, 1, 0))) == [None] * 3
+
+
+def test_a_port_that_is_taken_or_missing_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ConfigError, match="cannot listen"):
+        roll_call([f"127.0.0.1:{taken.getsockname()[1]}", "127.0.0.1:1"], 0, 1)
+    with pytest.raises(ConfigError, match="HOST:PORT"):
+        roll_call(["127.0.0.1", "127.0.0.1"], 0, 1)
 
 
 def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
