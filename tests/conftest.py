@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import json
 import os
 import shlex
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+gc.freeze()  # or every collection would walk all of TensorFlow
+gc.set_threshold(20_000)
 REPOSITORY = Path(__file__).parents[1]
 
 

@@ -92,7 +92,7 @@ def test_row_8_a_shift_is_named_and_can_be_set():
 def test_row_8_gaps_are_mapped_densely_and_back(cli):
     overrides = data.coco([(key, [8, 8, 30, 30], 0) for key in (1, 2, 5)], {1: "a", 2: "b", 5: "c"})
     assert building.survey(overrides).box_classes.tolist() == [0, 1, 2]
-    cli(f"train {DETECTOR} {overrides} hydra.run.dir=run")
+    cli(f"train {DETECTOR} {overrides} augment=none hydra.run.dir=run")
     cli("predict run data/images --min-score 0 --out out --no-draw")
     assert 5 in {result["category_id"] for result in read("out/coco.json")} <= {1, 2, 5}
 

@@ -119,22 +119,22 @@ def test_a_port_that_is_taken_or_missing_is_refused():
 
 
 def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
-    overrides = f"{CLASSIFIER} {DEMO} validate=none train.steps=150 train.checkpoint_every=10 {WORKERS}"
+    overrides = f"{CLASSIFIER} {DEMO} validate=none augment=mirrors train.steps=40 train.checkpoint_every=4 {WORKERS}"
     chief, other = workers(f"train {overrides} hydra.run.dir=run")
-    while Run("run").steps.last_step() < 15:
+    while Run("run").steps.last_step() < 6:
         assert chief.poll() is None, chief.communicate()
         time.sleep(0.01)
     other.kill()
     other.communicate()
+    whole = workers(f"train {overrides} hydra.run.dir=whole")  # while the chief waits
     (message,) = ended([chief], 6)
+    ended(whole)
     assert "interlock resume run" in message and "Traceback" not in message
     ended(workers("resume run"))
-    ended(workers(f"train {overrides} hydra.run.dir=whole"))
     assert_same_run("whole", "run")
 
 
 def test_a_worker_must_be_told_its_place(cli, monkeypatch):
-
     assert "TF_CONFIG" in cli(f"train {CLASSIFIER} {WORKERS}", 2).err
     monkeypatch.setenv("SLURM_PROCID", "3")
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")

@@ -81,9 +81,11 @@ def test_kerass_mobilenets_give_kerass_outputs(backbone, application, theirs, ou
 
 
 def test_an_earlier_run_gets_a_new_head_and_frozen_layers_stay(cli):
-    cli(f"train {DETECTOR} {DEMO} hydra.run.dir=first")
+    cli(f"train {DETECTOR} {DEMO} augment=none hydra.run.dir=first")
     cats, first = data.voc([[("cat", 10, 10, 40, 60)]] * 4), Run("first").best().arrays
-    message = cli(f"train {DETECTOR} {cats} model.weights=first model.freeze=[backbone] hydra.run.dir=second").err
+    message = cli(
+        f"train {DETECTOR} {cats} augment=none model.weights=first model.freeze=[backbone] hydra.run.dir=second"
+    ).err
     assert "2 start afresh (predict4)" in message
     second = Run("second").best().arrays
     assert all(

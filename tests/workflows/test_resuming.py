@@ -44,7 +44,7 @@ def test_resume_reproduce_and_replay_for_every_task(cli, task):
 
 
 def test_row_38_signals_and_a_kill_lose_nothing(cli):
-    overrides = f"{CLASSIFIER} {DEMO} train.steps=400 train.checkpoint_every=7 snapshots.latest=0"
+    overrides = f"{CLASSIFIER} {DEMO} augment=mirrors train.steps=400 train.checkpoint_every=7 snapshots.latest=0"
     process = start(f"train {overrides} hydra.run.dir=run")
     wait_for_step(process, "run", 10)
     assert "another process is writing" in cli("resume run", 2).err
@@ -66,7 +66,7 @@ def test_row_38_signals_and_a_kill_lose_nothing(cli):
 
 
 def test_a_damaged_checkpoint_and_a_full_disk_leave_the_run_resumable(cli, monkeypatch):
-    overrides = f"{CLASSIFIER} {DEMO} train.checkpoint_every=2"
+    overrides = f"{CLASSIFIER} {DEMO} augment=none train.checkpoint_every=2"
     cli(f"train {overrides} hydra.run.dir=whole")
     newest = stopped(overrides).checkpoints.folder / "step-000000003.npz"
     content = bytearray(newest.read_bytes())
@@ -120,7 +120,7 @@ def test_a_saved_config_is_an_ordinary_hydra_config(cli):
 
 
 def test_changed_data_is_named_and_moved_data_is_not(cli):
-    run = stopped(f"{CLASSIFIER} {data.folders()}")
+    run = stopped(f"{CLASSIFIER} {data.folders()} augment=none")
     name = read("run/records.jsonl")[run.steps.at(2)["records"][0]]["name"]
     shutil.copytree("data", "moved")
     data.picture(f"data/{name}")
