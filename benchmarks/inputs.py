@@ -8,6 +8,7 @@ import yaml
 from PIL import Image
 
 FRAMES, ROWS, BATCH, CROP = 128, 8192, 16, 320
+PASSES = 4  # a round must last some seconds, or it would time the start of an iterator
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
 
 

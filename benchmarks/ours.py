@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.inputs import BATCH, CROP, FRAMES, ROWS
+from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS
 from framework.config.composer import Composer
 from framework.core.cache import cache_root
 from framework.core.lazy import tf
@@ -41,7 +41,7 @@ def drained(dataset: "tf.data.Dataset", batches: int) -> int:
 
 def pipeline_uncached(folder: Path) -> Round:
     dataset = Rig(setup_for(folder, f"{CROPS} cache.frames=false")).pipeline.batches()
-    return lambda: drained(dataset, FRAMES // BATCH)
+    return lambda: drained(dataset, PASSES * FRAMES // BATCH)
 
 
 def cache_fill(folder: Path) -> Round:
@@ -56,7 +56,7 @@ def cache_fill(folder: Path) -> Round:
 
 def pipeline_cached(folder: Path) -> Round:
     dataset = Rig(setup_for(folder, CROPS), training=True).pipeline.batches()
-    return lambda: drained(dataset, 150)
+    return lambda: drained(dataset, 400)
 
 
 def train_step(folder: Path) -> Round:

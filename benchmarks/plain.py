@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks.inputs import BATCH, CROP, FRAMES, ROWS, read_frames
+from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, read_frames
 from benchmarks.ours import SMALL, STEP, Round, drained, setup_for
 from framework.core.example import Example
 from framework.core.lazy import keras, tf
@@ -56,13 +56,13 @@ def _examples(folder: Path, side: int, zoom: bool = False, cached: bool = False)
 def pipeline(folder: Path) -> Round:
     _defaults()
     dataset = _examples(folder, CROP).padded_batch(BATCH)
-    return lambda: drained(dataset, FRAMES // BATCH)
+    return lambda: drained(dataset, PASSES * FRAMES // BATCH)
 
 
 def pipeline_in_memory(folder: Path) -> Round:
     _defaults()
     dataset = _examples(folder, CROP, cached=True).padded_batch(BATCH)
-    return lambda: drained(dataset, 40)
+    return lambda: drained(dataset, 120)
 
 
 def _training(setup: Setup, folder: Path):

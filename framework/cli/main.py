@@ -1,6 +1,7 @@
 """Dispatch, and the one place where errors become messages and exit statuses."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -16,11 +17,16 @@ _TRAIN = ("train", "Plan, scan, train, evaluate and report. -m sweeps.")
 
 
 def interlock() -> None:
-    sys.exit(main(sys.argv[1:]))
+    _as_program(sys.argv[1:])
 
 
 def train() -> None:
-    sys.exit(main(["train", *sys.argv[1:]]))
+    _as_program(["train", *sys.argv[1:]])
+
+
+def _as_program(arguments: Sequence[str]) -> None:
+    gc.set_threshold(50_000)  # at Python's default, collections add over a second to TensorFlow's import and tracing
+    sys.exit(main(arguments))
 
 
 def main(arguments: Sequence[str]) -> int:
