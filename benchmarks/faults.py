@@ -15,8 +15,8 @@ import numpy as np
 
 from framework.core.console import silenced
 from framework.core.errors import NumericError
-from framework.workflows.inspection.inspecting import inspect
-from framework.workflows.training import train
+from framework.workflows.inspection.inspect import inspect
+from framework.workflows.train import train
 from tests.support import TASKS, building, data
 
 RECORDS = 24

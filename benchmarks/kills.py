@@ -14,8 +14,8 @@ from pathlib import Path
 
 from framework.core.console import silenced
 from framework.runs.run import Run
-from framework.workflows.resuming import resume
-from framework.workflows.training import train
+from framework.workflows.resume import resume
+from framework.workflows.train import train
 from tests.support import CLASSIFIER, DEMO, assert_same_run, building, start
 
 STEPS = 60

@@ -17,11 +17,11 @@ from framework.engine.loop import Loop
 from framework.engine.rig import Rig
 from framework.engine.step import model_inputs
 from framework.models.anchors import anchor_boxes
-from framework.pipeline import flow
 from framework.pipeline import pipeline as pipelines
+from framework.pipeline import runner
 from framework.pipeline.batch import Batch
 from framework.plan.plan import Plan
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 
 Round = Callable[[], int]
@@ -30,9 +30,9 @@ STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256
 SMALL = "+recipe=ssd_mobilenet_small"
 
 
-def setup_for(folder: Path, overrides: str) -> Setup:
+def setup_for(folder: Path, overrides: str) -> ResolvedPlan:
     data = ["data=bosch", f"data.root={folder / 'frames'}", "data.val_fraction=0", "train.steps=100000"]
-    return Setup.of(Plan.of(Composer().compose([*data, *overrides.split()])))
+    return ResolvedPlan.of(Plan.of(Composer().compose([*data, *overrides.split()])))
 
 
 def drained(dataset: "tf.data.Dataset", batches: int) -> int:
@@ -45,11 +45,11 @@ def pipeline_uncached(folder: Path) -> Round:
 
 
 def cache_fill(folder: Path) -> Round:
-    setup = setup_for(folder, CROPS)
+    resolved = setup_for(folder, CROPS)
 
     def fill() -> int:
         shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-        return len(Rig(setup, training=True).pipeline.survey)
+        return len(Rig(resolved, training=True).pipeline.index)
 
     return fill
 
@@ -63,7 +63,7 @@ def train_step(folder: Path) -> Round:
     rig = Rig(setup_for(folder, STEP))
     batch = rig.pipeline.batch(1, rig.plan.task.targets)
     _describe_for_pytorch(folder, rig, batch)
-    return lambda: sum(len(batch) * rig.learner.step(batch, 1e-3).sound for _ in range(8))
+    return lambda: sum(len(batch) * rig.train_step.step(batch, 1e-3).is_valid for _ in range(8))
 
 
 def _describe_for_pytorch(folder: Path, rig: Rig, batch: Batch) -> None:
@@ -81,7 +81,7 @@ def _describe_for_pytorch(folder: Path, rig: Rig, batch: Batch) -> None:
             }
         )
     write_json(folder / "network.json", layers)
-    anchors = anchor_boxes(rig.plan.model.anchors, *rig.setup.size)
+    anchors = anchor_boxes(rig.plan.model.anchors, *rig.resolved.size)
     np.savez(folder / "batch.npz", image=batch["image"], anchors=anchors, **batch.tensors["targets"])
 
 
@@ -93,16 +93,16 @@ def end_to_end(folder: Path) -> Round:
 
 def unguarded(folder: Path) -> Round:
     """The same pipeline and update, with no range flags, hashes, statistics, verdict or log."""
-    flow.is_sound = lambda _: tf.constant(True)
+    runner.is_valid = lambda _: tf.constant(True)
     pipelines.pack = lambda example, _trail, _slots, size: {"image": tf.ensure_shape(example.image, [*size, 3])}
-    pipelines.seal = lambda batch, *_: batch
+    pipelines.add_batch_stats = lambda batch, *_: batch
     rig = Rig(setup_for(folder, SMALL), training=True)
-    learner, batches, controls = rig.learner, rig.batches(1, ()), tf.constant([1e-3, 1e9, 1e9, 100])
-    update = tf.function(lambda state, inputs: learner._compute(state, inputs, controls)[0], autograph=False)
+    train_step, batches, controls = rig.train_step, rig.batches(1, ()), tf.constant([1e-3, 1e9, 1e9, 100])
+    update = tf.function(lambda state, inputs: train_step._compute(state, inputs, controls)[0], autograph=False)
 
     def steps() -> int:
         for batch in itertools.islice(batches, 20):
-            learner.state = update(learner.state, model_inputs(batch))
+            train_step.state = update(train_step.state, model_inputs(batch))
         return 20 * BATCH
 
     return steps

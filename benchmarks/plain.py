@@ -10,7 +10,7 @@ from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, read_frames
 from benchmarks.ours import SMALL, STEP, Round, drained, setup_for
 from framework.core.example import Example
 from framework.core.lazy import keras, tf
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 
 
 def _defaults() -> None:
@@ -65,14 +65,14 @@ def pipeline_in_memory(folder: Path) -> Round:
     return lambda: drained(dataset, 120)
 
 
-def _training(setup: Setup, folder: Path):
+def _training(resolved: ResolvedPlan, folder: Path):
     """Batches with targets, and a compiled step. The network and the loss are ours, on Keras's own batch norm."""
     _defaults()
     from framework.models import layers
 
     layers.BatchNorm = keras.layers.BatchNormalization
-    task, (side, _) = setup.plan.task, setup.size
-    model = setup.plan.model.build(task.problem)
+    task, (side, _) = resolved.plan.task, resolved.size
+    model = resolved.plan.model.build(task.problem)
     optimizer = keras.optimizers.AdamW(1e-3, 0.05, global_clipnorm=10, use_ema=True)
 
     @tf.autograph.experimental.do_not_convert
@@ -88,7 +88,7 @@ def _training(setup: Setup, folder: Path):
         return tf.shape(images)[0]
 
     examples = _examples(folder, side, zoom=True).map(with_targets, tf.data.AUTOTUNE)
-    return examples.batch(setup.plan.train.batch_size, drop_remainder=True), step
+    return examples.batch(resolved.plan.train.batch_size, drop_remainder=True), step
 
 
 def train_step(folder: Path) -> Round:

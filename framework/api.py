@@ -7,9 +7,9 @@ from framework.config.composer import Composer
 from framework.core.errors import InterlockError
 from framework.engine.rig import Rig
 from framework.plan.plan import Plan
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
-from framework.workflows import training
+from framework.workflows import train as training
 
 __all__ = ["InterlockError", "Run", "compose", "dataset", "open_run", "train"]
 
@@ -24,10 +24,10 @@ def dataset(config: dict[str, Any], first_step: int = 1) -> Any:
 
     Each is a dict of `image`, `records`, and `label`, `mask`, `target`, or ragged `boxes` and `classes`.
     """
-    setup = Setup.of(Plan.of(config))
-    setup.findings.refuse_errors("")
-    setup.refuse_if_unusable(training=True)
-    return Rig(setup).pipeline.plain_batches(first_step).take(max(setup.steps - first_step + 1, 0))
+    resolved = ResolvedPlan.of(Plan.of(config))
+    resolved.findings.refuse_errors("")
+    resolved.refuse_if_unusable(training=True)
+    return Rig(resolved).pipeline.plain_batches(first_step).take(max(resolved.steps - first_step + 1, 0))
 
 
 def train(config: dict[str, Any], folder: str | Path) -> Run:

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from framework.runs.sweep import Sweep
-from framework.workflows import training
 from framework.workflows.sweeps import jobs, search
 from tests.support import data
 from tests.support.od import PIPELINE
@@ -67,7 +66,7 @@ def test_commands_and_code_run(cli, page, monkeypatch):
                 patch.setattr(search, "search", lambda sweep, trust: planned_only(sweep))
                 status = 3 if "search" not in command else 130
             elif command.startswith("train ") and "hydra.run.dir" not in command:
-                patch.setattr(training, "train", lambda *_: planned_only(None))
+                patch.setattr("framework.cli.hydra_app.train", lambda *_: planned_only(None))
                 status = 130
             cli(shlex.join(shlex.split(command)), status)
     if code.stat().st_size:

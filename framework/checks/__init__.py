@@ -15,7 +15,9 @@ from framework.checks.files import (
 from framework.checks.labels import ClassImbalance, LabelUnknown
 from framework.checks.learnability import AnchorCoverage, BoxTiny
 from framework.checks.pixels import ImageConstant, NonFinite, RangeExceeded, RangeUnderused, StageCollapse
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
+
+Survey = DatasetIndex  # its name in the first release
 
 __all__ = [
     "AnchorCoverage",
@@ -28,6 +30,7 @@ __all__ = [
     "BoxTiny",
     "Check",
     "ClassImbalance",
+    "DatasetIndex",
     "ExifRotated",
     "Fault",
     "ImageConstant",

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from framework.core.schema import Auto, SettingError
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 
 Action = Literal["error", "warn", "fix", "drop", "ignore"]
 
@@ -16,7 +16,7 @@ Action = Literal["error", "warn", "fix", "drop", "ignore"]
 class Fault:
     message: str
     record: int | None = None  # None when it is about the whole set
-    box: int | None = None  # its place in the survey's `boxes`
+    box: int | None = None  # its place in the index's `boxes`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,18 +54,18 @@ class Check:
     def chosen_action(self) -> Action:
         return self.usual_action if self.action == "auto" else self.action
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         raise NotImplementedError
 
-    def fix(self, survey: Survey, fault: Fault) -> Action:
-        """Repair one fault in the survey. Returns "fix", or "drop" when nothing is left to keep."""
+    def fix(self, index: DatasetIndex, fault: Fault) -> Action:
+        """Repair one fault in the index. Returns "fix", or "drop" when nothing is left to keep."""
         raise NotImplementedError
 
 
-def box_faults(survey: Survey, faulty: np.ndarray, reason: str) -> Iterator[Fault]:
+def box_faults(index: DatasetIndex, faulty: np.ndarray, reason: str) -> Iterator[Fault]:
     """A fault for each remaining box that is marked. `reason` may use {width} and {height} of its image."""
-    for box in np.flatnonzero(faulty & survey.box_kept).tolist():
-        record = int(survey.box_records[box])
-        height, width = survey.sizes[record]
-        corners = ", ".join(f"{value:g}" for value in survey.boxes[box])
+    for box in np.flatnonzero(faulty & index.box_kept).tolist():
+        record = int(index.box_records[box])
+        height, width = index.sizes[record]
+        corners = ", ".join(f"{value:g}" for value in index.boxes[box])
         yield Fault(f"box ({corners}) {reason.format(width=width, height=height)}", record, box)

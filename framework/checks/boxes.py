@@ -7,7 +7,7 @@ import numpy as np
 
 from framework.checks.base import Action, Check, Fault, ModelView, box_faults
 from framework.core.boxes import ordered
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 
 _ROUNDING = 0.011  # pixels: fractions written to six places, or sizes to two, land this close to the edge
 
@@ -31,8 +31,8 @@ class BoxNotFinite(Check):
 
     usual_action = "drop"
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        return box_faults(survey, ~is_finite(survey.boxes), "is not finite")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return box_faults(index, ~is_finite(index.boxes), "is not finite")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,13 +41,13 @@ class BoxDuplicate(Check):
 
     usual_action = "drop"
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        remaining = np.flatnonzero(survey.box_kept & is_finite(survey.boxes))
-        rows = np.column_stack([survey.box_records, survey.catalog.box_labels, survey.boxes])[remaining]
-        repeated = np.zeros(len(survey.boxes), bool)
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        remaining = np.flatnonzero(index.box_kept & is_finite(index.boxes))
+        rows = np.column_stack([index.box_records, index.catalog.box_labels, index.boxes])[remaining]
+        repeated = np.zeros(len(index.boxes), bool)
         repeated[remaining] = True
         repeated[remaining[np.unique(rows, axis=0, return_index=True)[1]]] = False
-        return box_faults(survey, repeated, "repeats an earlier one")
+        return box_faults(index, repeated, "repeats an earlier one")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,11 +56,11 @@ class BoxInverted(Check):
 
     usual_action = "fix"
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        return box_faults(survey, is_inverted(survey.boxes), "has its corners swapped")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return box_faults(index, is_inverted(index.boxes), "has its corners swapped")
 
-    def fix(self, survey: Survey, fault: Fault) -> Action:
-        survey.boxes[fault.box] = ordered(survey.boxes[fault.box][None])[0]
+    def fix(self, index: DatasetIndex, fault: Fault) -> Action:
+        index.boxes[fault.box] = ordered(index.boxes[fault.box][None])[0]
         return "fix"
 
 
@@ -70,9 +70,9 @@ class BoxEmpty(Check):
 
     usual_action = "drop"
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        flat = (survey.boxes[:, 2:] == survey.boxes[:, :2]).any(1)
-        return box_faults(survey, flat & is_finite(survey.boxes), "has no area")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        flat = (index.boxes[:, 2:] == index.boxes[:, :2]).any(1)
+        return box_faults(index, flat & is_finite(index.boxes), "has no area")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,13 +81,13 @@ class BoxOutsideImage(Check):
 
     usual_action = "fix"
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        as_written = survey.source.box_units == "pixels" and "wh" not in survey.source.box_format
-        outside = is_outside(survey.boxes, survey.box_extents, 0 if as_written else _ROUNDING)
-        return box_faults(survey, outside, "leaves the {width}x{height} image")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        as_written = index.source.box_units == "pixels" and "wh" not in index.source.box_format
+        outside = is_outside(index.boxes, index.box_extents, 0 if as_written else _ROUNDING)
+        return box_faults(index, outside, "leaves the {width}x{height} image")
 
-    def fix(self, survey: Survey, fault: Fault) -> Action:
-        height, width = (side or np.inf for side in survey.sizes[fault.record])
-        clipped = survey.boxes[fault.box].clip(0, [width, height, width, height])
-        survey.boxes[fault.box] = clipped
+    def fix(self, index: DatasetIndex, fault: Fault) -> Action:
+        height, width = (side or np.inf for side in index.sizes[fault.record])
+        clipped = index.boxes[fault.box].clip(0, [width, height, width, height])
+        index.boxes[fault.box] = clipped
         return "drop" if (clipped[2:] == clipped[:2]).any() else "fix"

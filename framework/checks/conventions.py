@@ -11,7 +11,7 @@ from framework.checks.base import Check, Fault, ModelView
 from framework.checks.boxes import is_finite, is_inverted, is_outside
 from framework.core.boxes import BoxFormat, BoxUnits, to_corners
 from framework.core.schema import Count, Fraction
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 
 _MEANINGS = {
     "xyxy": "x0, y0, x1, y1",
@@ -43,14 +43,14 @@ class BoxFormatSuspect(Check):
     advice = "Set data.box_format and data.box_units to what the files hold."
     can_drop = False
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        judged = survey.box_kept & is_finite(survey.boxes)
-        boxes, numbers, extents = survey.boxes[judged], survey.catalog.boxes[judged], survey.box_extents[judged]
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        judged = index.box_kept & is_finite(index.boxes)
+        boxes, numbers, extents = index.boxes[judged], index.catalog.boxes[judged], index.box_extents[judged]
         failing = _failing(boxes, extents)
         far_off = _is_speck(boxes) | (boxes > 5 * np.tile(extents, 2)).all(1)  # no slip of the hand does this
         if not failing.any() or (failing.sum() < self.min_boxes and not far_off.all()):
             return
-        source = survey.source
+        source = index.source
         best_share, best_format, best_units = self._best_reading(numbers, extents, source.box_format)
         # Reading sizes as corners breaks only the boxes that lie further in than they are wide.
         telling = failing.mean() > self.share or (failing.sum() >= 10 and failing.mean() > 0.2 and best_share < 0.02)
@@ -58,7 +58,7 @@ class BoxFormatSuspect(Check):
             f"{failing.sum():,} of {len(boxes):,} boxes are inverted, outside the image or under a pixel "
             f"when read as {_MEANINGS[source.box_format]} in {source.box_units}"
         )
-        declared = survey.catalog.declared[survey.box_records[judged], ::-1]
+        declared = index.catalog.declared[index.box_records[judged], ::-1]
         if not telling:
             return
         if best_share <= _FITS:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework.checks.base import Action, Check, Fault, ModelView
-from framework.survey.catalog import Flag
-from framework.survey.survey import Survey
+from framework.index.catalog import Flag
+from framework.index.dataset import DatasetIndex
 
 
-def problems(survey: Survey, code: str) -> Iterator[Fault]:
+def problems(index: DatasetIndex, code: str) -> Iterator[Fault]:
     """What indexing and decoding ran into, under one finding code."""
-    for record, found, message in sorted([*map(tuple, survey.catalog.notes["problems"]), *survey.pixels.problems]):
+    for record, found, message in sorted([*map(tuple, index.catalog.notes["problems"]), *index.pixels.problems]):
         if found == code:
             yield Fault(message, record)
 
@@ -23,8 +23,8 @@ class RecordCorrupt(Check):
 
     advice = "Copy or export the file again."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        return problems(survey, "record_corrupt")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return problems(index, "record_corrupt")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,8 +33,8 @@ class ImageMissing(Check):
 
     advice = "Check data.root, and that the images are unpacked."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        return problems(survey, "image_missing")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return problems(index, "image_missing")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,8 +43,8 @@ class ImageCorrupt(Check):
 
     advice = "Copy the images again."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        return problems(survey, "image_corrupt")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return problems(index, "image_corrupt")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,12 +54,12 @@ class ExifRotated(Check):
     usual_action = "fix"
     advice = "If it was labelled as stored, set validate.exif_rotated.action=ignore."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        for record in np.flatnonzero(survey.catalog.flags & Flag.ROTATED.value).tolist():
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        for record in np.flatnonzero(index.catalog.flags & Flag.ROTATED.value).tolist():
             yield Fault("its EXIF orientation turns or mirrors it", record)
 
-    def fix(self, survey: Survey, fault: Fault) -> Action:
-        return "fix"  # the survey was told to read upright, since every other check needs the true size
+    def fix(self, index: DatasetIndex, fault: Fault) -> Action:
+        return "fix"  # the index was told to read upright, since every other check needs the true size
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,12 +69,12 @@ class ImageSizeMismatch(Check):
     usual_action = "warn"
     advice = "Look at these with `interlock preview`: their labels may belong to another copy of the image."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        masks = survey.contents.task == "segmentation"
-        declared, told = (survey.shapes[:, -1], "its mask is") if masks else (survey.catalog.declared, "the labels say")
-        differs = survey.readable & declared.all(1) & (declared != survey.sizes).any(1)
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        masks = index.contents.task == "segmentation"
+        declared, told = (index.shapes[:, -1], "its mask is") if masks else (index.catalog.declared, "the labels say")
+        differs = index.readable & declared.all(1) & (declared != index.sizes).any(1)
         for record in np.flatnonzero(differs).tolist():
-            (height, width), (told_height, told_width) = survey.sizes[record], declared[record]
+            (height, width), (told_height, told_width) = index.sizes[record], declared[record]
             if (height, width) == (told_width, told_height):
                 cause = "width and height are swapped"
             else:
@@ -106,13 +106,13 @@ class RecordDuplicate(Check):
     usual_action = "warn"
     advice = "A repeated record counts double."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        for split in survey.split_names:
-            records = np.flatnonzero(survey.in_split(split) & survey.readable)
-            for record, original in _repeats(records, survey.catalog.pixel_hashes):
-                same = survey.catalog.hashes[record] == survey.catalog.hashes[original]
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        for split in index.split_names:
+            records = np.flatnonzero(index.in_split(split) & index.readable)
+            for record, original in _repeats(records, index.catalog.pixel_hashes):
+                same = index.catalog.hashes[record] == index.catalog.hashes[original]
                 yield Fault(
-                    f"it is the same image as {survey.names[original]}{'' if same else ', with other labels'}", record
+                    f"it is the same image as {index.names[original]}{'' if same else ', with other labels'}", record
                 )
 
 
@@ -123,10 +123,10 @@ class SplitLeak(Check):
     usual_action = "warn"
     advice = "Scores on these records will be too high."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        train = np.flatnonzero(survey.in_split("train") & survey.readable)
-        open_cases = (survey.in_split("val") | survey.in_split("test")) & survey.readable
-        relations = {"the same image as": survey.catalog.pixel_hashes, "in the same group as": survey.catalog.groups}
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        train = np.flatnonzero(index.in_split("train") & index.readable)
+        open_cases = (index.in_split("val") | index.in_split("test")) & index.readable
+        relations = {"the same image as": index.catalog.pixel_hashes, "in the same group as": index.catalog.groups}
         for relation, keys in relations.items():
             twins = train[_among(keys[train], keys[open_cases & (keys != 0)])]
             known, first = np.unique(keys[twins], return_index=True)
@@ -134,4 +134,4 @@ class SplitLeak(Check):
             open_cases &= ~leaked
             for record in np.flatnonzero(leaked).tolist():
                 twin = twins[first[np.searchsorted(known, keys[record])]]
-                yield Fault(f"it is {relation} {survey.names[twin]} in train", record)
+                yield Fault(f"it is {relation} {index.names[twin]} in train", record)

@@ -7,7 +7,7 @@ from typing import Any
 from framework.checks.base import Action, Check, Fault
 from framework.core.console import table
 from framework.core.errors import DataError
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -18,8 +18,8 @@ class Finding:
 
 
 class Findings:
-    def __init__(self, survey: Survey, checks: dict[str, Check]) -> None:
-        self.survey, self.checks = survey, checks
+    def __init__(self, index: DatasetIndex, checks: dict[str, Check]) -> None:
+        self.index, self.checks = index, checks
         self.all: list[Finding] = []
 
     def grouped(self) -> dict[tuple[str, Action], list[Fault]]:
@@ -29,16 +29,16 @@ class Findings:
         return dict(sorted(groups.items(), key=lambda group: group[0][1] != "error"))
 
     def split_counts(self) -> dict[str, dict[str, int]]:
-        members = {split: self.survey.in_split(split) for split in self.survey.split_names}
+        members = {split: self.index.in_split(split) for split in self.index.split_names}
         return {
-            split: {"records": int(records.sum()), "boxes": int(records[self.survey.box_records].sum())}
+            split: {"records": int(records.sum()), "boxes": int(records[self.index.box_records].sum())}
             for split, records in members.items()
         }
 
     def document(self) -> dict[str, Any]:
         def entry(finding: Finding) -> dict[str, Any]:
             record = finding.fault.record
-            split, name = (None, None) if record is None else (self.survey.split_of(record), self.survey.names[record])
+            split, name = (None, None) if record is None else (self.index.split_of(record), self.index.names[record])
             return {
                 "code": finding.code,
                 "action": finding.action,
@@ -50,7 +50,7 @@ class Findings:
         return {"splits": self.split_counts(), "findings": list(map(entry, self.all))}
 
     def describe(self, fault: Fault) -> str:
-        return fault.message if fault.record is None else f"{self.survey.names[fault.record]}: {fault.message}"
+        return fault.message if fault.record is None else f"{self.index.names[fault.record]}: {fault.message}"
 
     def advice(self, code: str, action: Action, faults: list[Fault]) -> str:
         check = self.checks[code]

@@ -8,19 +8,19 @@ import numpy as np
 from framework.checks.base import Check, Fault, ModelView, box_faults
 from framework.core.boxes import shape_iou
 from framework.core.schema import Fraction, Positive
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 
 
-def seen_shapes(survey: Survey, view: ModelView) -> tuple[np.ndarray, np.ndarray]:
+def seen_shapes(index: DatasetIndex, view: ModelView) -> tuple[np.ndarray, np.ndarray]:
     """Each box's width and height at the model's input, and which boxes are real enough to judge."""
     with np.errstate(invalid="ignore"):
-        shapes = (survey.boxes[:, 2:] - survey.boxes[:, :2]) * view.scales[survey.box_records]
-    return shapes, survey.box_kept & np.isfinite(shapes).all(1) & (shapes > 0).all(1)
+        shapes = (index.boxes[:, 2:] - index.boxes[:, :2]) * view.scales[index.box_records]
+    return shapes, index.box_kept & np.isfinite(shapes).all(1) & (shapes > 0).all(1)
 
 
-def best_anchor_overlaps(survey: Survey, view: ModelView) -> np.ndarray:
-    shapes, judged = seen_shapes(survey, view)
-    shapes = shapes[judged & survey.in_split("train")[survey.box_records]]
+def best_anchor_overlaps(index: DatasetIndex, view: ModelView) -> np.ndarray:
+    shapes, judged = seen_shapes(index, view)
+    shapes = shapes[judged & index.in_split("train")[index.box_records]]
     shapes = shapes[:: len(shapes) // 50_000 + 1]
     return shape_iou(shapes, view.anchors).max(1) if len(view.anchors) else np.zeros(0)
 
@@ -35,11 +35,11 @@ class BoxTiny(Check):
     usual_action = "warn"
     advice = "If these matter, raise input.size, or train on crops with input.fit=crop."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        shapes, judged = seen_shapes(survey, view)
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        shapes, judged = seen_shapes(index, view)
         tiny = judged & (shapes.min(1) < self.min_side)
         share = tiny.sum() / max(judged.sum(), 1)
-        return box_faults(survey, tiny, f"is under {self.min_side:g} px across for the model, like {share:.1%} of all")
+        return box_faults(index, tiny, f"is under {self.min_side:g} px across for the model, like {share:.1%} of all")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,11 +53,11 @@ class AnchorCoverage(Check):
     advice = "Fit the anchors to the data with model.anchors=auto."
     can_drop = False
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        overlaps = best_anchor_overlaps(survey, view)
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        overlaps = best_anchor_overlaps(index, view)
         missed = overlaps < view.match_iou
         if len(overlaps) and missed.mean() > self.share:
-            shapes, judged = seen_shapes(survey, view)
+            shapes, judged = seen_shapes(index, view)
             typical, smallest = np.median(shapes[judged], 0), view.anchors[view.anchors.prod(1).argmin()]
             yield Fault(
                 f"{missed.mean():.1%} of training boxes cannot match any anchor at IoU {view.match_iou:g}: the median "

@@ -9,15 +9,15 @@ from framework.checks.base import Check, Fault, ModelView
 from framework.checks.files import problems
 from framework.core.ranges import as_override, is_bounded, show, span, with_slack
 from framework.core.schema import Fraction
-from framework.survey.fields import USUAL_RANGES
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
+from framework.index.image_specs import USUAL_RANGES
 
 _DEPTHS = (*USUAL_RANGES, (0.0, 1023.0), (0.0, 4095.0), (0.0, 16383.0))
 
 
-def _input_bounds(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+def _input_bounds(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
     """Each record's lowest and highest input value; NaN where it could not be read."""
-    bounds = survey.pixels.bounds[:, : len(survey.contents.inputs)]
+    bounds = index.pixels.bounds[:, : len(index.contents.inputs)]
     return bounds[..., 0].min(1), bounds[..., 1].max(1)
 
 
@@ -32,8 +32,8 @@ def _fitting_range(low: float, high: float) -> str:
 class NonFinite(Check):
     """A pixel that is NaN or infinite."""
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        return problems(survey, "non_finite")
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return problems(index, "non_finite")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,19 +42,19 @@ class RangeExceeded(Check):
 
     advice = "Declare the range that the pixels really have."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        (lows, highs), (floor, ceiling) = _input_bounds(survey), with_slack(survey.range)
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        (lows, highs), (floor, ceiling) = _input_bounds(index), with_slack(index.range)
         beyond = (lows < floor) | (highs > ceiling)
         if beyond.sum() > np.isfinite(lows).sum() / 2 and self.chosen_action != "drop":
             low, high = np.nanmin(lows), np.nanmax(highs)
             yield Fault(
-                f"data.range is {show(survey.range)}, but {beyond.sum():,} of {len(survey):,} records go beyond it, "
+                f"data.range is {show(index.range)}, but {beyond.sum():,} of {len(index):,} records go beyond it, "
                 f"from {low:g} to {high:g}: set data.range={_fitting_range(low, high)}"
             )
             return
         for record in np.flatnonzero(beyond).tolist():
             yield Fault(
-                f"its pixels run from {lows[record]:g} to {highs[record]:g}, outside {show(survey.range)}", record
+                f"its pixels run from {lows[record]:g} to {highs[record]:g}, outside {show(index.range)}", record
             )
 
 
@@ -68,14 +68,14 @@ class RangeUnderused(Check):
     advice = "Declare the range that the pixels really have."
     can_drop = False
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        lows, highs = _input_bounds(survey)
-        if not is_bounded(survey.range) or np.isnan(highs).all():
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        lows, highs = _input_bounds(index)
+        if not is_bounded(index.range) or np.isnan(highs).all():
             return
         low, high = float(np.nanmin(lows)), float(np.nanmax(highs))
-        if low < high and max(high, 0) - min(low, 0) < self.share * span(survey.range):
+        if low < high and max(high, 0) - min(low, 0) < self.share * span(index.range):
             yield Fault(
-                f"data.range is {show(survey.range)}, but all pixels lie between {low:g} and {high:g}: "
+                f"data.range is {show(index.range)}, but all pixels lie between {low:g} and {high:g}: "
                 f"set data.range={_fitting_range(min(low, 0), high)}"
             )
 
@@ -87,12 +87,12 @@ class ImageConstant(Check):
     usual_action = "warn"
     advice = "A blank image teaches nothing."
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
-        bounds = survey.pixels.bounds[:, : len(survey.contents.inputs)]
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        bounds = index.pixels.bounds[:, : len(index.contents.inputs)]
         constant = bounds[..., 0] == bounds[..., 1]
         for record in np.flatnonzero(constant.any(1)).tolist():
             slot = constant[record].argmax()
-            yield Fault(f"every pixel of {survey.fields[slot].name} is {bounds[record, slot, 0]:g}", record)
+            yield Fault(f"every pixel of {index.fields[slot].name} is {bounds[record, slot, 0]:g}", record)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,7 @@ class StageCollapse(Check):
     advice = "Check which range the stage's code assumes. `interlock preview` shows its output."
     can_drop = False
 
-    def find(self, survey: Survey, view: ModelView) -> Iterator[Fault]:
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return iter(())  # the records alone cannot show it; the dry run calls `judge`
 
     def judge(self, before: np.ndarray, after: np.ndarray) -> str | None:

@@ -67,10 +67,10 @@ COMMANDS: dict[str, Command] = {}
 
 
 def command(*arguments: Argument) -> Callable[[Callable[[Options], Result]], Command]:
-    """The function's name is the command's, and its docstring the summary."""
+    """`check_command` becomes `interlock check`, with the docstring as its summary."""
 
     def register(run: Callable[[Options], Result]) -> Command:
-        name = run.__name__.rstrip("_")
+        name = run.__name__.removesuffix("_command")
         COMMANDS[name] = Command(name, run.__doc__ or "", arguments, run)
         return COMMANDS[name]
 

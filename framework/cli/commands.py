@@ -28,43 +28,41 @@ from framework.core.console import count, table
 from framework.core.errors import ConfigError
 from framework.core.tables import to_csv
 from framework.plan.plan import Plan
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.reports.comparison_page import comparison_rows, write_comparison
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
-from framework.workflows import (
-    checking,
-    doctoring,
-    evaluating,
-    predicting,
-    previewing,
-    replaying,
-    reproducing,
-    resuming,
-    training,
-)
-from framework.workflows.export import exporting
-from framework.workflows.inspection import inspecting
-from framework.workflows.od_import.importing import import_config
+from framework.workflows.check import preflight
+from framework.workflows.doctor import examine, self_checks
+from framework.workflows.evaluate import evaluate
+from framework.workflows.export.export import export
+from framework.workflows.inspection.inspect import inspect
+from framework.workflows.od_import.convert import import_config
+from framework.workflows.predict import open_inference, predict
+from framework.workflows.preview import preview
+from framework.workflows.replay import replay
+from framework.workflows.reproduce import reproduce
+from framework.workflows.resume import resume
 from framework.workflows.sweeps import comparison, jobs, search
+from framework.workflows.train import summary
 
 __all__ = ["COMMANDS"]
 OUT = argument("--out", "the folder to write to", type=Path)
 
 
 @command(OVERRIDES, CONFIG_DIR, OUT, JSON)
-def check(options: Options) -> Result:
+def check_command(options: Options) -> Result:
     """Plan, scan the data and dry-run the pipeline, without training."""
     plan, folder = plan_from(options), output_folder(options, "check")
     Run(folder).refuse_if_taken()
-    findings = checking.vet(Setup.of(plan), folder).setup.findings
+    findings = preflight(ResolvedPlan.of(plan), folder).resolved.findings
     return Result(f"{findings.summary()}\npassed. With pictures: {folder / 'check.html'}", findings.document())
 
 
 @command(OVERRIDES, CONFIG_DIR, OUT, argument("--samples", "how many", type=at_least(1), default=6))
-def preview(options: Options) -> Result:
+def preview_command(options: Options) -> Result:
     """Picture samples after each stage, with their labels."""
-    return Result(previewing.preview(plan_from(options), output_folder(options, "preview"), options.samples))
+    return Result(preview(plan_from(options), output_folder(options, "preview"), options.samples))
 
 
 @command(
@@ -73,9 +71,9 @@ def preview(options: Options) -> Result:
     argument("--sheet", "also write a contact sheet to this PNG file", type=Path),
     JSON,
 )
-def inspect(options: Options) -> Result:
+def inspect_command(options: Options) -> Result:
     """Show what is in a file or folder, and the overrides that read it."""
-    document = inspecting.inspect(options.path, options.record, options.sheet)
+    document = inspect(options.path, options.record, options.sheet)
     return Result(wording.inspection(document), document)
 
 
@@ -87,40 +85,34 @@ def inspect(options: Options) -> Result:
     argument("--new-data", "go on in a fork although the data has changed", action="store_true"),
     argument("--job", "of a sweep, only this one", type=at_least(0)),
 )
-def resume(options: Options) -> Result:
+def resume_command(options: Options) -> Result:
     """Continue a run or a sweep. Overrides that change the result fork the run."""
     if Sweep.is_at(options.run):
         return Result(_resume_sweep(Sweep.open(options.run), options))
-    run = resuming.resume(
-        Run.open(options.run), amend_from(options), options.trust, chosen_folder(options), options.new_data
-    )
-    return Result(training.summary(run))
+    run = resume(Run.open(options.run), amend_from(options), options.trust, chosen_folder(options), options.new_data)
+    return Result(summary(run))
 
 
 def _resume_sweep(sweep: Sweep, options: Options) -> str:
     if options.overrides:
         raise ConfigError("a sweep resumes as it was planned.", "To change one job, resume its own folder.")
     if options.job is not None:
-        return training.summary(jobs.run_here(sweep, options.job, options.trust))
+        return summary(jobs.run_here(sweep, options.job, options.trust))
     return conclude(sweep, lambda: (search.search if sweep.search else jobs.finish)(sweep, options.trust))
 
 
 @command(RUN, OVERRIDES, CONFIG_DIR, OUT, TRUST, JSON)
-def reproduce(options: Options) -> Result:
+def reproduce_command(options: Options) -> Result:
     """Train a run again from its saved config, and compare step by step."""
-    document = reproducing.reproduce(
-        Run.open(options.run), output_folder(options, "reproduce"), amend_from(options), options.trust
-    )
+    document = reproduce(Run.open(options.run), output_folder(options, "reproduce"), amend_from(options), options.trust)
     changed = "".join(f"\n  although this changed: {change}" for change in document["changed"])
     return Result(f"identical, over {count(document['steps_compared'], 'step')}{changed}", document)
 
 
 @command(RUN, OVERRIDES, argument("--step", "by default, the last incident's", type=int), CONFIG_DIR, OUT, TRUST, JSON)
-def replay(options: Options) -> Result:
+def replay_command(options: Options) -> Result:
     """Rebuild a step's batch, verify it against its snapshot, and explain it."""
-    document = replaying.replay(
-        Run.open(options.run), options.step, chosen_folder(options), amend_from(options), options.trust
-    )
+    document = replay(Run.open(options.run), options.step, chosen_folder(options), amend_from(options), options.trust)
     lines = [
         f"step {document['step']:,} matches its snapshot: {document['summary']}",
         document.get("advice"),
@@ -136,7 +128,7 @@ def replay(options: Options) -> Result:
     argument("--trust", "not needed: comparing imports nothing", action="store_true"),
     JSON,
 )
-def compare(options: Options) -> Result:
+def compare_command(options: Options) -> Result:
     """Rank runs or a sweep's jobs by the settings that differ."""
     document = comparison.compare(options.paths)
     lone_sweep = len(options.paths) == 1 and Sweep.is_at(options.paths[0])
@@ -148,9 +140,9 @@ def compare(options: Options) -> Result:
 
 
 @command(RUN, OVERRIDES, CONFIG_DIR, TRUST, JSON)
-def evaluate(options: Options) -> Result:
+def evaluate_command(options: Options) -> Result:
     """Score the best checkpoint. eval.split=test picks the split, and data.root= other data."""
-    metrics = evaluating.evaluate(Run.open(options.run), amend_from(options), options.trust)
+    metrics = evaluate(Run.open(options.run), amend_from(options), options.trust)
     return Result(wording.scores(metrics), metrics)
 
 
@@ -163,15 +155,15 @@ def evaluate(options: Options) -> Result:
     TRUST,
     JSON,
 )
-def predict(options: Options) -> Result:
+def predict_command(options: Options) -> Result:
     """Predict for image files with the best checkpoint, and draw the results."""
     if not 0 <= options.min_score <= 1:
         raise ConfigError(f"--min-score cannot be {options.min_score}.", "Give a score from 0 to 1.")
     inference, folder = (
-        predicting.open_inference(Run.open(options.run), trust=options.trust, min_score=options.min_score),
+        open_inference(Run.open(options.run), trust=options.trust, min_score=options.min_score),
         output_folder(options, "predict"),
     )
-    entries = predicting.predict(inference, options.paths, folder, options.min_score, not options.no_draw)
+    entries = predict(inference, options.paths, folder, options.min_score, not options.no_draw)
     return Result(wording.predictions(entries, folder), entries)
 
 
@@ -186,12 +178,10 @@ def predict(options: Options) -> Result:
     TRUST,
     JSON,
 )
-def export(options: Options) -> Result:
+def export_command(options: Options) -> Result:
     """Write a SavedModel or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
-    inference = predicting.open_inference(Run.open(options.run), amend_from(options), options.trust)
-    document = exporting.export(
-        inference, options.format, options.out, options.int8, options.size and tuple(options.size)
-    )
+    inference = open_inference(Run.open(options.run), amend_from(options), options.trust)
+    document = export(inference, options.format, options.out, options.int8, options.size and tuple(options.size))
     gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())
     return Result(
         f"wrote {options.out}\n  greatest difference from the checkpoint, on {document['checked_on']}: {gaps}", document
@@ -203,24 +193,24 @@ def export(options: Options) -> Result:
     argument("--out", "the recipe to write, as in my/recipe/mine.yaml", type=Path, required=True),
     argument("--force", "replace files that exist", action="store_true"),
 )
-def import_(options: Options) -> Result:
+def import_command(options: Options) -> Result:
     """Turn an Object Detection API pipeline.config into a recipe."""
     return Result(import_config(options.file, options.out, options.force))
 
 
 @command(OVERRIDES, argument("--full", "also check the guards, resume and reproduce here", action="store_true"))
-def doctor(options: Options) -> Result:
+def doctor_command(options: Options) -> Result:
     """Report versions, devices and memory, and run a test convolution."""
 
     def plan_for(recipe: str, *overrides: str) -> Plan:
         return Plan.of(Composer().compose([f"recipe={recipe}", *overrides, *options.overrides]))
 
-    rows = [*doctoring.examine(plan_for("classifier")), *(doctoring.self_checks(plan_for) if options.full else ())]
+    rows = [*examine(plan_for("classifier")), *(self_checks(plan_for) if options.full else ())]
     return Result(table(("what", "found"), rows))
 
 
 @command(argument("--clear", "delete it all; it is made again when needed", action="store_true"))
-def cache(options: Options) -> Result:
+def cache_command(options: Options) -> Result:
     """List what the cache holds, or clear it."""
     shelves = {kind: cache_root() / kind for kind in KINDS}
     rows = [

@@ -22,8 +22,8 @@ from framework.core.errors import ConfigError
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.workflows import training
 from framework.workflows.sweeps import jobs, search
+from framework.workflows.train import summary, train
 
 # For a saved config, which has no `hydra` section of its own.
 _AS_IN_OUR_CONFIG = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
@@ -68,7 +68,7 @@ def _train(composer: Composer, arguments: list[str], config: DictConfig) -> str:
 
     _launch(composer, arguments, note_folder)
     try:
-        return training.summary(training.train(plan, folders[0]))
+        return summary(train(plan, folders[0]))
     finally:
         with contextlib.suppress(OSError):
             folders[0].rmdir()  # only if nothing came to be written

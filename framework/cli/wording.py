@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.console import count, table
-from framework.core.errors import some
+from framework.core.errors import join_truncated
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows
 
@@ -36,7 +36,7 @@ def comparison(document: dict[str, Any], folder: Path) -> str:
 def predictions(entries: list[dict[str, Any]], folder: Path) -> str:
     def found(entry: dict[str, Any]) -> str:
         if "boxes" in entry:
-            return some(f"{number} {name}" for name, number in Counter(entry["classes"]).items()) or "nothing"
+            return join_truncated(f"{number} {name}" for name, number in Counter(entry["classes"]).items()) or "nothing"
         return (
             f"{entry['class']} {entry['score']:.3f}" if "class" in entry else str(entry.get("mask") or entry["target"])
         )
@@ -59,7 +59,7 @@ def inspection(document: dict[str, Any]) -> str:
         columns = ("key", "dtype", "shape", "range", "sample")
         lines += ["", table(columns, [[_clipped(cell(entry.get(column))) for column in columns] for entry in keys])]
     if labels := document.get("labels"):
-        lines += ["", f"labels: {some((f'{label} ({uses:,})' for label, uses in labels.items()), 20)}"]
+        lines += ["", f"labels: {join_truncated((f'{label} ({uses:,})' for label, uses in labels.items()), 20)}"]
     if record := document.get("record"):
         lines += ["", *(f"{key}: {value}" for key, value in record.items())]
     lines += ["", *(f"problem: {problem}" for problem in document["problems"][:5])]

@@ -58,10 +58,10 @@ def suggest(word: object, choices: Iterable[str], prefix: str = "") -> str:
     choices = list(choices)
     match = nearest(word, choices)
     guess = f"Did you mean {prefix}{match}? " if match else ""
-    return f"{guess}Choose from: {some(choices, 30)}." if choices else ""
+    return f"{guess}Choose from: {join_truncated(choices, 30)}." if choices else ""
 
 
-def some(items: Iterable[object], limit: int = 5) -> str:
+def join_truncated(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest

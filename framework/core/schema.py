@@ -41,9 +41,9 @@ class SettingError(ValueError):
 
 
 def decided(value: T | Auto) -> T:
-    """A setting that the survey has filled in by now."""
+    """A setting that the index has filled in by now."""
     if isinstance(value, str) and value == "auto":
-        raise RuntimeError("an `auto` setting was read before the survey decided it")
+        raise RuntimeError("an `auto` setting was read before the index decided it")
     return value
 
 

@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from framework.core.console import say
-from framework.core.errors import some
+from framework.core.errors import join_truncated
 from framework.core.lazy import native_logs_held_back, tf
-from framework.engine.roll_call import roll_call
+from framework.engine.rendezvous import rendezvous
 
 _START_TIMEOUTS = 10  # workers scan the data first, and one may have a warm cache where another has not
 
@@ -20,8 +20,8 @@ def cluster_strategy(rank: int, timeout: float) -> Any:
     )
     spec = resolver.cluster_spec()
     addresses = [address for job in ("chief", "worker") if job in spec.jobs for address in spec.job_tasks(job)]
-    say(f"train: waiting for the workers at {some(addresses)}")
-    roll_call(addresses, rank, _START_TIMEOUTS * timeout)
+    say(f"train: waiting for the workers at {join_truncated(addresses)}")
+    rendezvous(addresses, rank, _START_TIMEOUTS * timeout)
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
     with native_logs_held_back():
         return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)

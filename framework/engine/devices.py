@@ -25,7 +25,7 @@ class Devices:
 
     @classmethod
     def start(cls, runtime: RuntimeSettings, training: bool = False) -> "Devices":
-        rank, size = runtime.place_in_team()
+        rank, size = runtime.rank_and_size()
         cluster = cluster_strategy(rank, runtime.timeout) if training and size > 1 else None
         if runtime.deterministic:
             tf.config.experimental.enable_op_determinism()

@@ -16,7 +16,7 @@ from framework.engine.network import ModelState, Network
 from framework.engine.step import take
 from framework.pipeline.batch import Batch
 from framework.pipeline.pipeline import EvaluationPipeline
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.tasks.base import Prediction
 
 
@@ -36,15 +36,17 @@ class Verdict:
 
 
 class Evaluator:
-    def __init__(self, setup: Setup, pipeline: EvaluationPipeline, network: Network, devices: Devices) -> None:
-        self._setup, self._pipeline, self._network, self._device = setup, pipeline, network, devices.names[0]
+    def __init__(
+        self, resolved: ResolvedPlan, pipeline: EvaluationPipeline, network: Network, devices: Devices
+    ) -> None:
+        self._resolved, self._pipeline, self._network, self._device = resolved, pipeline, network, devices.names[0]
         self._judge = tf.function(self._compute, autograph=False)
         self._datasets: dict[bytes, Any] = {}
 
     def score(self, state: ModelState, split: str, quarantine: Collection[int] = ()) -> dict[str, Any]:
-        setup = self._setup
-        records = np.setdiff1d(setup.survey.indices(split), list(quarantine)).astype(np.int32)
-        scorer, losses = setup.plan.task.scorer(setup.survey, setup.view.scales), []
+        resolved = self._resolved
+        records = np.setdiff1d(resolved.index.indices(split), list(quarantine)).astype(np.int32)
+        scorer, losses = resolved.plan.task.scorer(resolved.index, resolved.view.scales), []
         for verdict in self.verdicts(state, records):
             scorer.add(verdict.record, verdict.prediction, verdict.example)
             losses.append(verdict.loss)
@@ -62,8 +64,8 @@ class Evaluator:
                 except tf.errors.OpError:
                     raise EvaluationError(list(pending), state) from None
                 predictions, losses = self._run(state, batch)
-                if not (sound := batch["sound"] & np.isfinite(losses)).all():
-                    raise EvaluationError(np.array(batch.records)[~sound].tolist(), state)
+                if not (is_valid := batch["is_valid"] & np.isfinite(losses)).all():
+                    raise EvaluationError(np.array(batch.records)[~is_valid].tolist(), state)
                 for slot, record in enumerate(batch.records):
                     del pending[record]
                     prediction = {name: values[slot] for name, values in predictions.items()}
@@ -71,14 +73,14 @@ class Evaluator:
                 bar.update(len(batch))
 
     def _dataset(self, records: np.ndarray) -> Any:
-        setup, key = self._setup, records.tobytes()
+        resolved, key = self._resolved, records.tobytes()
         if key not in self._datasets:
-            pixels = math.prod(setup.size)
-            if setup.plan.input.fit == "crop":
-                pixels = int((setup.survey.sizes[records] * setup.view.scales[records]).prod(1).max(initial=1))
-            share = decided(setup.plan.train.batch_size) // setup.plan.train.accumulate
-            batch_size = max(2, min(2 * share * math.prod(setup.size) // pixels, 64))
-            self._datasets[key] = self._pipeline.batches(records, batch_size, setup.plan.task.targets)
+            pixels = math.prod(resolved.size)
+            if resolved.plan.input.fit == "crop":
+                pixels = int((resolved.index.sizes[records] * resolved.view.scales[records]).prod(1).max(initial=1))
+            share = decided(resolved.plan.train.batch_size) // resolved.plan.train.accumulate
+            batch_size = max(2, min(2 * share * math.prod(resolved.size) // pixels, 64))
+            self._datasets[key] = self._pipeline.batches(records, batch_size, resolved.plan.task.targets)
         return self._datasets[key]
 
     def _run(self, state: ModelState, batch: Batch) -> tuple[Prediction, np.ndarray]:
@@ -90,7 +92,7 @@ class Evaluator:
         return {name: values.numpy() for name, values in predictions.items()}, losses.numpy()[: len(batch)]
 
     def _compute(self, state: ModelState, inputs: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
-        task, image = self._setup.plan.task, inputs["image"]
+        task, image = self._resolved.plan.task, inputs["image"]
         outputs = self._network(state, image, training=False)[0]
         terms = task.losses(outputs, inputs["targets"], image)
         losses = tf.add_n(list(terms.values())) / tf.maximum(inputs["targets"]["count"], task.least_count)

@@ -11,12 +11,12 @@ from framework.core.ranges import span
 from framework.core.schema import convert, decided
 from framework.engine.devices import Devices
 from framework.engine.network import Network
+from framework.index.image_specs import ImageSpec
 from framework.models import Problem
-from framework.pipeline.flow import Flow
+from framework.pipeline.stage_runner import StageRunner
 from framework.plan.plan import Plan
-from framework.plan.setup import evaluation_stages
+from framework.plan.resolved import evaluation_stages
 from framework.runs.checkpoints import Checkpoint
-from framework.survey.fields import Field
 from framework.transforms.geometry import corners, real, swapped, whole
 
 
@@ -24,7 +24,7 @@ class Inference:
     def __init__(self, plan: Plan, best: Checkpoint) -> None:
         notes = best.notes
         self.problem: Problem = convert(Problem, notes["problem"], "the checkpoint's problem")
-        self.inputs = [Field(**field) for field in notes["inputs"]]
+        self.inputs = [ImageSpec(**field) for field in notes["inputs"]]
         self.class_ids: list[int] = notes["class_ids"]
         self.frame: tuple[int, int] = tuple(notes["frame"])  # the usual height and width of the training files
         self.plan, self._enlargement = plan, notes["enlargement"]
@@ -43,9 +43,9 @@ class Inference:
         if self._enlargement != 1:
             extent = whole(real(extent) * self._enlargement)
             example = example.map_images(lambda image: tf.image.resize(image, swapped(extent)))
-        prepared = Flow(lambda _: example, evaluation_stages(self.plan)).run(tf.constant(0), tf.constant(0, tf.int64))[
-            0
-        ]
+        prepared = StageRunner(lambda _: example, evaluation_stages(self.plan)).run(
+            tf.constant(0), tf.constant(0, tf.int64)
+        )[0]
         image = tf.ensure_shape(real(prepared.image), [*self._input_size(images[0]), self.problem.channels])
         state = tf.nest.map_structure(tf.constant, self._state)
         prediction = self._task.predict(self._network(state, image[None], training=False)[0][0], image)

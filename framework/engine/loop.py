@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from framework.core.console import say
-from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, some
+from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, join_truncated
 from framework.core.lazy import tf
 from framework.core.schema import decided
 from framework.engine.evaluation import EvaluationError
-from framework.engine.logbook import Logbook, describe_batch, describe_step
+from framework.engine.logger import RunLogger, describe_batch, describe_step
 from framework.engine.progress import Progress
 from framework.engine.rig import Rig
 from framework.engine.signals import stop_requests
@@ -26,7 +26,7 @@ from framework.runs.snapshots import Snapshots
 
 
 @dataclasses.dataclass(frozen=True)
-class Fault:
+class StepFailure:
     step: int
     before: Checkpoint
     batch: Batch | None = None  # None when the pipeline could not make it, and in evaluation
@@ -34,29 +34,29 @@ class Fault:
 
 
 # Investigates a fault. Gives the guilty records, and the error to halt with.
-Explain = Callable[[Fault], tuple[list[int], InterlockError]]
+Explain = Callable[[StepFailure], tuple[list[int], InterlockError]]
 
 
 class Loop:
     def __init__(self, rig: Rig, run: Run, explain: Explain, start: Checkpoint | None) -> None:
         self._rig, self._run, self._explain, self._plan = rig, run, explain, rig.plan
-        self._total, self._learner = rig.setup.steps, rig.learner
+        self._total, self._train_step = rig.resolved.steps, rig.train_step
         self._batches: Iterator[Batch] | None = None
         self._warmed_up = False  # the first step traces and compiles, so it is not timed
         self.progress = Progress.from_notes(start.notes) if start else Progress()
         self.seconds = {"input": 0.0, "step": 0.0}
         if start:
-            self._learner.restore(start.arrays)
+            self._train_step.restore(start.arrays)
         run.steps.keep_until(self.progress.step)
         run.evaluations.keep_until(self.progress.evaluated)
         settings = self._plan.snapshots
         self._snapshots = Snapshots(run.folder / "snapshots", settings.every, settings.latest, settings.budget_gb * 1e9)
-        self._logbook = Logbook(run, self.progress.step, self._total)
+        self._logger = RunLogger(run, self.progress.step, self._total)
 
     def run(self, enough: Callable[[dict[str, Any]], bool] = lambda _: False) -> bool:
         """Train to the end, or until `enough` says so of a step's line. Returns whether it reached the end."""
         progress = self.progress
-        with stop_requests() as signals, contextlib.closing(self._logbook), contextlib.closing(self._snapshots):
+        with stop_requests() as signals, contextlib.closing(self._logger), contextlib.closing(self._snapshots):
             try:
                 self._evaluate_if_due()
                 while progress.step < self._total and not self._out_of_patience():
@@ -65,7 +65,7 @@ class Loop:
                     if enough(line):
                         self._save()
                         return False
-                    if self._rig.team.any(bool(signals)):
+                    if self._rig.workers.any(bool(signals)):
                         advice = f"Continue with: interlock resume {self._run}"
                         raise StoppedError(
                             signals[0] if signals else signal.SIGTERM,
@@ -83,22 +83,22 @@ class Loop:
         return True
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._learner.arrays(), dataclasses.asdict(self.progress))
+        return Checkpoint(self._train_step.arrays(), dataclasses.asdict(self.progress))
 
     def _step(self) -> dict[str, Any]:
         """One step. After a fault that is skipped, it is taken again with the guilty slots blank."""
         progress, step = self.progress, self.progress.step + 1
         rate = self._rig.rate_at(step)
-        progress.weigh(self._learner)
+        progress.weigh(self._train_step)
         while True:
             began = time.perf_counter()
             batch = self._next_batch(step)
             fed = time.perf_counter()
-            if batch is not None and batch["sound"].all():
-                outcome = self._learner.step(batch, rate, progress.limits(self._plan.guard))
-                if outcome.sound:
+            if batch is not None and batch["is_valid"].all():
+                outcome = self._train_step.step(batch, rate, progress.limits(self._plan.guard))
+                if outcome.is_valid:
                     break
-            self._handle(Fault(step, self.checkpoint(), batch and self._whole(step, batch, progress.quarantined)))
+            self._handle(StepFailure(step, self.checkpoint(), batch and self._whole(step, batch, progress.quarantined)))
         if self._warmed_up:
             self.seconds["input"] += fed - began
             self.seconds["step"] += time.perf_counter() - fed
@@ -111,8 +111,8 @@ class Loop:
             if lost:
                 progress.lost_boxes[stage.path] = progress.lost_boxes.get(stage.path, 0) + lost
         progress.advance(outcome)
-        self._logbook.step(line)
-        if self._rig.team.rank == 0:
+        self._logger.step(line)
+        if self._rig.workers.rank == 0:
             quarantine = progress.quarantined
             self._snapshots.offer(step, lambda: self._whole(step, batch, quarantine).arrays())
         return line
@@ -124,13 +124,13 @@ class Loop:
             share = next(self._batches)
         except tf.errors.OpError:
             share = None
-        return self._rig.team.joined(share)
+        return self._rig.workers.joined(share)
 
     def _whole(self, step: int, batch: Batch, quarantine: list[int]) -> Batch:
         """A worker has the pixels of its own share only, but can make the rest."""
         return (self._rig.rebuilt(step, quarantine) or batch.share) if batch.share else batch
 
-    def _handle(self, fault: Fault) -> None:
+    def _handle(self, fault: StepFailure) -> None:
         if fault.batch is not None:
             self._snapshots.keep(fault.step, fault.batch.arrays)
         guilty, error = self._explain(fault)
@@ -138,14 +138,15 @@ class Loop:
         fresh = [record for record in guilty if record not in progress.quarantined]
         if guard.on_fault == "halt" or not fresh:
             raise error
-        usable = np.setdiff1d(self._rig.setup.members, [*progress.quarantined, *fresh])
+        usable = np.setdiff1d(self._rig.resolved.members, [*progress.quarantined, *fresh])
         if len(progress.quarantine) + len(fresh) > decided(guard.max_skipped) or not len(usable):
             raise NumericError(
                 str(error),
                 f"Skipping {len(fresh)} more would pass the budget of {guard.max_skipped} records, or leave none.",
                 f"Correct the cause, or raise guard.max_skipped: interlock resume {self._run} guard.max_skipped=N",
             )
-        say(f"{first_line(error)}\n  Quarantined {some(self._rig.survey.names[record] for record in fresh)}; going on.")
+        names = join_truncated(self._rig.index.names[record] for record in fresh)
+        say(f"{first_line(error)}\n  Quarantined {names}; going on.")
         progress.quarantine += [(record, fault.step) for record in fresh]
         self._batches = None
 
@@ -154,7 +155,7 @@ class Loop:
         worst = np.argsort(-outcome.example_losses)[:3]
         needed = np.searchsorted(outcome.example_losses[worst].cumsum(), outcome.loss / 2) + 1
         records = [batch.records[slot] for slot in worst[:needed]]
-        names = some(self._rig.survey.names[record] for record in records)
+        names = join_truncated(self._rig.index.names[record] for record in records)
         say(f"step {step:,}: the loss spiked to {outcome.loss:.3g}, led by {names}.")
         say(f"  See: interlock replay {self._run} --step {step}")
         return records
@@ -165,7 +166,7 @@ class Loop:
 
     def _evaluate_if_due(self) -> None:
         progress, rig = self.progress, self._rig
-        scored = len(rig.survey.indices("val")) > 0
+        scored = len(rig.index.indices("val")) > 0
         due = progress.step == self._total or (scored and progress.step % decided(self._plan.eval.every) == 0)
         if not due or progress.evaluated >= progress.step:
             return
@@ -175,24 +176,24 @@ class Loop:
             try:
                 metrics |= rig.evaluator.score(state, "val", progress.quarantined)
             except EvaluationError as error:
-                self._handle(Fault(progress.step, self.checkpoint(), evaluation=error))
+                self._handle(StepFailure(progress.step, self.checkpoint(), evaluation=error))
         score = metrics.get(self._plan.task.metric)
         if scored:
-            self._logbook.evaluation(metrics)
+            self._logger.evaluation(metrics)
             say(
                 f"step {progress.step:,}: val {self._plan.task.metric} "
                 + ("has no ground truth" if score is None else f"{score:.4f}")
             )
         improved = score is None or progress.best_score is None or score > progress.best_score
         if improved or score == progress.best_score:  # a tie goes to the longer training
-            notes = {"step": progress.step, "metrics": metrics, **rig.setup.inference_notes()}
+            notes = {"step": progress.step, "metrics": metrics, **rig.resolved.inference_notes()}
             Checkpoint(rig.network.arrays(state), notes).save(self._run.checkpoints.best)
             progress.best_step, progress.best_score = progress.step, score
         progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
         progress.evaluated = progress.step
 
     def _save(self) -> None:
-        tf.debugging.check_numerics(self._learner.state.model.weights, "the weights about to be saved")
+        tf.debugging.check_numerics(self._train_step.state.model.weights, "the weights about to be saved")
         self._run.steps.sync()  # a checkpoint must never be ahead of its lines
         self._run.checkpoints.save(self.checkpoint())
         self._snapshots.save_latest()

@@ -23,7 +23,7 @@ class ModelState(NamedTuple):
     seeds: tuple[Tensor, ...]  # dropout's
 
 
-class Layout:
+class FlatLayout:
     """Where each of several variables lies in one flat vector."""
 
     def __init__(self, variables: Sequence[Any], names: dict[int, str]) -> None:
@@ -65,8 +65,8 @@ class Network:
             layer.synchronized = True
         fixed = self.model.non_trainable_variables
         self._names = _unique_names([*self.model.trainable_variables, *fixed])
-        self.weights = Layout(self.model.trainable_variables, self._names)
-        self.statistics = Layout([variable for variable in fixed if variable.dtype == "float32"], self._names)
+        self.weights = FlatLayout(self.model.trainable_variables, self._names)
+        self.statistics = FlatLayout([variable for variable in fixed if variable.dtype == "float32"], self._names)
         self._seeds = [variable for variable in fixed if variable.dtype != "float32"]
 
     @property
@@ -118,7 +118,7 @@ class Network:
                 )
             return arrays[name]
 
-        def flat(layout: Layout) -> Tensor:
+        def flat(layout: FlatLayout) -> Tensor:
             parts = [stored(variable).ravel() for variable in layout.variables]
             return tf.constant(np.concatenate([np.zeros(0, np.float32), *parts]))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from framework.core.console import count, say
-from framework.core.errors import ConfigError, first_line, missing_extra, some
+from framework.core.errors import ConfigError, first_line, join_truncated, missing_extra
 from framework.core.lazy import keras
 from framework.models.base import Backboned
 from framework.plan.inheritance import checkpoint_at, kind_of_weights
@@ -54,15 +54,18 @@ def with_pretrained(plan: Plan, fresh: Weights) -> Weights:
     if not loaded or (missed and not model.allow_missing):
         raise ConfigError(
             f"model.weights={model.weights} has nothing that fits {count(len(missed), 'array')} of this model: "
-            f"{some(missed, 3)}. {len(loaded):,} fit, and {len(unused):,} of its own are left over: {some(unused, 3)}.",
+            f"{join_truncated(missed, 3)}. {len(loaded):,} fit, "
+            f"and {len(unused):,} of its own are left over: {join_truncated(unused, 3)}.",
             "Give model.backbone and model.width the values that it was made with, or set model.allow_missing=true",
         )
     if bad := [name for name, values in loaded.items() if not np.isfinite(values).all()]:
         raise ConfigError(
-            f"model.weights={model.weights} holds values that are not finite, in {some(bad, 3)}.", _FROM_SCRATCH
+            f"model.weights={model.weights} holds values that are not finite, in {join_truncated(bad, 3)}.",
+            _FROM_SCRATCH,
         )
     layers = [
-        some(dict.fromkeys(name.rpartition("/")[0] for name in names), 4) or "none" for names in (new + missed, unused)
+        join_truncated(dict.fromkeys(name.rpartition("/")[0] for name in names), 4) or "none"
+        for names in (new + missed, unused)
     ]
     say(
         f"weights: loaded {count(len(loaded), 'array')}; {len(new + missed):,} start afresh ({layers[0]}); "

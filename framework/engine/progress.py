@@ -5,7 +5,7 @@ import math
 import statistics
 from typing import Any
 
-from framework.engine.step import Learner, Limits, Outcome
+from framework.engine.step import Limits, Outcome, TrainStep
 from framework.plan.settings import GuardSettings
 
 _REMEMBERED = 50
@@ -48,9 +48,9 @@ class Progress:
         smoothed = statistics.median(self.losses[-_SMOOTHED:])
         self.best_loss = smoothed if self.best_loss is None else min(self.best_loss, smoothed)
 
-    def weigh(self, learner: Learner) -> None:
+    def weigh(self, train_step: TrainStep) -> None:
         if not self.weight_norm or self.step % _WEIGH_EVERY == 0:
-            self.weight_norm = max(learner.weight_norm(), 1)
+            self.weight_norm = max(train_step.weight_norm(), 1)
 
     def limits(self, guard: GuardSettings) -> Limits:
         return Limits(self.loss_limit(guard), guard.weight_growth * self.weight_norm)

@@ -1,4 +1,4 @@
-"""The TensorFlow objects of one setup. Each is built when it is first needed."""
+"""The TensorFlow objects of one resolved plan. Each is built when it is first needed."""
 
 import functools
 from collections.abc import Collection, Iterator
@@ -13,24 +13,28 @@ from framework.engine.network import ModelState, Network
 from framework.engine.optimizer import rate_at
 from framework.engine.prefetching import prefetched
 from framework.engine.recalibration import Recalibrator
-from framework.engine.step import Learner, model_inputs
-from framework.engine.team import Team
+from framework.engine.step import TrainStep, model_inputs
+from framework.engine.workers import WorkerGroup
 from framework.pipeline.batch import Batch
 from framework.pipeline.frames import cached_frames
 from framework.pipeline.pipeline import EvaluationPipeline, TrainingPipeline
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler, blocks_of
-from framework.plan.setup import Setup, evaluation_stages
+from framework.plan.resolved import ResolvedPlan, evaluation_stages
 
 
 class Rig:
-    def __init__(self, setup: Setup, training: bool = False) -> None:
+    def __init__(self, resolved: ResolvedPlan, training: bool = False) -> None:
         """Only `training` is worth filling the frame cache for."""
-        self.setup, self.plan, self.survey = setup, setup.plan, setup.survey
+        self.resolved, self.plan, self.index = resolved, resolved.plan, resolved.index
         self.devices = Devices.start(self.plan.runtime, training)
-        self.team = Team(self.devices.cluster, *self.plan.runtime.place_in_team()) if self.devices.cluster else Team()
+        self.workers = (
+            WorkerGroup(self.devices.cluster, *self.plan.runtime.rank_and_size())
+            if self.devices.cluster
+            else WorkerGroup()
+        )
         self._batch_size = decided(self.plan.train.batch_size)
-        self._rereads = training and setup.steps * self._batch_size >= 3 * len(setup.members)
+        self._rereads = training and resolved.steps * self._batch_size >= 3 * len(resolved.members)
         self._first_batches: dict[frozenset[int], Any] = {}
 
     @functools.cached_property
@@ -38,14 +42,16 @@ class Rig:
         exceeded = self.plan.validate.get("range_exceeded")
         accepted = exceeded is not None and exceeded.chosen_action in ("warn", "ignore")
         with tf.device("CPU"):
-            return Reader(self.survey, cached_frames(self.survey, self.plan.cache, self._rereads), clip=accepted)
+            return Reader(self.index, cached_frames(self.index, self.plan.cache, self._rereads), clip=accepted)
 
     @functools.cached_property
     def pipeline(self) -> TrainingPipeline:
-        setup, seed = self.setup, self.plan.seed
+        resolved, seed = self.resolved, self.plan.seed
         with tf.device("CPU"):
-            sampler = Sampler(setup.members, seed, blocks_of(self.survey, setup.members, self.survey.contents.block))
-        return TrainingPipeline(self._reader, setup.training_stages, seed, sampler, setup.size, self._batch_size)
+            sampler = Sampler(
+                resolved.members, seed, blocks_of(self.index, resolved.members, self.index.contents.block)
+            )
+        return TrainingPipeline(self._reader, resolved.training_stages, seed, sampler, resolved.size, self._batch_size)
 
     @functools.cached_property
     def evaluation_pipeline(self) -> EvaluationPipeline:
@@ -56,7 +62,7 @@ class Rig:
         return Network(self.plan.task, self.plan.seed, self.devices)
 
     @functools.cached_property
-    def learner(self) -> Learner:
+    def train_step(self) -> TrainStep:
         parts = self.devices.replicas * self.plan.train.accumulate
         if self._batch_size % parts:
             raise ConfigError(
@@ -64,22 +70,22 @@ class Rig:
                 f"and train.accumulate={self.plan.train.accumulate}.",
                 f"Set train.batch_size to a multiple of {parts}.",
             )
-        return Learner(self.plan, self.network, self.devices)
+        return TrainStep(self.plan, self.network, self.devices)
 
     @functools.cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.setup, self.evaluation_pipeline, self.network, self.devices)
+        return Evaluator(self.resolved, self.evaluation_pipeline, self.network, self.devices)
 
     def rate_at(self, step: int) -> float:
-        return rate_at(self.plan.optimizer, step, self.setup.steps)
+        return rate_at(self.plan.optimizer, step, self.resolved.steps)
 
     def batches(self, first_step: int, quarantine: Collection[int]) -> Iterator[Batch]:
         """This worker's share of each."""
-        if first_step == 1 and self.team.size == 1:
+        if first_step == 1 and self.workers.size == 1:
             dataset = self._from_the_start(quarantine)  # traced once, for training and for recalibration
         else:
             dataset = self.pipeline.batches(
-                first_step, self.plan.task.targets, quarantine, (self.team.rank, self.team.size)
+                first_step, self.plan.task.targets, quarantine, (self.workers.rank, self.workers.size)
             )
         return prefetched(dataset, self.devices.names[0] if "GPU" in self.devices.names[0] else None)
 
@@ -91,7 +97,7 @@ class Rig:
             return None
 
     def weights_to_evaluate(self, quarantine: Collection[int]) -> ModelState:
-        state = self.learner.state
+        state = self.train_step.state
         with tf.device(self.devices.names[0]):
             averaged = state.model._replace(weights=state.average)
             return self._recalibrate(averaged, self._calibration_images(quarantine), self.plan.eval.recalibrate)
@@ -109,8 +115,8 @@ class Rig:
     def _calibration_images(self, quarantine: Collection[int]) -> Iterator[Tensor]:
         """The run's first batches. A fault among them is for the step that meets it to report."""
         batches = (
-            self._from_the_start(quarantine).take(min(self.plan.eval.recalibrate, self.setup.steps)).ignore_errors()
+            self._from_the_start(quarantine).take(min(self.plan.eval.recalibrate, self.resolved.steps)).ignore_errors()
         )
         for batch in map(Batch, batches):
-            if batch["sound"].all():
+            if batch["is_valid"].all():
                 yield model_inputs(batch)["image"][: self._batch_size // self.plan.train.accumulate]

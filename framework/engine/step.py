@@ -12,7 +12,7 @@ from framework.engine.devices import Devices
 from framework.engine.network import ModelState, Network
 from framework.engine.optimizer import Moments, update
 from framework.pipeline.batch import Batch
-from framework.pipeline.flow import StageError
+from framework.pipeline.stage_runner import StageError
 from framework.plan.plan import Plan
 
 _FIRST_LOSS_SCALE, _GROW_SCALE_EVERY = 2.0**15, 2000
@@ -45,7 +45,7 @@ class Pass(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    sound: bool  # if not, nothing was changed
+    is_valid: bool  # if not, nothing was changed
     updated: bool  # a sound step may still skip its update, to lower the loss scale
     terms: dict[str, float]
     example_losses: np.ndarray
@@ -73,7 +73,7 @@ def divisor_of(inputs: dict[str, Any]) -> float:
     return max(float(np.dot(inputs["targets"]["count"].numpy(), inputs["weight"].numpy())), 1.0)
 
 
-class Learner:
+class TrainStep:
     def __init__(self, plan: Plan, network: Network, devices: Devices) -> None:
         self.network, self._plan, self._devices = network, plan, devices
         self._strategy, self._scaling = devices.strategy(), devices.precision == "mixed_float16"
@@ -95,18 +95,18 @@ class Learner:
             state, verdict, terms = self._step(
                 self.state, model_inputs(batch.share or batch), tf.constant(controls, tf.float32)
             )
-        forward_sound, finite, norm = verdict.numpy().tolist()
+        forward_valid, finite, norm = verdict.numpy().tolist()
         terms = {name: values.numpy() for name, values in terms.items()}
         # In float16 a gradient that overflows only means that the loss scale is too high.
-        rescale = self._scaling and forward_sound and not finite and float(self.state.loss_scale) > 1
+        rescale = self._scaling and forward_valid and not finite and float(self.state.loss_scale) > 1
         if rescale:
             self.state = self.state._replace(loss_scale=self.state.loss_scale / 2)
-        elif forward_sound and finite:
+        elif forward_valid and finite:
             self.state = state
         with np.errstate(all="ignore"):
             sums = {name: float(values.sum()) for name, values in terms.items()}
             return Outcome(
-                bool(rescale or (forward_sound and finite)), not rescale, sums, np.sum(list(terms.values()), 0), norm
+                bool(rescale or (forward_valid and finite)), not rescale, sums, np.sum(list(terms.values()), 0), norm
             )
 
     def terms(
@@ -179,13 +179,13 @@ class Learner:
 
         # Sums, because they keep a NaN where a maximum under XLA does not.
         loss = tf.reduce_sum(tf.add_n(list(terms.values())))
-        forward_sound = tf.math.is_finite(loss + tf.reduce_sum(0 * model.statistics)) & (loss <= loss_limit)
+        forward_valid = tf.math.is_finite(loss + tf.reduce_sum(0 * model.statistics)) & (loss <= loss_limit)
         norm_limit = tf.maximum(norm_limit, math.sqrt(weights.shape[0]))  # small weights may well grow tenfold
-        forward_sound &= ~(tf.math.is_finite(norm) & (tf.norm(weights) > norm_limit))
+        forward_valid &= ~(tf.math.is_finite(norm) & (tf.norm(weights) > norm_limit))
         finite = tf.math.is_finite(
             norm + tf.reduce_sum(after.average) + tf.reduce_sum(moments.first) + tf.reduce_sum(moments.second)
         )
-        return after, tf.stack([tf.cast(forward_sound, tf.float32), tf.cast(finite, tf.float32), norm]), terms
+        return after, tf.stack([tf.cast(forward_valid, tf.float32), tf.cast(finite, tf.float32), norm]), terms
 
     def arrays(self) -> dict[str, np.ndarray]:
         state = self.state

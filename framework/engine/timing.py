@@ -17,7 +17,7 @@ def slowest_stage(pipeline: TrainingPipeline) -> tuple[str, float]:
 
         @tf.function(autograph=False)
         def run(record: Tensor, position: Tensor, length: int = length) -> Tensor:
-            return pipeline.flow.run(record, position, length)[0].tensors()
+            return pipeline.runner.run(record, position, length)[0].tensors()
 
         seconds = []
         for position, record in enumerate([records[0], *records]):

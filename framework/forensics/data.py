@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Collection, Iterable
 
-from framework.core.errors import RecordError, some
+from framework.core.errors import RecordError, join_truncated
 from framework.forensics.incident import Incident
+from framework.index.dataset import DatasetIndex
+from framework.index.loading import describe_failure
 from framework.pipeline.chain import READ, config_path
 from framework.pipeline.guards import first_bad_value
 from framework.pipeline.pipeline import Pipeline
-from framework.survey.loading import describe_failure
-from framework.survey.survey import Survey
 
 
 def examine_data(
@@ -23,48 +23,48 @@ def examine_data(
         return None
     first = found[0]
     guilty = list(dict.fromkeys(record for incident in found for record in incident.guilty))
-    others = [pipeline.survey.names[record] for record in guilty if record not in first.guilty]
-    summary = first.summary + (f" Also at fault in this batch: {some(others)}." if others else "")
+    others = [pipeline.index.names[record] for record in guilty if record not in first.guilty]
+    summary = first.summary + (f" Also at fault in this batch: {join_truncated(others)}." if others else "")
     details = {**first.details, "faults": [incident.summary for incident in found]}
     return dataclasses.replace(first, guilty=guilty, summary=summary, details=details)
 
 
 def _examine(pipeline: Pipeline, record: int, position: int, quarantine: Collection[int]) -> Incident | None:
-    names = pipeline.survey.names
+    names = pipeline.index.names
     trace, error = pipeline.trace(record, position)
-    involved = {*(error.records if error else ()), *(other for sighting in trace for other in sighting.records)}
+    involved = {*(error.records if error else ()), *(other for output in trace for other in output.records)}
     if involved & set(quarantine):
         return None  # its slot is blank already
-    for place, sighting in enumerate(trace):
-        if not (bad := first_bad_value(sighting.example)):
+    for place, output in enumerate(trace):
+        if not (bad := first_bad_value(output.example)):
             continue
-        own = [seen for seen in trace[: place + 1] if seen.records[0] == sighting.records[0]]
-        own += [] if sighting.partner else [seen for seen in trace[place + 1 :] if not seen.partner]
-        who, path = some(names[index] for index in dict.fromkeys(sighting.records)), config_path(sighting.stage)
-        details = {"field": bad.field, "position": bad.position, "value": bad.value, "parameters": sighting.params}
-        details["mixed_records"] = [names[index] for index in sorted(involved)] if len(involved) > 1 else []
-        if sighting.stage == READ:
+        own = [seen for seen in trace[: place + 1] if seen.records[0] == output.records[0]]
+        own += [] if output.partner else [seen for seen in trace[place + 1 :] if not seen.partner]
+        who, path = join_truncated(names[number] for number in dict.fromkeys(output.records)), config_path(output.stage)
+        details = {"field": bad.field, "position": bad.position, "value": bad.value, "parameters": output.params}
+        details["mixed_records"] = [names[number] for number in sorted(involved)] if len(involved) > 1 else []
+        if output.stage == READ:
             summary, advice = f"record {who} is bad as read: {bad.message}.", "Correct that record, or remove it."
         else:
-            drawn = ", ".join(f"{name}={_brief(value)}" for name, value in sighting.params.items())
+            drawn = ", ".join(f"{name}={_brief(value)}" for name, value in output.params.items())
             summary = f"{path} spoilt {who}, which was clean before it: {bad.message}." + (
                 f" It drew {drawn}." if drawn else ""
             )
             advice = f"Correct {path}, or the range that it declares."
         return Incident(
-            cause="record" if sighting.stage == READ else "stage",
+            cause="record" if output.stage == READ else "stage",
             summary=summary,
             advice=advice,
-            guilty=list(dict.fromkeys(sighting.records)),
-            stage=sighting.stage,
+            guilty=list(dict.fromkeys(output.records)),
+            stage=output.stage,
             details=details,
             trace=own,
         )
     if error is None:
         return None
-    who = some(names[index] for index in error.records)
+    who = join_truncated(names[number] for number in error.records)
     if error.stage == READ:
-        summary = f"record {who} cannot be read: {_why_unreadable(pipeline.survey, error.records[0]) or error}."
+        summary = f"record {who} cannot be read: {_why_unreadable(pipeline.index, error.records[0]) or error}."
         return Incident(
             cause="record",
             summary=summary,
@@ -84,9 +84,9 @@ def _examine(pipeline: Pipeline, record: int, position: int, quarantine: Collect
     )
 
 
-def _why_unreadable(survey: Survey, record: int) -> str | None:
+def _why_unreadable(index: DatasetIndex, record: int) -> str | None:
     try:
-        survey.read(record)
+        index.read(record)
     except (RecordError, OSError) as error:
         return describe_failure(error)[1]
     return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.core.lazy import Tensor, tf
 from framework.engine.network import ModelState, Network
-from framework.engine.step import Learner, divisor_of
+from framework.engine.step import TrainStep, divisor_of
 from framework.forensics.incident import Cause
 
 
@@ -61,10 +61,10 @@ def watching_layers(network: Network) -> Iterator[list[Site]]:
             layer.call = call
 
 
-def locate_fault(learner: Learner, model: ModelState, inputs: dict[str, Any]) -> Site | None:
-    network = learner.network
+def locate_fault(train_step: TrainStep, model: ModelState, inputs: dict[str, Any]) -> Site | None:
+    network = train_step.network
     with watching_layers(network) as sites:
-        done = learner.one_pass(model, inputs, divisor_of(inputs), tf.constant(1.0))
+        done = train_step.one_pass(model, inputs, divisor_of(inputs), tf.constant(1.0))
     if sites:
         return sites[0]
     for name, values in network.statistics.named(done.model.statistics).items():

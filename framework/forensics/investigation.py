@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from framework.core.errors import some
+from framework.core.errors import join_truncated
 from framework.engine.evaluation import EvaluationError
 from framework.engine.progress import Progress
 from framework.engine.rig import Rig
@@ -17,20 +17,20 @@ from framework.pipeline.batch import Batch
 
 def investigate_step(rig: Rig, step: int, batch: Batch | None, progress: Progress) -> Incident:
     """`batch` is None when the pipeline could not make it."""
-    if batch is None or not batch["sound"].all():
+    if batch is None or not batch["is_valid"].all():
         return investigate_batch(rig, step, batch, progress.quarantined)
     incident = examine_model(rig, batch, progress)
     for slot, position in enumerate(rig.pipeline.positions(step)):
         if batch.records[slot] in incident.guilty:
             trace = rig.pipeline.trace(batch.records[slot], position)[0]
-            return dataclasses.replace(incident, trace=[sighting for sighting in trace if not sighting.partner])
+            return dataclasses.replace(incident, trace=[output for output in trace if not output.partner])
     return incident
 
 
 def investigate_batch(rig: Rig, step: int, batch: Batch | None, quarantine: list[int]) -> Incident:
     positions = rig.pipeline.positions(step)
     suspects = zip(rig.pipeline.sampler.records_at(positions), positions, strict=True)
-    flagged = [suspect for slot, suspect in enumerate(suspects) if batch is None or not batch["sound"][slot]]
+    flagged = [suspect for slot, suspect in enumerate(suspects) if batch is None or not batch["is_valid"][slot]]
     return examine_data(rig.pipeline, flagged, quarantine) or _vanished()
 
 
@@ -45,7 +45,7 @@ def investigate_evaluation(rig: Rig, error: EvaluationError, progress: Progress)
         rig.network(error.state, np.stack([image, image]), training=False)
     if weight_growth(rig, progress) > GROWN:
         return divergence(rig, progress, sites[0] if sites else None)
-    names = some(rig.survey.names[record] for record in error.records)
+    names = join_truncated(rig.index.names[record] for record in error.records)
     return Incident(
         cause="layer" if sites else "loss",
         summary=f"the data is clean, but {sites[0] if sites else 'the loss'} is not finite for {names}.",

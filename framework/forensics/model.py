@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.errors import some
+from framework.core.errors import join_truncated
 from framework.engine.network import Network
 from framework.engine.progress import Progress
 from framework.engine.rig import Rig
-from framework.engine.step import Learner, model_inputs, take
+from framework.engine.step import TrainStep, model_inputs, take
 from framework.forensics.incident import Incident
 from framework.forensics.instruments import Site, guilty_slots, locate_fault
 from framework.pipeline.batch import Batch
@@ -24,10 +24,10 @@ _ADVICE = {
 
 
 def examine_model(rig: Rig, batch: Batch, progress: Progress) -> Incident:
-    """The learner holds the state from before the step."""
-    learner, inputs = rig.learner, model_inputs(batch)
-    state = learner.state.model
-    site = locate_fault(learner, state, inputs)
+    """The train step holds the state from before the step."""
+    train_step, inputs = rig.train_step, model_inputs(batch)
+    state = train_step.state.model
+    site = locate_fault(train_step, state, inputs)
     growth = weight_growth(rig, progress)
     if site is None:
         return divergence(rig, progress, site)
@@ -35,17 +35,19 @@ def examine_model(rig: Rig, batch: Batch, progress: Progress) -> Incident:
     live = np.flatnonzero(batch["weight"]).tolist()
     slots = [slot for slot in site.slots if slot in live]
     if not slots or len(slots) == len(live):  # batch norm spreads one example's trouble to all
-        slots = guilty_slots(lambda group: locate_fault(learner, state, take(inputs, group)) is not None, live)
+        slots = guilty_slots(lambda group: locate_fault(train_step, state, take(inputs, group)) is not None, live)
     steep = len(progress.norms) > 1 and statistics.median(progress.norms[-3:]) > 100 * progress.first_norm
     if not slots and (growth > GROWN or steep):
         return divergence(rig, progress, site)
 
     guilty = list(dict.fromkeys(record for slot in slots for record in batch.records_in(slot)))
-    whom = f"for {some(rig.survey.names[record] for record in guilty)}" if guilty else "and no example is special"
+    whom = (
+        f"for {join_truncated(rig.index.names[record] for record in guilty)}" if guilty else "and no example is special"
+    )
     summary, advice = f"the batch is clean, but {site} is not finite {whom}.", _ADVICE[site.cause]
     details: dict[str, Any] = {{"layer": "layer", "loss": "loss_term", "gradient": "variable"}[site.cause]: site.name}
     if rig.devices.precision != "float32":
-        details["overflow"] = _sound_in_float32(rig, inputs)
+        details["overflow"] = _finite_in_float32(rig, inputs)
         if details["overflow"]:
             summary = f"{site} overflowed in {rig.devices.precision}: the same step is finite in float32."
             advice, guilty = "Set runtime.precision=float32, or mixed_bfloat16 for its wider range.", []
@@ -53,7 +55,7 @@ def examine_model(rig: Rig, batch: Batch, progress: Progress) -> Incident:
 
 
 def weight_growth(rig: Rig, progress: Progress) -> float:
-    return rig.learner.weight_norm() / max(progress.weight_norm, 1)
+    return rig.train_step.weight_norm() / max(progress.weight_norm, 1)
 
 
 def divergence(rig: Rig, progress: Progress, site: Site | None) -> Incident:
@@ -76,7 +78,7 @@ def divergence(rig: Rig, progress: Progress, site: Site | None) -> Incident:
     )
 
 
-def _sound_in_float32(rig: Rig, inputs: dict[str, Any]) -> bool:
+def _finite_in_float32(rig: Rig, inputs: dict[str, Any]) -> bool:
     devices = dataclasses.replace(rig.devices, precision="float32", names=rig.devices.names[:1], cluster=None)
-    learner = Learner(rig.plan, Network(rig.plan.task, rig.plan.seed, devices), devices)
-    return locate_fault(learner, rig.learner.state.model, inputs) is None
+    train_step = TrainStep(rig.plan, Network(rig.plan.task, rig.plan.seed, devices), devices)
+    return locate_fault(train_step, rig.train_step.state.model, inputs) is None

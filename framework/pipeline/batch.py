@@ -9,13 +9,15 @@ import xxhash
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import Range
-from framework.pipeline.flow import Trail
 from framework.pipeline.guards import within
+from framework.pipeline.stage_runner import Provenance
 
 _DENSE_LABELS = ("label", "mask", "target")
 
 
-def pack(example: Example, trail: Trail, record_slots: int, size: tuple[int | None, int | None]) -> dict[str, Tensor]:
+def pack(
+    example: Example, provenance: Provenance, record_slots: int, size: tuple[int | None, int | None]
+) -> dict[str, Tensor]:
     """Fixed shapes only. Boxes travel serialised, so there is no limit on their number."""
     image = tf.ensure_shape(tf.cast(example.image, tf.float32), [*size, None])
     content = {"image": image}
@@ -29,14 +31,19 @@ def pack(example: Example, trail: Trail, record_slots: int, size: tuple[int | No
     if example.boxes is not None:
         content["class_counts"] = tf.reduce_sum(tf.one_hot(example.classes, len(example.class_names)), 0)
     records = (
-        trail.records
+        provenance.records
         if record_slots == 1
-        else tf.concat([trail.records, tf.fill([record_slots], -1)], 0)[:record_slots]
+        else tf.concat([provenance.records, tf.fill([record_slots], -1)], 0)[:record_slots]
     )
-    return {**content, "records": tf.ensure_shape(records, [record_slots]), "sound": trail.sound, "lost": trail.lost}
+    return {
+        **content,
+        "records": tf.ensure_shape(records, [record_slots]),
+        "is_valid": provenance.is_valid,
+        "lost": provenance.lost,
+    }
 
 
-def seal(batch: dict[str, Any], bounds: Range, classes: int) -> dict[str, Any]:
+def add_batch_stats(batch: dict[str, Any], bounds: Range, classes: int) -> dict[str, Any]:
     """Add each example's hash, statistics and last range check. Per batch, these cost a few ops and not a few each."""
     pixels = tf.reshape(batch["image"], [tf.shape(batch["image"])[0], -1])
     low, high = tf.reduce_min(pixels, 1), tf.reduce_max(pixels, 1)
@@ -45,7 +52,7 @@ def seal(batch: dict[str, Any], bounds: Range, classes: int) -> dict[str, Any]:
         "hash": tf.concat(hashes, 1),
         "pixels": tf.stack([low, tf.reduce_mean(pixels, 1), high], 1),
         "class_counts": batch["class_counts"] if "boxes" in batch else _class_counts(batch, classes),
-        "sound": batch["sound"] & within(low, high, bounds),
+        "is_valid": batch["is_valid"] & within(low, high, bounds),
     }
 
 

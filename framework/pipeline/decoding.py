@@ -6,30 +6,30 @@ from collections.abc import Callable
 import numpy as np
 
 from framework.core.lazy import Tensor, tf
-from framework.survey.catalog import Flag
-from framework.survey.fields import Field
-from framework.survey.survey import Survey
+from framework.index.catalog import Flag
+from framework.index.dataset import DatasetIndex
+from framework.index.image_specs import ImageSpec
 
 _SMALL_RECORD = 1 << 16  # values: beyond this, reading a record costs more than the call into Python
 
 
 class Decoder:
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._load = survey, survey.source.native_loader()
-        catalog = survey.catalog
+    def __init__(self, index: DatasetIndex) -> None:
+        self._index, self._load = index, index.source.native_loader()
+        catalog = index.catalog
         self._foreign = (catalog.flags & Flag.FOREIGN.value > 0) | (self._load is None)
-        for slot, field in enumerate(survey.fields):
+        for slot, field in enumerate(index.fields):
             stored, encoded = catalog.shapes[:, slot, 2], np.isnan(catalog.bounds[:, slot, 0])
             widened = encoded & (stored == 1) & (field.channels == 3)
-            self._foreign |= survey.readable & (stored != field.channels) & ~widened
+            self._foreign |= index.readable & (stored != field.channels) & ~widened
             self._foreign |= encoded & (field.dtype not in ("uint8", "int32"))
             self._foreign |= len(catalog.notes["dtypes"][slot]) > 1 and field.dtype != "uint8"
             self._foreign |= field.role == "mask" and not encoded.all()  # a cast would hide NaN
         # Without a scan, a record known to be unreadable can still come up; Python then says why it is.
-        self._foreign |= ~survey.readable & survey.kept
+        self._foreign |= ~index.readable & index.kept
 
     def __call__(self, record: Tensor) -> list[Tensor]:
-        foreign = self._foreign[self._survey.kept]
+        foreign = self._foreign[self._index.kept]
         if foreign.all() or not foreign.any():
             return self._in_python(record) if foreign.all() else self._natively(record)
         is_foreign = tf.gather(self._tables["foreign"], record)
@@ -40,24 +40,24 @@ class Decoder:
     @property
     def reads_together(self) -> bool:
         """Whether the records are small arrays of one shape that only Python can read."""
-        survey = self._survey
-        if self._load is not None or not survey.readable.any():
+        index = self._index
+        if self._load is not None or not index.readable.any():
             return False
-        first = survey.readable.argmax()
-        alike = (survey.shapes == survey.shapes[first]).all((1, 2)) | ~survey.readable
-        return bool(alike.all() and survey.catalog.shapes[first].prod(1).sum() <= _SMALL_RECORD)
+        first = index.readable.argmax()
+        alike = (index.shapes == index.shapes[first]).all((1, 2)) | ~index.readable
+        return bool(alike.all() and index.catalog.shapes[first].prod(1).sum() <= _SMALL_RECORD)
 
     def together(self, records: Tensor) -> list[Tensor]:
         """Several records' pixels, stacked, for one call into Python."""
 
         def read(indices: np.ndarray) -> list[np.ndarray]:
-            return list(map(np.stack, zip(*map(self._survey.read, indices.tolist()), strict=True)))
+            return list(map(np.stack, zip(*map(self._index.read, indices.tolist()), strict=True)))
 
         return self._called(read, records)
 
     @functools.cached_property
     def _tables(self) -> dict[str, Tensor]:
-        catalog = self._survey.catalog
+        catalog = self._index.catalog
         with tf.init_scope():
             return {
                 "foreign": tf.constant(self._foreign),
@@ -69,10 +69,10 @@ class Decoder:
             }
 
     def _in_python(self, record: Tensor) -> list[Tensor]:
-        return self._called(lambda index: self._survey.read(int(index)), record)
+        return self._called(lambda number: self._index.read(int(number)), record)
 
     def _called(self, read: Callable[[np.ndarray], list[np.ndarray]], records: Tensor) -> list[Tensor]:
-        fields = self._survey.fields
+        fields = self._index.fields
 
         def unwrapped(indices: np.ndarray) -> list[np.ndarray] | np.ndarray:
             arrays = read(indices)
@@ -94,10 +94,10 @@ class Decoder:
             for a, b in zip(tf.unstack(starts), tf.unstack(ends), strict=True)
         ]
         payloads, shapes = self._load(files, tf.gather(tables["rows"], record)), tf.gather(tables["shapes"], record)
-        return [_pixels(payloads[field.name], field, shapes[slot]) for slot, field in enumerate(self._survey.fields)]
+        return [_pixels(payloads[field.name], field, shapes[slot]) for slot, field in enumerate(self._index.fields)]
 
 
-def _pixels(payload: Tensor, field: Field, shape: Tensor) -> Tensor:
+def _pixels(payload: Tensor, field: ImageSpec, shape: Tensor) -> Tensor:
     if payload.dtype == tf.string:
         # This op reads PNG too, by content. The accurate transform is the one that Pillow uses.
         pixels = tf.io.decode_jpeg(payload, field.channels, dct_method="INTEGER_ACCURATE")

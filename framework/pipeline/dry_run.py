@@ -12,9 +12,9 @@ from framework.core.errors import ConfigError
 from framework.core.example import Example
 from framework.core.ranges import is_bounded, show, span
 from framework.pipeline.chain import READ, config_path
-from framework.pipeline.flow import Sighting
 from framework.pipeline.guards import first_bad_value
 from framework.pipeline.pipeline import TrainingPipeline
+from framework.pipeline.stage_runner import StageOutput
 
 SAMPLES = 8
 
@@ -22,13 +22,13 @@ SAMPLES = 8
 def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
     traces = []
     for position, record in enumerate(pipeline.sampler.records_at(range(SAMPLES))):
-        sightings, error = pipeline.trace(record, position)
+        outputs, error = pipeline.trace(record, position)
         if error and error.stage != READ:
-            name = pipeline.survey.names[error.records[0]]
+            name = pipeline.index.names[error.records[0]]
             raise ConfigError(
                 f"{config_path(error.stage)} fails on {name}: {error}", "Correct the stage's code or settings."
             )
-        traces.append([sighting for sighting in sightings if not sighting.partner])
+        traces.append([output for output in outputs if not output.partner])
     collapse = findings.checks.get("stage_collapse")
     faults = dict(_bad_values(traces))
     if isinstance(collapse, StageCollapse):
@@ -41,14 +41,14 @@ def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
             findings.all.append(Finding(code, "error" if action == "error" else "warn", fault))
 
 
-def _bad_values(traces: list[list[Sighting]]) -> Iterator[tuple[tuple[str, str], Fault]]:
+def _bad_values(traces: list[list[StageOutput]]) -> Iterator[tuple[tuple[str, str], Fault]]:
     for trace in traces:
-        sighting, bad = next(((seen, bad) for seen in trace if (bad := first_bad_value(seen.example))), (None, None))
-        if sighting and bad and sighting.stage != READ:  # the scan speaks for the records themselves
-            yield (bad.code, sighting.stage), Fault(f"after {config_path(sighting.stage)}, {bad.message}")
+        output, bad = next(((seen, bad) for seen in trace if (bad := first_bad_value(seen.example))), (None, None))
+        if output and bad and output.stage != READ:  # the scan speaks for the records themselves
+            yield (bad.code, output.stage), Fault(f"after {config_path(output.stage)}, {bad.message}")
 
 
-def _collapses(traces: list[list[Sighting]], check: StageCollapse, judged: set[str]) -> dict[tuple[str, str], Fault]:
+def _collapses(traces: list[list[StageOutput]], check: StageCollapse, judged: set[str]) -> dict[tuple[str, str], Fault]:
     ran: Counter[str] = Counter()
     harmed: dict[str, list[tuple[str, Example]]] = {}
     for before, after in itertools.chain.from_iterable(map(itertools.pairwise, traces)):

@@ -15,8 +15,8 @@ from framework.core.console import progress, warn
 from framework.core.errors import DataError
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import NonNegative
+from framework.index.dataset import DatasetIndex
 from framework.pipeline.decoding import Decoder
-from framework.survey.survey import Survey
 
 _ALIGNMENT = 64  # TensorFlow slices without copying only at such offsets
 
@@ -32,12 +32,12 @@ class CacheSettings:
 class Frames:
     """Gives what the decoder gives, from the cache for the records that are in it."""
 
-    def __init__(self, survey: Survey, decoder: Decoder, folder: Path) -> None:
-        self._survey, self._decoder = survey, decoder
+    def __init__(self, index: DatasetIndex, decoder: Decoder, folder: Path) -> None:
+        self._index, self._decoder = index, decoder
         offsets = np.load(folder / "offsets.npy")
-        self._complete = bool((offsets[survey.kept, 0] >= 0).all())
-        self._offsets, self._shapes = tf.constant(offsets), tf.constant(survey.shapes)
-        self._packs = [_mapped(folder / str(slot), field.dtype) for slot, field in enumerate(survey.fields)]
+        self._complete = bool((offsets[index.kept, 0] >= 0).all())
+        self._offsets, self._shapes = tf.constant(offsets), tf.constant(index.shapes)
+        self._packs = [_mapped(folder / str(slot), field.dtype) for slot, field in enumerate(index.fields)]
 
     def __call__(self, record: Tensor) -> list[Tensor]:
         offsets = tf.gather(self._offsets, record)
@@ -51,7 +51,7 @@ class Frames:
 
     def _cached(self, record: Tensor, offsets: Tensor) -> list[Tensor]:
         shapes, arrays = tf.cast(tf.gather(self._shapes, record), tf.int64), []
-        for slot, field in enumerate(self._survey.fields):
+        for slot, field in enumerate(self._index.fields):
             height, width = tf.unstack(shapes[slot])
             (pack,) = tf.raw_ops.OptionalGetValue(
                 optional=self._packs[slot], output_types=[field.dtype], output_shapes=[[None]]
@@ -71,28 +71,28 @@ def _mapped(path: Path, dtype: str) -> Tensor:
         return tf.raw_ops.OptionalFromValue(components=[tf.experimental.dlpack.from_dlpack(shared.__dlpack__())])
 
 
-def cached_frames(survey: Survey, settings: CacheSettings, worth_building: bool) -> Decoder | Frames:
-    decoder = Decoder(survey)
+def cached_frames(index: DatasetIndex, settings: CacheSettings, worth_building: bool) -> Decoder | Frames:
+    decoder = Decoder(index)
     if not settings.frames:
         return decoder
-    wanted = np.flatnonzero((survey.in_split("train") | survey.in_split("val")) & survey.kept & survey.readable)
-    pixel_bytes = [field.channels * np.dtype(field.dtype).itemsize for field in survey.fields]
-    sizes = (survey.shapes[wanted].astype(np.int64).prod(-1) * pixel_bytes + _ALIGNMENT).sum(1)
+    wanted = np.flatnonzero((index.in_split("train") | index.in_split("val")) & index.kept & index.readable)
+    pixel_bytes = [field.channels * np.dtype(field.dtype).itemsize for field in index.fields]
+    sizes = (index.shapes[wanted].astype(np.int64).prod(-1) * pixel_bytes + _ALIGNMENT).sum(1)
     fits = sizes.cumsum() <= settings.budget_gb * 1e9
     wanted, needed = wanted[fits], int(sizes[fits].sum())
-    key = digest(survey.pixels_key, xxhash.xxh3_64_hexdigest(wanted.data), tf.__version__)
+    key = digest(index.pixels_key, xxhash.xxh3_64_hexdigest(wanted.data), tf.__version__)
     exists = (cache_root() / "frames" / key).is_dir()
     if not (len(wanted) and (exists or worth_building)):
         return decoder
 
     def fill(folder: Path) -> None:
         _make_room(folder.parent, needed, settings.budget_gb * 1e9)
-        _write(folder, survey, decoder, wanted)
+        _write(folder, index, decoder, wanted)
 
     try:
         folder = cached_folder("frames", key, fill)
         os.utime(folder)
-        return Frames(survey, decoder, folder)
+        return Frames(index, decoder, folder)
     except (DataError, OSError, ValueError, tf.errors.OpError) as error:
         warn(f"going on without the frame cache: {error}")
         return decoder
@@ -106,16 +106,16 @@ def _make_room(shelf: Path, needed: int, budget: float) -> None:
         raise DataError(f"it would take {needed / 1e9:.1f} GB, over half of the free disk. Lower cache.budget_gb.")
 
 
-def _write(folder: Path, survey: Survey, decoder: Decoder, wanted: np.ndarray) -> None:
+def _write(folder: Path, index: DatasetIndex, decoder: Decoder, wanted: np.ndarray) -> None:
     """The frames come from the pipeline's own decoder, so they cannot differ from it."""
     decode = tf.autograph.experimental.do_not_convert(lambda record: (record, tuple(decoder(record))))
     dataset = tf.data.Dataset.from_tensor_slices(wanted.astype(np.int32)).map(decode, tf.data.AUTOTUNE)
-    offsets = np.full((len(survey), len(survey.fields)), -1, np.int64)
+    offsets = np.full((len(index), len(index.fields)), -1, np.int64)
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context((folder / str(slot)).open("wb")) for slot in range(len(survey.fields))]
+        files = [stack.enter_context((folder / str(slot)).open("wb")) for slot in range(len(index.fields))]
         # A record that fails here stays out of the cache, and fails by name when a step reaches it.
         for record, arrays in progress("cache", dataset.ignore_errors().as_numpy_iterator(), total=len(wanted)):
-            if [array.shape[:2] for array in arrays] == list(map(tuple, survey.shapes[record])):
+            if [array.shape[:2] for array in arrays] == list(map(tuple, index.shapes[record])):
                 for slot, (file, array) in enumerate(zip(files, arrays, strict=True)):
                     offsets[record, slot] = file.tell() // array.itemsize
                     file.write(array.data)

@@ -7,7 +7,7 @@ import numpy as np
 from framework.core.example import IGNORE, Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import Range, is_bounded, show, with_slack
-from framework.survey.pixels import describe_bad_values
+from framework.index.pixels import describe_bad_values
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -18,7 +18,7 @@ def within(low: Tensor, high: Tensor, bounds: Range) -> Tensor:
     return (tf.cast(low, tf.float32) >= floor) & (tf.cast(high, tf.float32) <= ceiling)
 
 
-def is_sound(example: Example) -> Tensor:
+def is_valid(example: Example) -> Tensor:
     """A flag to carry as data: assertions are stateful, and would make a deterministic map serial."""
     verdicts = [tf.constant(True)]
     for image in example.images.values():

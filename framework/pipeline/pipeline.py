@@ -11,11 +11,11 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle
 from framework.core.schema import Size
-from framework.pipeline.batch import Batch, pack, seal, unpack
+from framework.pipeline.batch import Batch, add_batch_stats, pack, unpack
 from framework.pipeline.chain import READ, Stage, config_path
-from framework.pipeline.flow import Flow, Sighting, StageError
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler
+from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner
 from framework.transforms import MixingTransform
 
 Targets = Callable[[Example], dict[str, Tensor]]
@@ -37,57 +37,57 @@ class Pipeline:
     """Examples through a chain of stages."""
 
     def __init__(self, reader: Reader, stages: Sequence[Stage], seed: int = 0, sampler: Sampler | None = None) -> None:
-        self.survey, self.stages, self._reader = reader.survey, stages, reader
-        self.flow = Flow(reader, stages, seed, sampler.any_record if sampler else None)
-        self._last_range = stages[-1].range if stages else self.survey.range
+        self.index, self.stages, self._reader = reader.index, stages, reader
+        self.runner = StageRunner(reader, stages, seed, sampler.any_record if sampler else None)
+        self._last_range = stages[-1].range if stages else self.index.range
         self._record_slots = 1
         for stage in stages:
             if isinstance(stage.transform, MixingTransform):
                 self._record_slots *= 1 + stage.transform.partners
 
-    def trace(self, record: int, position: int = 0) -> tuple[list[Sighting], StageError | None]:
+    def trace(self, record: int, position: int = 0) -> tuple[list[StageOutput], StageError | None]:
         """The example after each stage, eagerly and unfused, as far as it got."""
-        sightings: list[Sighting] = []
+        outputs: list[StageOutput] = []
         try:
             with tf.device("CPU"):
-                dataclasses.replace(self.flow, watch=sightings.append).run(
+                dataclasses.replace(self.runner, watch=outputs.append).run(
                     tf.constant(record), tf.constant(position, tf.int64)
                 )
         except StageError as error:
-            return sightings, error
-        return sightings, None
+            return outputs, error
+        return outputs, None
 
     def example(self, batch: Batch, slot: int) -> Example:
-        like = self.survey.example([np.zeros(field.channels) for field in self.survey.fields])
+        like = self.index.example([np.zeros(field.channels) for field in self.index.fields])
         return batch.example(slot, like.replace(range=self._last_range))
 
-    def _sealed(self, batches: Any) -> Any:
-        classes = len(self.survey.classes.names)
+    def _with_stats(self, batches: Any) -> Any:
+        classes = len(self.index.classes.names)
         return batches.map(
-            tf.autograph.experimental.do_not_convert(lambda batch: seal(batch, self._last_range, classes))
+            tf.autograph.experimental.do_not_convert(lambda batch: add_batch_stats(batch, self._last_range, classes))
         )
 
     def _examples(
         self, stream: Any, size: Size | None, targets: Targets | None, quarantine: Collection[int] = ()
     ) -> Any:
-        flow, barred = self.flow, sorted(quarantine)
+        runner, barred = self.runner, sorted(quarantine)
         if barred:
             # A quarantined record may be unreadable, so a sound one is read in its place and then blanked.
-            stand_in = int(np.setdiff1d(np.flatnonzero(self.survey.kept & self.survey.readable), barred)[0])
-            flow = dataclasses.replace(
-                flow, read=lambda record: self.flow.read(tf.where(_among(record, barred), stand_in, record))
+            stand_in = int(np.setdiff1d(np.flatnonzero(self.index.kept & self.index.readable), barred)[0])
+            runner = dataclasses.replace(
+                runner, read=lambda record: self.runner.read(tf.where(_among(record, barred), stand_in, record))
             )
 
         def make(position: Tensor, record: Tensor, *pixels: Tensor) -> dict[str, Any]:
             if pixels:
-                example, trail = flow.run_from(self._reader.labelled(record, pixels), record, position)
+                example, provenance = runner.run_from(self._reader.labelled(record, pixels), record, position)
             else:
-                example, trail = flow.run(record, position)
-            blank = _among(trail.records, barred)
+                example, provenance = runner.run(record, position)
+            blank = _among(provenance.records, barred)
             if barred:
                 example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
-                trail = trail._replace(sound=trail.sound | blank)
-            packed = pack(example, trail, self._record_slots, size or (None, None))
+                provenance = provenance._replace(is_valid=provenance.is_valid | blank)
+            packed = pack(example, provenance, self._record_slots, size or (None, None))
             packed["weight"] = 1 - tf.cast(blank, tf.float32)
             if targets:
                 packed["targets"] = targets(
@@ -135,7 +135,7 @@ class TrainingPipeline(Pipeline):
         if (together := self._reader.pixels_together) and not quarantine:
             read = tf.autograph.experimental.do_not_convert(lambda at, records: (at, records, *together(records)))
             stream = stream.batch(size).map(read, tf.data.AUTOTUNE, deterministic=True).unbatch()
-        return self._sealed(self._examples(stream, self.size, targets, quarantine).batch(size, drop_remainder=True))
+        return self._with_stats(self._examples(stream, self.size, targets, quarantine).batch(size, drop_remainder=True))
 
     def plain_batches(self, first_step: int) -> Any:
         return self.batches(first_step).map(tf.autograph.experimental.do_not_convert(unpack))
@@ -148,7 +148,9 @@ class TrainingPipeline(Pipeline):
         for place, stage in enumerate(self.stages):
             if stage.is_ours:
                 continue
-            run = tf.function(lambda record, place=place: self.flow.run(record, 0, place + 1)[1].sound, autograph=False)
+            run = tf.function(
+                lambda record, place=place: self.runner.run(record, 0, place + 1)[1].is_valid, autograph=False
+            )
             try:
                 graph = run.get_concrete_function(tf.TensorSpec([], tf.int32)).graph.as_graph_def()
             except StageError as error:
@@ -173,11 +175,11 @@ class EvaluationPipeline(Pipeline):
         size = self.stages[-1].size
         examples = self._examples(stream, size, targets)
         if size:
-            return self._sealed(examples.batch(batch_size)).prefetch(2)
+            return self._with_stats(examples.batch(batch_size)).prefetch(2)
         convert = tf.autograph.experimental.do_not_convert
         by_size = convert(lambda packed: tf.reduce_sum(tf.shape(packed["image"], tf.int64) * [1 << 32, 1, 0]))
         batches = examples.group_by_window(by_size, convert(lambda _, same: same.batch(batch_size)), batch_size)
-        return self._sealed(batches).prefetch(2)
+        return self._with_stats(batches).prefetch(2)
 
 
 def _among(records: Tensor, barred: list[int]) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from framework.core.lazy import Tensor, tf
+from framework.index.dataset import DatasetIndex
 from framework.pipeline.keys import key_for
-from framework.survey.survey import Survey
 
 BLOCKS_PER_WINDOW = 16
 
@@ -47,22 +47,22 @@ class Sampler:
         return tf.gather(self._members, tf.random.stateless_uniform([], key, 0, len(self.members), tf.int32))
 
 
-def epoch_members(survey: Survey, balance: float) -> np.ndarray:
+def epoch_members(index: DatasetIndex, balance: float) -> np.ndarray:
     """The training records. With `balance`, those that show a rare class are listed more than once."""
-    train = survey.indices("train")
-    if not balance or survey.contents.task not in ("detection", "classification"):
+    train = index.indices("train")
+    if not balance or index.contents.task not in ("detection", "classification"):
         return train
-    pairs = np.stack([survey.box_records, survey.box_classes], 1)[survey.box_kept]
-    pairs = np.concatenate([pairs, np.stack([train, survey.labels[train]], 1)])
+    pairs = np.stack([index.box_records, index.box_classes], 1)[index.box_kept]
+    pairs = np.concatenate([pairs, np.stack([train, index.labels[train]], 1)])
     pairs = np.unique(pairs[(pairs[:, 1] >= 0) & np.isin(pairs[:, 0], train)], axis=0)
     showing = np.bincount(pairs[:, 1], minlength=1)
-    repeats = np.ones(len(survey))
+    repeats = np.ones(len(index))
     np.maximum.at(repeats, pairs[:, 0], (showing.max() / showing[pairs[:, 1]]) ** balance)
     return np.repeat(train, np.rint(repeats[train]).astype(int))
 
 
-def blocks_of(survey: Survey, members: np.ndarray, block: int) -> np.ndarray | None:
+def blocks_of(index: DatasetIndex, members: np.ndarray, block: int) -> np.ndarray | None:
     """Which chunk of which file each member lies in."""
     if block == 1:
         return None
-    return survey.catalog.file_ids[members, 0].astype(np.int64) << 32 | survey.catalog.rows[members] // block
+    return index.catalog.file_ids[members, 0].astype(np.int64) << 32 | index.catalog.rows[members] // block

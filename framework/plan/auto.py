@@ -10,46 +10,46 @@ from framework.core.boxes import ordered
 from framework.core.parallel import cpu_count
 from framework.core.ranges import UNBOUNDED, is_bounded
 from framework.core.schema import Size, decided
+from framework.index.dataset import ALL, DatasetIndex
 from framework.models import Problem
 from framework.pipeline.chain import check_ranges
 from framework.pipeline.framing import Framing
 from framework.pipeline.reader import example_sizes
 from framework.plan.inheritance import inherited
 from framework.plan.plan import Plan
-from framework.survey.survey import ALL, Survey
 from framework.transforms import CropNearBox, Letterbox, PixelTransform
 
 _LEARNABLE_SIDE = 8  # pixels: crop instead of resizing when the median box would end up narrower
 _COMFORTABLE_SIDE = 16  # and shrink frames before cropping, as long as it stays this wide
 
 
-def settle_model(plan: Plan, survey: Survey) -> Plan:
+def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
     """What the checks need to know: ranges, the input's size, and the model with its anchors."""
     augment = {
-        name: dataclasses.replace(stage, input_range=survey.range)
+        name: dataclasses.replace(stage, input_range=index.range)
         if isinstance(stage, PixelTransform) and stage.input_range == "auto"
         else stage
         for name, stage in plan.augment.items()
     }
     model = inherited(plan.model)
     if model.input_range == "auto":
-        arriving = check_ranges(plan.data_name, survey.range, augment, None)
+        arriving = check_ranges(plan.data_name, index.range, augment, None)
         model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
-    shapes, records = _training_boxes(survey)
-    framing = _framing(plan, survey, shapes, records)
-    last = survey.fields[-1]
+    shapes, records = _training_boxes(index)
+    framing = _framing(plan, index, shapes, records)
+    last = index.fields[-1]
     problem = Problem(
-        kind=survey.contents.task,
+        kind=index.contents.task,
         size=decided(framing.size),
-        channels=sum(field.channels for field in survey.fields if field.role == "input"),
-        class_names=survey.classes.names,
+        channels=sum(field.channels for field in index.fields if field.role == "input"),
+        class_names=index.classes.names,
         target_channels=last.channels if last.role == "target" else 0,
-        target_range=survey.target_range or (0.0, 1.0),
+        target_range=index.target_range or (0.0, 1.0),
     )
-    model = model.settled(problem, int(_training(survey).sum()), shapes * framing.scales(survey.sizes[records]))
+    model = model.settled(problem, int(_training(index).sum()), shapes * framing.scales(index.sizes[records]))
     task = dataclasses.replace(plan.task, problem=problem, model=model)
     settled = dataclasses.replace(
-        plan, data=survey.settled_source(), augment=augment, input=framing, model=model, task=task
+        plan, data=index.settled_source(), augment=augment, input=framing, model=model, task=task
     )
     settled.check()
     return settled
@@ -72,7 +72,7 @@ def settle_schedule(plan: Plan, epoch_length: int) -> Plan:
             runtime, threads=int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cpu_count()
         )
     if runtime.onednn == "auto":
-        at_once = decided(train.batch_size) // train.accumulate // runtime.place_in_team()[1]
+        at_once = decided(train.batch_size) // train.accumulate // runtime.rank_and_size()[1]
         wanted = os.environ["TF_ENABLE_ONEDNN_OPTS"].lower() in ("1", "true")
         runtime = dataclasses.replace(runtime, onednn=wanted and at_once > 1)
     return dataclasses.replace(
@@ -87,26 +87,26 @@ def total_steps(plan: Plan, epoch_length: int) -> int:
     return plan.train.steps or math.ceil(decided(plan.train.epochs) * epoch_length / decided(plan.train.batch_size))
 
 
-def _training(survey: Survey) -> np.ndarray:
+def _training(index: DatasetIndex) -> np.ndarray:
     """Where no training image is present, the labels alone decide."""
-    train = survey.in_split("train" if "train" in survey.split_names else ALL)
-    return train & survey.readable if (train & survey.readable).any() else train
+    train = index.in_split("train" if "train" in index.split_names else ALL)
+    return train & index.readable if (train & index.readable).any() else train
 
 
-def _training_boxes(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+def _training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
     """The width and height of each plausible training box, and its record."""
     with np.errstate(invalid="ignore"):
-        boxes = ordered(survey.boxes).clip(0, np.tile(survey.box_extents, 2))
+        boxes = ordered(index.boxes).clip(0, np.tile(index.box_extents, 2))
         shapes = boxes[:, 2:] - boxes[:, :2]
-    usable = (_training(survey) & survey.sizes.all(1))[survey.box_records] & ~survey.catalog.crowds
-    usable &= np.isfinite(survey.boxes).all(1) & (shapes > 0.5).all(1)
-    return shapes[usable], survey.box_records[usable]
+    usable = (_training(index) & index.sizes.all(1))[index.box_records] & ~index.catalog.crowds
+    usable &= np.isfinite(index.boxes).all(1) & (shapes > 0.5).all(1)
+    return shapes[usable], index.box_records[usable]
 
 
-def _framing(plan: Plan, survey: Survey, shapes: np.ndarray, records: np.ndarray) -> Framing:
-    framing, kind = _as_the_stages_imply(plan), survey.contents.task
-    sizes = example_sizes(survey)
-    sizes = sizes[_training(survey) & sizes.all(1)]
+def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.ndarray) -> Framing:
+    framing, kind = _as_the_stages_imply(plan), index.contents.task
+    sizes = example_sizes(index)
+    sizes = sizes[_training(index) & sizes.all(1)]
     typical = np.median(sizes, 0) if len(sizes) else np.array([framing.max_side] * 2)
     uniform = bool((sizes == typical).all())
     shrink = min(1.0, framing.max_side / math.sqrt(typical.prod()))
@@ -115,7 +115,7 @@ def _framing(plan: Plan, survey: Survey, shapes: np.ndarray, records: np.ndarray
 
     fit = framing.fit
     if fit == "auto" and kind == "detection":
-        factors = np.array(resized[::-1]) / survey.sizes[records, ::-1]
+        factors = np.array(resized[::-1]) / index.sizes[records, ::-1]
         erased = len(shapes) and np.median((shapes * factors).min(1)) < _LEARNABLE_SIDE and np.median(factors) < 0.9
         aspects = np.log(sizes[:, 0] / sizes[:, 1])
         fit = "crop" if erased else "letterbox" if len(sizes) and aspects.std() > 0.15 else "resize"

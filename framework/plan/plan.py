@@ -70,13 +70,14 @@ class Plan:
         if sections["train"].batch_size == sections["train"].accumulate and sections["runtime"].onednn == "auto":
             sections["runtime"] = dataclasses.replace(sections["runtime"], onednn=False)
         sections["runtime"].export()  # before a user's own class can import TensorFlow
+        task = build_target(Task, config.get("task"), "task")
         plan = cls(
             seed=convert(Whole, config.get("seed", 0), "seed"),
-            data=build_target(Source, config.get("data"), "data"),
+            data=build_target(Source, config.get("data"), "data").for_task(task.kinds),
             validate=build_stages(Check, config.get("validate"), "validate"),
             augment=build_stages(Transform, config.get("augment"), "augment", [READ]),
             model=build_target(Model, config.get("model"), "model"),
-            task=build_target(Task, config.get("task"), "task"),
+            task=task,
             **sections,
         )
         plan.check()

@@ -121,7 +121,7 @@ class RuntimeSettings:
     onednn: bool | Auto = "auto"
     """The fast CPU kernels. `auto` is on, except at batch size 1, where they can be a hundred times slower."""
 
-    def place_in_team(self) -> tuple[int, int]:
+    def rank_and_size(self) -> tuple[int, int]:
         """This process's rank, and how many there are. Rank 0 is the chief."""
         if self.strategy != "multi_worker":
             return 0, 1

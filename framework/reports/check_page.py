@@ -10,41 +10,41 @@ from framework.checks.labels import class_counts
 from framework.checks.learnability import best_anchor_overlaps, seen_shapes
 from framework.core.boxes import to_corners
 from framework.core.errors import RecordError
-from framework.plan.setup import Setup
+from framework.index.dataset import DatasetIndex
+from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
 from framework.reports.drawing import draw, inline
 from framework.reports.pages import write_page
-from framework.survey.survey import Survey
 
 _PICTURED, _LISTED = 8, 30
 
 
-def write_check_page(path: Path, setup: Setup) -> None:
-    survey, findings = setup.survey, setup.findings
+def write_check_page(path: Path, resolved: ResolvedPlan) -> None:
+    index, findings = resolved.index, resolved.findings
     groups = [
         {"code": code, "action": action, "count": len(faults), "advice": findings.advice(code, action, faults)}
-        | {"listed": list(map(findings.describe, faults[:_LISTED])), "pictures": _pictures(survey, faults)}
+        | {"listed": list(map(findings.describe, faults[:_LISTED])), "pictures": _pictures(index, faults)}
         for (code, action), faults in findings.grouped().items()
     ]
-    counts = [class_counts(survey, split).tolist() for split in survey.split_names] if survey.classes.names else []
+    counts = [class_counts(index, split).tolist() for split in index.split_names] if index.classes.names else []
     write_page(
         path,
         "check",
         refused=bool(findings.errors()),
-        scanned=bool(setup.plan.validate),
-        source=setup.plan.data.root or setup.plan.data_name,
+        scanned=bool(resolved.plan.validate),
+        source=resolved.plan.data.root or resolved.plan.data_name,
         splits=findings.split_counts(),
-        classes=list(zip(survey.classes.names, *counts, strict=True)),
+        classes=list(zip(index.classes.names, *counts, strict=True)),
         groups=groups,
-        charts=_box_charts(setup),
-        stages=setup.stage_rows(),
+        charts=_box_charts(resolved),
+        stages=resolved.stage_rows(),
     )
 
 
-def _box_charts(setup: Setup) -> list[str]:
-    survey, view = setup.survey, setup.view
-    shapes, judged = seen_shapes(survey, view)
-    overlaps = best_anchor_overlaps(survey, view) if judged.any() else np.zeros(0)
+def _box_charts(resolved: ResolvedPlan) -> list[str]:
+    index, view = resolved.index, resolved.view
+    shapes, judged = seen_shapes(index, view)
+    overlaps = best_anchor_overlaps(index, view) if judged.any() else np.zeros(0)
     if not len(overlaps):
         return []
     covered = f"Anchor coverage: {(overlaps >= view.match_iou).mean():.1%} of training boxes"
@@ -56,20 +56,20 @@ def _box_charts(setup: Setup) -> list[str]:
     ]
 
 
-def _pictures(survey: Survey, faults: list[Fault]) -> list[dict[str, Any]]:
+def _pictures(index: DatasetIndex, faults: list[Fault]) -> list[dict[str, Any]]:
     """Each offender with its box as the file gives it, before any repair."""
     pictures = []
-    for fault in [fault for fault in faults if fault.record is not None and survey.readable[fault.record]][:_PICTURED]:
+    for fault in [fault for fault in faults if fault.record is not None and index.readable[fault.record]][:_PICTURED]:
         assert fault.record is not None
         try:
-            example = survey.example(survey.read(fault.record))
+            example = index.example(index.read(fault.record))
         except (RecordError, OSError):  # that is the finding
             continue
         if fault.box is not None:
-            source, box = survey.source, [fault.box]
+            source, box = index.source, [fault.box]
             corners = to_corners(
-                survey.catalog.boxes[box], source.box_format, source.box_units, survey.sizes[[fault.record], ::-1]
+                index.catalog.boxes[box], source.box_format, source.box_units, index.sizes[[fault.record], ::-1]
             )
-            example = example.replace(boxes=corners, classes=survey.box_classes[box])
-        pictures.append({"name": survey.names[fault.record], "url": inline(draw(example, 260))})
+            example = example.replace(boxes=corners, classes=index.box_classes[box])
+        pictures.append({"name": index.names[fault.record], "url": inline(draw(example, 260))})
     return pictures

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from framework.pipeline.flow import Sighting
+from framework.pipeline.stage_runner import StageOutput
 from framework.reports import charts
 from framework.reports.pages import write_page
 from framework.reports.traces import show_trace
@@ -12,7 +12,7 @@ from framework.reports.traces import show_trace
 _FACTS = ("stage", "field", "position", "value", "parameters", "layer", "loss_term", "variable", "mixed_records")
 
 
-def write_incident_page(path: Path, incident: dict[str, Any], trace: Sequence[Sighting]) -> None:
+def write_incident_page(path: Path, incident: dict[str, Any], trace: Sequence[StageOutput]) -> None:
     last = incident["step"]
     histories = [
         charts.lines(title, "step", {title: (range(last - len(incident[key]), last), incident[key])}, log=True)

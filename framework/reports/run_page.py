@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from framework.engine.evaluation import Verdict
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
 from framework.reports.drawing import draw, inline
 from framework.reports.pages import class_rows, write_page
@@ -36,16 +36,16 @@ def curves(journal: Journal, *prefixes: str) -> dict[str, tuple[list[float], lis
     return dict(series)
 
 
-def write_run_page(run: Run, setup: Setup, review: Review | None = None, status: str | None = None) -> None:
+def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = None, status: str | None = None) -> None:
     metrics, manifest, review = run.metrics, run.manifest, review or Review([], [], 0)
-    per_class, findings = metrics.get("per_class", {}), setup.findings
+    per_class, findings = metrics.get("per_class", {}), resolved.findings
     matrix = metrics.get("confusion_matrix", [])
     thresholds = [scores["threshold"] for scores in per_class.values() if scores.get("threshold")]
     min_score = float(np.median(thresholds)) if thresholds else 0.3
 
     def pair(verdict: Verdict) -> dict[str, Any]:
         predicted = draw_prediction(verdict.example, verdict.prediction, min_score, 300)
-        heading = {"name": setup.survey.names[verdict.record], "split": setup.survey.split_of(verdict.record)}
+        heading = {"name": resolved.index.names[verdict.record], "split": resolved.index.split_of(verdict.record)}
         return heading | {
             "loss": verdict.loss,
             "truth": inline(draw(verdict.example, 300)),
@@ -62,7 +62,7 @@ def write_run_page(run: Run, setup: Setup, review: Review | None = None, status:
         last_step=run.steps.last_step(),
         metrics=metrics,
         scores={key: value for key, value in metrics.items() if isinstance(value, float) and key != "loss"},
-        charts=_charts(run, setup.plan.task.metric),
+        charts=_charts(run, resolved.plan.task.metric),
         per_class=class_rows(per_class),
         matrix=[[name, *row] for name, row in zip(per_class, matrix, strict=True)]
         if 0 < len(matrix) <= _MATRIX_UP_TO
@@ -76,7 +76,7 @@ def write_run_page(run: Run, setup: Setup, review: Review | None = None, status:
         ],
         incidents={folder.name: incident for folder, incident in run.incidents.items()},
         spikes=[(line["step"], line["loss"]) for line in run.steps if "spike" in line][:20],
-        stages=setup.stage_rows(),
+        stages=resolved.stage_rows(),
         config=(run.folder / "config.yaml").read_text(encoding="utf-8"),
     )
 

@@ -8,8 +8,8 @@ import numpy as np
 from framework.core.example import Example
 from framework.core.ranges import show
 from framework.pipeline.chain import config_path
-from framework.pipeline.flow import Sighting
 from framework.pipeline.guards import first_bad_value
+from framework.pipeline.stage_runner import StageOutput
 from framework.reports.drawing import draw, inline
 
 
@@ -18,8 +18,8 @@ def real_range(examples: Sequence[Example]) -> str:
     return f"[{np.min([image.min() for image in images]):.4g}, {np.max([image.max() for image in images]):.4g}]"
 
 
-def show_trace(trace: Sequence[Sighting]) -> list[dict[str, Any]]:
-    def view(seen: Sighting) -> dict[str, Any]:
+def show_trace(trace: Sequence[StageOutput]) -> list[dict[str, Any]]:
+    def view(seen: StageOutput) -> dict[str, Any]:
         bad, (height, width, _) = first_bad_value(seen.example), next(iter(seen.example.images.values())).shape
         drawn = ", ".join(
             f"{name} {value:.3g}" for name, value in seen.params.items() if isinstance(value, int | float)

@@ -4,20 +4,20 @@ import dataclasses
 import json
 from pathlib import Path
 
-from framework.core.errors import some
+from framework.core.errors import join_truncated
 from framework.core.storage import replacing
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 
 
-def write_records(path: Path, survey: Survey) -> None:
+def write_records(path: Path, index: DatasetIndex) -> None:
     with replacing(path) as file:
-        for index, name in enumerate(survey.names):
-            entry = {"index": index, "name": name, "split": survey.split_of(index), "hash": _hash(survey, index)}
+        for number, name in enumerate(index.names):
+            entry = {"index": number, "name": name, "split": index.split_of(number), "hash": _hash(index, number)}
             file.write(json.dumps(entry).encode() + b"\n")
 
 
-def _hash(survey: Survey, index: int) -> str:
-    return f"{survey.catalog.hashes[index]:016x}"
+def _hash(index: DatasetIndex, number: int) -> str:
+    return f"{index.catalog.hashes[number]:016x}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +27,10 @@ class DataChanges:
     removed: list[str]
 
     @classmethod
-    def since(cls, path: Path, survey: Survey) -> "DataChanges":
+    def since(cls, path: Path, index: DatasetIndex) -> "DataChanges":
         with path.open() as file:
             then = {entry["name"]: entry["hash"] for entry in map(json.loads, file)}
-        now = {name: _hash(survey, index) for index, name in enumerate(survey.names)}
+        now = {name: _hash(index, number) for number, name in enumerate(index.names)}
         changed = [name for name in now if then.get(name, now[name]) != now[name]]
         return cls(changed, [name for name in now if name not in then], [name for name in then if name not in now])
 
@@ -39,5 +39,9 @@ class DataChanges:
         return [*self.changed, *self.added, *self.removed]
 
     def __str__(self) -> str:
-        parts = [f"{len(names):,} {how} ({some(names)})" for how, names in dataclasses.asdict(self).items() if names]
+        parts = [
+            f"{len(names):,} {how} ({join_truncated(names)})"
+            for how, names in dataclasses.asdict(self).items()
+            if names
+        ]
         return "; ".join(parts) or "the same records stand in another order or split"

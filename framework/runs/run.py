@@ -11,11 +11,11 @@ from filelock import FileLock, Timeout
 
 from framework.core.errors import ConfigError
 from framework.core.storage import read_json, write_json, write_text
+from framework.index.dataset import DatasetIndex
 from framework.runs import provenance, saved_config
 from framework.runs.checkpoints import Checkpoint, Checkpoints
 from framework.runs.journal import Journal
 from framework.runs.records import DataChanges, write_records
-from framework.survey.survey import Survey
 
 FORMAT = 1
 
@@ -64,15 +64,15 @@ class Run:
                 f"Continue it with `interlock resume {self}`, or set hydra.run.dir to another folder.",
             )
 
-    def create(self, config: dict[str, Any], survey: Survey, **facts: Any) -> None:
+    def create(self, config: dict[str, Any], index: DatasetIndex, **facts: Any) -> None:
         """The manifest comes last: a folder that has one can be resumed."""
         self.refuse_if_taken()
         text, path = saved_config.to_yaml(config), self.folder / "config.yaml"
         if path.exists() and path.read_bytes() != text.encode():
             raise ConfigError(f"{self} holds a config.yaml that would be lost.", "Set hydra.run.dir to another folder.")
-        write_records(self.folder / "records.jsonl", survey)
+        write_records(self.folder / "records.jsonl", index)
         write_text(path, text)
-        manifest = {"format": FORMAT, "status": "running", "data_fingerprint": survey.fingerprint, **facts}
+        manifest = {"format": FORMAT, "status": "running", "data_fingerprint": index.fingerprint, **facts}
         manifest |= {
             "versions": provenance.versions(),
             "hardware": provenance.hardware(),
@@ -142,9 +142,9 @@ class Run:
             )
         return Checkpoint.load(self.checkpoints.best)
 
-    def data_changes(self, survey: Survey) -> DataChanges | None:
-        same = survey.fingerprint == self.manifest["data_fingerprint"]
-        return None if same else DataChanges.since(self.folder / "records.jsonl", survey)
+    def data_changes(self, index: DatasetIndex) -> DataChanges | None:
+        same = index.fingerprint == self.manifest["data_fingerprint"]
+        return None if same else DataChanges.since(self.folder / "records.jsonl", index)
 
     def _document(self, name: str) -> dict[str, Any]:
         try:

@@ -84,6 +84,10 @@ class Source:
         if self.classes != "auto" and len(set(self.classes)) < len(self.classes):
             raise SettingError("classes names one class twice")
 
+    def for_task(self, kinds: tuple[str, ...]) -> Self:
+        """A copy that suits a task of these kinds, for labels that can be read in more than one way."""
+        return self
+
     def resolve(self) -> Self:
         """A copy with the source's own `auto` settings decided. It goes into the saved config."""
         return dataclasses.replace(self, root=str(self.path)) if self.root else self

@@ -39,7 +39,7 @@ _PIXELS_FROM = 17  # columns
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class ColumnMap:
     first_line: int  # of the rows that hold data
     width: int
     places: dict[Role, int]
@@ -53,22 +53,22 @@ class Layout:
         return "file" not in self.places
 
 
-def layout_of(table: Table, chosen: dict[Role, str]) -> Layout:
+def layout_of(table: Table, chosen: dict[Role, str]) -> ColumnMap:
     """The header may lie under a title, or be absent. `chosen` gives columns by name, or by number from 0."""
     rows = list(itertools.islice(table.rows(), 20))
     for line, cells in rows:
         is_data = any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells) or all(map(is_number, cells))
         if is_data and len(cells) > 1:
-            return _checked(table, Layout(line, len(cells), _by_position(cells) | _chosen(table, [], chosen)), cells)
+            return _checked(table, ColumnMap(line, len(cells), _by_position(cells) | _chosen(table, [], chosen)), cells)
         named = _by_name(cells)
         if (
             len(cells) >= _PIXELS_FROM
             and "label" in named
             and not any(word in column_key(cell) for cell in cells for word in ("file", "path"))
         ):
-            return Layout(line + 1, len(cells), {role: named[role] for role in ("label", "split") if role in named})
+            return ColumnMap(line + 1, len(cells), {role: named[role] for role in ("label", "split") if role in named})
         if (len(named) > 1 and "file" in named) or set(map(column_key, chosen.values())) & set(map(column_key, cells)):
-            return _checked(table, Layout(line + 1, len(cells), named | _chosen(table, cells, chosen)), cells)
+            return _checked(table, ColumnMap(line + 1, len(cells), named | _chosen(table, cells, chosen)), cells)
     raise _unclear(table, rows[0][1] if rows else [])
 
 
@@ -102,7 +102,7 @@ def _chosen(table: Table, header: list[str], chosen: dict[Role, str]) -> dict[Ro
     return places
 
 
-def _checked(table: Table, layout: Layout, cells: list[str]) -> Layout:
+def _checked(table: Table, layout: ColumnMap, cells: list[str]) -> ColumnMap:
     corners = {"x0", "y0", "x1", "y1", "cx", "cy", "x", "y"} & set(layout.places)
     if (
         (layout.holds_pixels and layout.width < _PIXELS_FROM)

@@ -15,7 +15,7 @@ from framework.core.storage import read_json, write_json
 from framework.core.tables import Table
 from framework.core.text import number
 from framework.sources.base import Contents, Payload, Record, Source
-from framework.sources.csv_columns import Layout, layout_of
+from framework.sources.csv_columns import ColumnMap, layout_of
 from framework.sources.csv_tables import Csv, label_in
 from framework.sources.shapes import image_shape
 
@@ -80,7 +80,7 @@ def _numbers(cells: list[str]) -> np.ndarray:
         return np.array([number(cell or "nan") for cell in cells], np.float32)
 
 
-def _label_end(path: Path, layout: Layout, ends: list[tuple[str, str]]) -> int:
+def _label_end(path: Path, layout: ColumnMap, ends: list[tuple[str, str]]) -> int:
     """A corner pixel is constant or takes many values. A label takes a few, and none of them nearly always."""
     if "label" in layout.places:
         return layout.places["label"]

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from framework.core.console import say
-from framework.core.errors import DataError, some
+from framework.core.errors import DataError, join_truncated
 from framework.core.paths import split_named
 from framework.core.schema import Auto, Count, settings_of
 from framework.core.tables import Table
 from framework.core.text import number, whole_number
 from framework.sources.base import Contents, Label, Record, Source
 from framework.sources.containers import ContainerSource
-from framework.sources.csv_columns import Layout, Role, layout_of
+from framework.sources.csv_columns import ColumnMap, Role, layout_of
 from framework.sources.image_search import finder_for
 
 Row = tuple[int, dict[Role, str]]  # its line, and its cells
@@ -46,13 +46,16 @@ class Csv(ContainerSource):
         layout = self.layout()
         if layout.holds_pixels:
             return PixelRows(**{name: getattr(self, name) for name in settings_of(Csv)})
-        say(f"data: columns {some((f'{role}={place}' for role, place in layout.places.items()), 12)}, counted from 0.")
+        say(
+            f"data: columns {join_truncated((f'{role}={place}' for role, place in layout.places.items()), 12)}, "
+            "counted from 0."
+        )
         return self
 
     def watched(self) -> list[Path]:
         return [self.path]
 
-    def layout(self) -> Layout:
+    def layout(self) -> ColumnMap:
         first = min(self.files().items(), key=lambda item: item[1] != "train")[0]
         return layout_of(Table.read(first), self.columns)
 
@@ -101,7 +104,7 @@ class Csv(ContainerSource):
                 )
 
 
-def _by_role(layout: Layout, cells: list[str]) -> dict[Role, str]:
+def _by_role(layout: ColumnMap, cells: list[str]) -> dict[Role, str]:
     return {role: cells[place] if place < len(cells) else "" for role, place in layout.places.items()}
 
 
@@ -115,7 +118,7 @@ def _coordinate(table: Table, cell: str) -> float:
     return number(cell or "nan")
 
 
-def _labels(table: Table, layout: Layout, rows: list[Row]) -> dict[str, Any]:
+def _labels(table: Table, layout: ColumnMap, rows: list[Row]) -> dict[str, Any]:
     if not layout.box:
         return {"label": label_in(rows[0][1]["label"])}
     known: dict[str, Any] = {"boxes": [], "box_labels": []}

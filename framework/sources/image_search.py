@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from framework.core.errors import DataError, some
+from framework.core.errors import DataError, join_truncated
 from framework.core.paths import Finder, name_under, split_named, subfolders
 
 _DEPTH, _TRIED = 3, 50
@@ -36,7 +36,7 @@ def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str) 
         if len(best) > 1:
             options = sorted(name_under(root, folder) for folder in best.values())
             raise DataError(
-                f"the images of {label_file.name} could be those in {some(options)}.",
+                f"the images of {label_file.name} could be those in {join_truncated(options)}.",
                 f"Choose, as in data.images={options[0]}",
             )
         if best:

@@ -8,8 +8,8 @@ import numpy as np
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import NOT_CONFIG, function_named
+from framework.index.dataset import DatasetIndex
 from framework.models import Model, Problem
-from framework.survey.survey import Survey
 
 Tensors = dict[str, Tensor]
 Prediction = dict[str, np.ndarray]
@@ -56,7 +56,7 @@ class Task:
         """For one example, in the pixels of the model's input."""
         raise NotImplementedError
 
-    def scorer(self, survey: Survey, scales: np.ndarray) -> Scorer:
+    def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         """`scales` holds how much each record's x and y were magnified."""
         raise NotImplementedError
 

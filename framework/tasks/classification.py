@@ -9,7 +9,7 @@ from framework.core.errors import suggest
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction, SettingError
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 from framework.tasks.base import NO_GROUND_TRUTH, Prediction, Scorer, Task, Tensors, ratio, users_loss
 
 
@@ -48,7 +48,7 @@ class Classification(Task):
     def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
         return {"probabilities": tf.nn.softmax(outputs)}
 
-    def scorer(self, survey: Survey, scales: np.ndarray) -> Scorer:
+    def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Confusion(self.problem.class_names)
 
 

@@ -11,7 +11,7 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle, span
 from framework.core.schema import SettingError
-from framework.survey.survey import Survey
+from framework.index.dataset import DatasetIndex
 from framework.tasks.base import NO_GROUND_TRUTH, Prediction, Scorer, Task, Tensors, per_example, ratio, users_loss
 
 _LOSSES = ("auto", "l1", "l2")
@@ -73,7 +73,7 @@ class ImageToImage(Task):
         bounds = self.problem.target_range
         return {"target": tf.clip_by_value(outputs * (span(bounds) / 2) + middle(bounds), *bounds)}
 
-    def scorer(self, survey: Survey, scales: np.ndarray) -> Scorer:
+    def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Overlap(self.problem.class_names) if self._segments else _Fidelity(span(self.problem.target_range))
 
 

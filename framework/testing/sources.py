@@ -3,9 +3,9 @@
 import numpy as np
 
 from framework.core.lazy import tf
+from framework.index.dataset import DatasetIndex
 from framework.pipeline.decoding import Decoder
 from framework.sources import Source
-from framework.survey.survey import Survey
 
 
 def assert_source_contract(source: Source, samples: int = 20) -> None:
@@ -16,11 +16,11 @@ def assert_source_contract(source: Source, samples: int = 20) -> None:
         raise AssertionError("the records come in another order the second time")
     if len(set(names)) < len(names):
         raise AssertionError("two records have one name")
-    survey = Survey(source)
-    for record, _, message in survey.catalog.notes["problems"][:1]:
-        raise AssertionError(f"{survey.names[record]} cannot be read: {message}")
-    decode = tf.function(Decoder(survey).__call__, autograph=False)
-    for record in np.random.RandomState(0).permutation(len(survey))[:samples].tolist():
-        for field, loaded, decoded in zip(survey.fields, survey.read(record), decode(tf.constant(record)), strict=True):
+    index = DatasetIndex(source)
+    for record, _, message in index.catalog.notes["problems"][:1]:
+        raise AssertionError(f"{index.names[record]} cannot be read: {message}")
+    decode = tf.function(Decoder(index).__call__, autograph=False)
+    for record in np.random.RandomState(0).permutation(len(index))[:samples].tolist():
+        for field, loaded, decoded in zip(index.fields, index.read(record), decode(tf.constant(record)), strict=True):
             if not np.array_equal(loaded, decoded, equal_nan=True):
-                raise AssertionError(f"{field.name} of {survey.names[record]} differs from one reading to the next")
+                raise AssertionError(f"{field.name} of {index.names[record]} differs from one reading to the next")

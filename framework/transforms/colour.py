@@ -78,7 +78,7 @@ class Rescale(ColourTransform):
     """Map one range onto another. It is left out when the two agree."""
 
     input_range: Range | Auto  # type: ignore[assignment]
-    """Presets give `${data.range}`, which may be `auto` until the data is surveyed."""
+    """Presets give `${data.range}`, which may be `auto` until the data is indexed."""
     output_range: Range
     """The range that it yields."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from framework.core.errors import DataError, InterlockError, NumericError
 from framework.core.storage import read_json, write_arrays, write_json
-from framework.engine.loop import Fault
+from framework.engine.loop import StepFailure
 from framework.engine.progress import Progress
 from framework.engine.rig import Rig
 from framework.forensics.investigation import investigate_evaluation, investigate_step
@@ -13,7 +13,7 @@ from framework.reports.incident_page import write_incident_page
 from framework.runs.run import Run
 
 
-def explain(rig: Rig, run: Run, fault: Fault) -> tuple[list[int], InterlockError]:
+def explain(rig: Rig, run: Run, fault: StepFailure) -> tuple[list[int], InterlockError]:
     progress = Progress.from_notes(fault.before.notes)
     facts: dict[str, Any] = {
         "phase": "evaluation" if fault.evaluation else "training",
@@ -28,7 +28,7 @@ def explain(rig: Rig, run: Run, fault: Fault) -> tuple[list[int], InterlockError
         incident = investigate_evaluation(rig, fault.evaluation, progress)
     else:
         incident = investigate_step(rig, fault.step, fault.batch, progress)
-    document = incident.document(fault.step, rig.survey) | facts
+    document = incident.document(fault.step, rig.index) | facts
     write_incident_page(folder / "incident.html", document, incident.trace)
     write_json(folder / "incident.json", document)
 

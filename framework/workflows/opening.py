@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from framework.core.errors import ConfigError, some
+from framework.core.errors import ConfigError, join_truncated
 from framework.plan.plan import Plan, code_names
 
 Amend = Callable[[dict[str, Any]], dict[str, Any]]  # applies the user's overrides to a config
@@ -25,6 +25,6 @@ def refuse_foreign_code(config: dict[str, Any], trust: bool, typed: Collection[t
     ]
     if foreign and not trust:
         raise ConfigError(
-            f"the saved config names code outside Interlock, which opening it would run: {some(foreign)}.",
+            f"the saved config names code outside Interlock, which opening it would run: {join_truncated(foreign)}.",
             "If you trust this run, add --trust.",
         )

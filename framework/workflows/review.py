@@ -18,12 +18,12 @@ _SHARE_OF_TRAINING = 0.05  # in pixels
 
 def review(rig: Rig, best: Checkpoint, quarantine: Collection[int]) -> Review:
     """Validation records first, then as many training records as is quick."""
-    setup, survey = rig.setup, rig.survey
-    shuffled = [np.random.RandomState(0).permutation(survey.indices(split)) for split in ("val", "train")]
+    resolved, index = rig.resolved, rig.index
+    shuffled = [np.random.RandomState(0).permutation(index.indices(split)) for split in ("val", "train")]
     records = np.concatenate(shuffled)[:_MOST_EXAMINED]
     records = records[~np.isin(records, list(quarantine))]
-    budget = _SHARE_OF_TRAINING * setup.steps * decided(rig.plan.train.batch_size) * math.prod(setup.size)
-    affordable = ((survey.sizes[records] * setup.view.scales[records]).prod(1).cumsum() <= budget).sum()
+    budget = _SHARE_OF_TRAINING * resolved.steps * decided(rig.plan.train.batch_size) * math.prod(resolved.size)
+    affordable = ((index.sizes[records] * resolved.view.scales[records]).prod(1).cumsum() <= budget).sum()
     records = records[: max(affordable, _SHOWN)]
     samples: list[Verdict] = []
     hardest: list[Verdict] = []

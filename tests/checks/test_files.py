@@ -37,10 +37,10 @@ def test_rows_14_and_15_images_are_read_by_content_and_conversions_counted():
         data.write(f"data/a/{kind}.jpg", data.encoded(pixels, kind))
     for mode, kind in {"L": "PNG", "LA": "PNG", "RGBA": "PNG", "CMYK": "JPEG"}.items():
         Image.fromarray(data.noise()).convert(mode).save(data.write(f"data/b/{mode}.jpg", b""), kind)
-    setup = building.setup("data=image_folder data.root=data")
-    for record, name in enumerate(setup.survey.names):
-        assert np.array_equal(setup.survey.read(record)[0], Image.open(f"data/{name}").convert("RGB")), name
-    assert all(f"1 {mode}" in setup.describe() for mode in ("L", "LA", "RGBA", "CMYK"))
+    resolved = building.resolved("data=image_folder data.root=data")
+    for record, name in enumerate(resolved.index.names):
+        assert np.array_equal(resolved.index.read(record)[0], Image.open(f"data/{name}").convert("RGB")), name
+    assert all(f"1 {mode}" in resolved.describe() for mode in ("L", "LA", "RGBA", "CMYK"))
     assert_source_contract(ImageFolder(root="data"))
 
 

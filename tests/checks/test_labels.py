@@ -11,8 +11,8 @@ FIRST = "JPEGImages/0.png"
 
 
 def boxes(overrides):
-    survey = building.survey(overrides)
-    return survey.boxes[survey.box_kept].tolist()
+    index = building.index(overrides)
+    return index.boxes[index.box_kept].tolist()
 
 
 def test_row_1_boxes_outside_are_clipped_or_dropped_and_both_counted():
@@ -35,7 +35,7 @@ def test_rows_3_and_4_a_useless_box_is_dropped_and_its_image_kept(box, code):
     overrides = data.voc([[GOOD, box]])
     assert building.found(overrides)[0] == [(code, "drop", FIRST)]
     assert boxes(overrides) == [[10, 10, 60, 60]]
-    assert building.survey(overrides).kept.all()
+    assert building.index(overrides).kept.all()
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_row_7_labels_match_by_case_and_others_get_the_nearest_name():
 
 
 def test_row_7_a_bare_off_is_a_class():
-    survey = building.survey(data.yolo(["0 .5 .5 .4 .4", "1 .5 .5 .4 .4"], "[off, On]"))
-    assert survey.classes.names == ("off", "On")
+    index = building.index(data.yolo(["0 .5 .5 .4 .4", "1 .5 .5 .4 .4"], "[off, On]"))
+    assert index.classes.names == ("off", "On")
 
 
 def test_row_8_an_id_beyond_the_classes_is_unknown():
@@ -91,7 +91,7 @@ def test_row_8_a_shift_is_named_and_can_be_set():
 
 def test_row_8_gaps_are_mapped_densely_and_back(cli):
     overrides = data.coco([(key, [8, 8, 30, 30], 0) for key in (1, 2, 5)], {1: "a", 2: "b", 5: "c"})
-    assert building.survey(overrides).box_classes.tolist() == [0, 1, 2]
+    assert building.index(overrides).box_classes.tolist() == [0, 1, 2]
     cli(f"train {DETECTOR} {overrides} augment=none hydra.run.dir=run")
     cli("predict run data/images --min-score 0 --out out --no-draw")
     assert 5 in {result["category_id"] for result in read("out/coco.json")} <= {1, 2, 5}
@@ -104,7 +104,7 @@ def test_row_9_unlearnable_boxes_are_reported_and_kept():
     assert {(code, action) for code, action, _ in found} == {("box_tiny", "warn"), ("anchor_coverage", "warn")}
     assert "100.0%" in messages and len(boxes(stock)) == 3
     assert building.found(overrides)[0] == []
-    assert building.setup(overrides).plan.input.fit == "crop"
+    assert building.resolved(overrides).plan.input.fit == "crop"
 
 
 @pytest.mark.parametrize("value", [255, 128, "palette"])
@@ -117,7 +117,7 @@ def test_row_11_mask_values_become_classes_and_are_never_blended(value):
             mask.putpalette(list(range(12)))
         mask.save(data.write(f"data/mask/{number}.png", b""))
     rig = building.rig("data=paired_folders data.root=data input.fit=resize input.size=[23,23]")
-    assert rig.survey.mask_values == (0, level)
+    assert rig.index.mask_values == (0, level)
     assert np.unique(rig.pipeline.batch(1)["mask"]).tolist() == [0, 1]
 
 
@@ -138,7 +138,7 @@ def test_row_12_a_made_split_keeps_groups_whole():
         f"{number}.png,{number % 2},{number // 4}" for number in range(20) if data.picture(f"data/{number}.png").any()
     ]
     data.write("data/all.csv", "\n".join(["file,label,group", *rows]))
-    held = building.survey("data=csv data.root=data data.val_fraction=0.2").indices("val")
+    held = building.index("data=csv data.root=data data.val_fraction=0.2").indices("val")
     assert len(held) == 4 and len(set(held // 4)) == 1
 
 
@@ -155,6 +155,6 @@ def test_duplicates_and_imbalance_are_warned_of():
 
 def test_a_users_own_check_is_tuned_ordered_and_acted_on():
     mine = "+validate.too_bright={_target_:tests.support.code.TooBright,level:240,action:drop,before:image_missing}"
-    setup = building.setup(f"{data.marked()} {mine}")
-    assert list(setup.plan.validate)[1] == "too_bright"
-    assert [setup.survey.names[record] for record in np.flatnonzero(~setup.survey.kept)] == [data.MARKED]
+    resolved = building.resolved(f"{data.marked()} {mine}")
+    assert list(resolved.plan.validate)[1] == "too_bright"
+    assert [resolved.index.names[record] for record in np.flatnonzero(~resolved.index.kept)] == [data.MARKED]

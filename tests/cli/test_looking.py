@@ -128,8 +128,8 @@ def test_without_a_validation_split_it_says_so_and_goes_on(cli):
 
 def test_a_run_that_waits_for_input_names_the_slowest_stage(cli, monkeypatch):
     monkeypatch.setattr("framework.engine.timing._SAMPLES", 4)
-    monkeypatch.setattr("framework.workflows.training._WORTH_TIMING", 0)
-    monkeypatch.setattr("framework.workflows.training._LONG_WAIT", 0)
+    monkeypatch.setattr("framework.workflows.train._WORTH_TIMING", 0)
+    monkeypatch.setattr("framework.workflows.train._LONG_WAIT", 0)
     assert (
         "slowest stage is augment.mine"
         in cli(f"train {CLASSIFIER} {DEMO} augment=none validate=none {stage('slow')}").out

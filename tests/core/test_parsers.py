@@ -15,9 +15,9 @@ from framework.core import images, text
 from framework.core.errors import DataError, InterlockError, RecordError
 from framework.core.tables import to_csv
 from framework.core.textproto import read_textproto
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.runs import saved_config
-from framework.workflows.od_import.importing import import_config
+from framework.workflows.od_import.convert import import_config
 from tests.support import building, data
 from tests.support.od import PIPELINE
 
@@ -82,7 +82,7 @@ def test_damaged_label_files(name):
     def read(edits):
         data.write(name, damaged(clean, edits))
         try:
-            refused.append(bool(Setup.of(plan).findings.all))
+            refused.append(bool(ResolvedPlan.of(plan).findings.all))
         except InterlockError:
             refused.append(True)
 

@@ -13,11 +13,11 @@ from framework.core.lazy import keras, tf
 from framework.engine import optimizer
 from framework.engine.devices import memory_advice
 from framework.engine.prefetching import prefetched
-from framework.engine.roll_call import roll_call
-from framework.engine.step import Learner, model_inputs
+from framework.engine.rendezvous import rendezvous
+from framework.engine.step import TrainStep, model_inputs
 from framework.plan.settings import OptimizerSettings
 from framework.runs.run import Run
-from framework.workflows.training import train
+from framework.workflows.train import train
 from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, start
 
 SYNCED = "runtime.sync_batch_norm=true validate=none"
@@ -106,16 +106,16 @@ def test_a_worker_whose_peer_never_starts_gives_up(cli, monkeypatch, rank, words
 def test_the_roll_call_names_who_is_missing_and_lets_nobody_go_on():
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
     with ThreadPoolExecutor() as pool:
-        chief, other = (pool.submit(roll_call, addresses, rank, 2) for rank in (0, 1))
+        chief, other = (pool.submit(rendezvous, addresses, rank, 2) for rank in (0, 1))
         assert f"no word from {addresses[2]}." in str(chief.exception()) and other.exception().exit_status == 6
-        assert list(pool.map(lambda rank: roll_call(addresses, rank, 20), (2, 1, 0))) == [None] * 3
+        assert list(pool.map(lambda rank: rendezvous(addresses, rank, 20), (2, 1, 0))) == [None] * 3
 
 
 def test_a_port_that_is_taken_or_missing_is_refused():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ConfigError, match="cannot listen"):
-        roll_call([f"127.0.0.1:{taken.getsockname()[1]}", "127.0.0.1:1"], 0, 1)
+        rendezvous([f"127.0.0.1:{taken.getsockname()[1]}", "127.0.0.1:1"], 0, 1)
     with pytest.raises(ConfigError, match="HOST:PORT"):
-        roll_call(["127.0.0.1", "127.0.0.1"], 0, 1)
+        rendezvous(["127.0.0.1", "127.0.0.1"], 0, 1)
 
 
 def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
@@ -138,7 +138,7 @@ def test_a_worker_must_be_told_its_place(cli, monkeypatch):
     assert "TF_CONFIG" in cli(f"train {CLASSIFIER} {WORKERS}", 2).err
     monkeypatch.setenv("SLURM_PROCID", "3")
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    assert building.plan(WORKERS).runtime.place_in_team() == (3, 4)
+    assert building.plan(WORKERS).runtime.rank_and_size() == (3, 4)
 
 
 def test_a_run_resumes_on_another_number_of_devices(cli):
@@ -152,7 +152,7 @@ def test_accumulation_gives_the_whole_batchs_gradient():
     def outcome(parts):
         frozen = "model.freeze=[backbone] model.dropout=0"  # batch norm would see other batches
         rig = building.rig(f"{CLASSIFIER} {DEMO} {frozen} train.accumulate={parts}")
-        return rig.learner.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3)
+        return rig.train_step.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3)
 
     whole, halves = outcome(1), outcome(2)
     assert (halves.loss, halves.gradient_norm) == pytest.approx((whole.loss, whole.gradient_norm), rel=1e-4)
@@ -163,7 +163,7 @@ def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
         building.rig(f"{CLASSIFIER} {DEMO} runtime.precision={precision}")
         for precision in ("float32", "mixed_bfloat16")
     ]
-    exact, rough = (rig.learner.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3) for rig in rigs)
+    exact, rough = (rig.train_step.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3) for rig in rigs)
     assert rough.example_losses.dtype == np.float32 and 0 < abs(rough.loss - exact.loss) < 0.1
 
 
@@ -179,8 +179,8 @@ def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
     rig = building.rig(f"{model} {DEMO} train.batch_size=2")
     inputs = model_inputs(rig.pipeline.batch(1, rig.plan.task.targets))
     graph = (
-        tf.function(Learner._compute, autograph=False)
-        .get_concrete_function(rig.learner, rig.learner.state, inputs, tf.ones(4))
+        tf.function(TrainStep._compute, autograph=False)
+        .get_concrete_function(rig.train_step, rig.train_step.state, inputs, tf.ones(4))
         .graph
     )
     operations = graph.get_operations()
@@ -201,8 +201,8 @@ def test_batches_are_prefetched_to_the_device():
 def test_the_step_is_traced_once():
     rig = building.rig(f"{TASKS['detection']} {DEMO}")
     for step, batch in zip(range(1, 7), rig.batches(1, ()), strict=False):
-        rig.learner.step(batch, rig.rate_at(step))
-    assert rig.learner._step.experimental_get_tracing_count() == 1
+        rig.train_step.step(batch, rig.rate_at(step))
+    assert rig.train_step._step.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize("text", ["No algorithm worked!", "OOM when allocating tensor"])

@@ -24,7 +24,7 @@ def incident_of(run="run"):
 
 def step_of(overrides, name):
     rig = building.rig(overrides)
-    order = [rig.survey.names[record] for record in rig.pipeline.sampler.records_at(range(len(rig.setup.members)))]
+    order = [rig.index.names[record] for record in rig.pipeline.sampler.records_at(range(len(rig.resolved.members)))]
     return order.index(name) // rig.plan.train.batch_size + 1
 
 

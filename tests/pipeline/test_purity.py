@@ -135,8 +135,8 @@ def test_row_30_no_recipe_turns_red_to_yellow():
 
 
 def test_balance_repeats_the_records_of_rare_classes():
-    setup = building.setup(f"{data.marked()} train.balance=1")
-    assert np.bincount(setup.survey.labels[setup.members]).tolist() == [8, 7, 8]
+    resolved = building.resolved(f"{data.marked()} train.balance=1")
+    assert np.bincount(resolved.index.labels[resolved.members]).tolist() == [8, 7, 8]
 
 
 def test_the_api_gives_the_training_batches():

@@ -24,10 +24,10 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_hdf5_layouts_need_only_the_root(layout):
-    survey = building.survey(data.hdf5("a.h5", LAYOUTS[layout], compression="gzip"))
-    assert np.array_equal([survey.read(record)[0] for record in range(12)], X)
-    assert survey.labels.tolist() == Y.tolist() and survey.range == (0, 1)
-    assert len(survey.indices("val")) == (4 if layout in ("groups", "suffixes") else 0)
+    index = building.index(data.hdf5("a.h5", LAYOUTS[layout], compression="gzip"))
+    assert np.array_equal([index.read(record)[0] for record in range(12)], X)
+    assert index.labels.tolist() == Y.tolist() and index.range == (0, 1)
+    assert len(index.indices("val")) == (4 if layout in ("groups", "suffixes") else 0)
     assert_source_contract(Hdf5(root="a.h5"))
 
 
@@ -37,9 +37,9 @@ def test_a_file_per_split_and_class_names():
             f"data/{split}.h5",
             {"x": data.floats(6, 8, 8), "y": np.arange(6) % 2, "classes": np.array([b"cat", b"dog"])},
         )
-    survey = building.survey("data=hdf5 data.root=data")
-    assert sorted(survey.split_names) == ["test", "train", "val"] and survey.classes.names == ("cat", "dog")
-    assert survey.names[survey.indices("val")[1]] == "valid.h5#1"
+    index = building.index("data=hdf5 data.root=data")
+    assert sorted(index.split_names) == ["test", "train", "val"] and index.classes.names == ("cat", "dog")
+    assert index.names[index.indices("val")[1]] == "valid.h5#1"
 
 
 def test_numpy_archives_and_folders():
@@ -48,9 +48,9 @@ def test_numpy_archives_and_folders():
     for name, values in LAYOUTS["suffixes"].items():
         np.save(f"data/{name}.npy", values)
     for root in ("a.npz", "data"):
-        survey = building.survey(f"data=numpy data.root={root}")
-        assert np.array_equal([survey.read(record)[0] for record in range(12)], X)
-        assert survey.indices("val").tolist() == [8, 9, 10, 11]
+        index = building.index(f"data=numpy data.root={root}")
+        assert np.array_equal([index.read(record)[0] for record in range(12)], X)
+        assert index.indices("val").tolist() == [8, 9, 10, 11]
         assert_source_contract(Numpy(root=root))
 
 
@@ -58,13 +58,13 @@ def test_an_archive_that_is_replaced_under_the_same_size_and_time_is_unpacked_ag
     for pixels in (X, 1 - X):
         np.savez("a.npz", x=pixels, y=Y)
         os.utime("a.npz", (0, 0))
-        assert np.array_equal(building.survey("data=numpy data.root=a.npz").read(0)[0], pixels[0])
+        assert np.array_equal(building.index("data=numpy data.root=a.npz").read(0)[0], pixels[0])
 
 
 def test_a_file_that_this_process_has_open_is_read():
     overrides = data.hdf5("a.h5", LAYOUTS["plain"])
     with h5py.File("a.h5"):
-        assert np.array_equal(building.survey(overrides).read(0)[0], X[0])
+        assert np.array_equal(building.index(overrides).read(0)[0], X[0])
 
 
 @pytest.mark.parametrize("recipe, target", [(CLASSIFIER, Y), (UNET, 1 - X)])
@@ -109,8 +109,8 @@ def test_compressed_chunks_are_read_once_an_epoch_and_the_order_is_still_a_permu
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_whole_chunks_give_what_h5py_gives_and_a_damaged_one_is_named(shuffle):
     overrides = data.hdf5("a.h5", {"x": X, "y": Y}, compression="gzip", chunks=(5, 8, 8, 3), shuffle=shuffle)
-    survey = building.survey(overrides)
-    assert np.array_equal([survey.read(record)[0] for record in range(12)], X)
+    index = building.index(overrides)
+    assert np.array_equal([index.read(record)[0] for record in range(12)], X)
     with h5py.File("a.h5", locking=False) as file:
         offset = file["x"].id.get_chunk_info(1).byte_offset
     content = Path("a.h5").read_bytes()
@@ -121,14 +121,14 @@ def test_whole_chunks_give_what_h5py_gives_and_a_damaged_one_is_named(shuffle):
 
 
 def test_chunks_are_only_read_under_h5pys_lock():
-    survey = building.survey(data.hdf5("a.h5", {"x": X, "y": Y}, compression="gzip", chunks=(5, 8, 8, 3)))
-    array, locked = survey.source.open(Path("a.h5"))["x"], []
+    index = building.index(data.hdf5("a.h5", {"x": X, "y": Y}, compression="gzip", chunks=(5, 8, 8, 3)))
+    array, locked = index.source.open(Path("a.h5"))["x"], []
     spy = mock.Mock(chunks=array.chunks, shape=array.shape, dtype=array.dtype, ndim=4, compression="gzip")
     spy.id.get_create_plist = array.id.get_create_plist
     spy.id.read_direct_chunk = lambda at: (
         locked.append(h5py._objects.phil._is_owned()) or array.id.read_direct_chunk(at)
     )
-    assert np.array_equal(survey.source.read_block(spy, 5), X[5:10]) and locked == [True]
+    assert np.array_equal(index.source.read_block(spy, 5), X[5:10]) and locked == [True]
 
 
 def test_case_e_a_folder_with_a_batch_per_file(cli):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from framework.survey.indexing import index
+from framework.index.building import catalog_of
 from framework.testing import assert_source_contract
 from tests.support import CLASSIFIER, building, data, read
 from tests.support.code import Ramps
@@ -34,9 +34,9 @@ def test_a_table_reads_alike_however_it_was_saved(how):
     for name in ("café 1.jpg", "b.jpg", "__MACOSX/b.jpg"):
         data.picture(f"my data/images/{name}", 50, 50)
     data.write("my data/boxes.csv", SAVED_AS[how])
-    setup = building.setup("data=csv 'data.root=my data'")
-    assert list(setup.survey.names) == ["images/café 1.jpg", "images/b.jpg"] and not setup.findings.all
-    assert setup.survey.boxes.tolist() == [[1.5, 2, 30, 40], [5, 6, 20, 21]] and setup.survey.classes.names == (
+    resolved = building.resolved("data=csv 'data.root=my data'")
+    assert list(resolved.index.names) == ["images/café 1.jpg", "images/b.jpg"] and not resolved.findings.all
+    assert resolved.index.boxes.tolist() == [[1.5, 2, 30, 40], [5, 6, 20, 21]] and resolved.index.classes.names == (
         "off",
         "Red",
     )
@@ -55,7 +55,7 @@ def test_unclear_columns_and_image_folders_are_asked_for(cli):
     assert "data.columns" in cli("check data=csv data.root=data", 3).err
     named = "data=csv data.root=data data.columns={file:foo,label:bar}"
     assert "data.images=raw" in cli(f"check {named}", 3).err
-    assert list(building.survey(f"{named} data.images=small").names) == ["small/a.png"]
+    assert list(building.index(f"{named} data.images=small").names) == ["small/a.png"]
 
 
 @pytest.mark.parametrize("first", [True, False])
@@ -63,8 +63,8 @@ def test_rows_of_pixels_have_their_label_at_either_end(first):
     pixels = np.stack([data.noise(6, 6, 1) for _ in range(30)])
     columns = [np.arange(30) // 10, pixels.reshape(30, -1)]
     np.savetxt("digits.csv.gz", np.column_stack(columns if first else columns[::-1]), "%d", ",")
-    survey = building.survey("data=csv data.root=digits.csv.gz")
-    assert np.array_equal(survey.read(17)[0], pixels[17]) and survey.labels.tolist() == columns[0].tolist()
+    index = building.index("data=csv data.root=digits.csv.gz")
+    assert np.array_equal(index.read(17)[0], pixels[17]) and index.labels.tolist() == columns[0].tolist()
 
 
 def test_case_c_a_label_never_leaves_its_image():
@@ -95,9 +95,9 @@ def test_yolo_among_litter():
     data.write("data/labels/classes.txt", "cat\r\ndog\r\n".encode("utf-8-sig"))
     data.write("data/images/Thumbs.db", "")
     Path("data/images/1.png").rename("data/images/1.PNG")
-    setup = building.setup(overrides)
-    assert setup.survey.classes.names == ("cat", "dog") and len(setup.survey) == 3 and not setup.findings.all
-    assert setup.survey.boxes.tolist() == [[16, 24, 48, 40]] * 2
+    resolved = building.resolved(overrides)
+    assert resolved.index.classes.names == ("cat", "dog") and len(resolved.index) == 3 and not resolved.findings.all
+    assert resolved.index.boxes.tolist() == [[16, 24, 48, 40]] * 2
 
 
 def test_bosch_labels_fold_and_validation_is_whole_drives():
@@ -108,16 +108,16 @@ def test_bosch_labels_fold_and_validation_is_whole_drives():
         if data.picture(f"data/rgb/train/drive{number % 5}/{number}.png").any()
     ]
     data.write("data/train.yaml", "\n".join(entries))
-    survey = building.survey("data=bosch data.root=data data.val_fraction=0.2")
-    assert [survey.classes.names[number] for number in survey.box_classes[:4]] == ["Off", "Red", "Green", "Yellow"]
-    assert len(survey.indices("val")) == 4 and len(set(survey.indices("val") % 5)) == 1
-    assert len(building.survey("data=bosch data.root=data data.labels=raw").classes.names) == 13
-    assert building.survey("data=bosch data.root=data data.labels=single").classes.names == ("TrafficLight",)
+    index = building.index("data=bosch data.root=data data.val_fraction=0.2")
+    assert [index.classes.names[number] for number in index.box_classes[:4]] == ["Off", "Red", "Green", "Yellow"]
+    assert len(index.indices("val")) == 4 and len(set(index.indices("val") % 5)) == 1
+    assert len(building.index("data=bosch data.root=data data.labels=raw").classes.names) == 13
+    assert building.index("data=bosch data.root=data data.labels=single").classes.names == ("TrafficLight",)
 
 
 def test_a_flip_warns_of_labels_with_a_direction(capsys):
     overrides = data.voc([[("RedLeft", 1, 1, 30, 30), ("RedRight", 40, 40, 70, 70)]])
-    building.setup(overrides)
+    building.resolved(overrides)
     assert "augment.flip.swap=[[RedLeft,RedRight]]" in capsys.readouterr().err
     swapped = building.rig(f"{overrides} augment.flip.swap=[[RedLeft,RedRight]] augment.flip.probability=1")
     assert "warning" not in capsys.readouterr().err
@@ -138,6 +138,6 @@ def test_a_users_own_source_plugs_in(cli):
 
 
 def test_a_source_without_files_leaves_one_index_and_its_changes_are_seen(monkeypatch):
-    first, second = (index(Ramps()) for _ in range(2))
+    first, second = (catalog_of(Ramps()) for _ in range(2))
     monkeypatch.setattr(Ramps, "load", lambda *_: [data.noise(8, 8)])
-    assert first.folder == second.folder != index(Ramps()).folder
+    assert first.folder == second.folder != catalog_of(Ramps()).folder

@@ -25,7 +25,7 @@ def test_inspect_finds_the_overrides_and_the_counts_are_the_published_ones(cli, 
     source, splits, faults = SETS[name]
     overrides = cli(f"inspect {shared / name} --json").json["overrides"]
     assert f"data={source}" in overrides
-    document = building.setup(f"{' '.join(overrides)} data.val_fraction=0").findings.document()
+    document = building.resolved(f"{' '.join(overrides)} data.val_fraction=0").findings.document()
     assert document["splits"].keys() == splits.keys()
     for split, (records, boxes) in splits.items():
         assert document["splits"][split]["records"] == records and boxes in (None, document["splits"][split]["boxes"])
@@ -33,7 +33,7 @@ def test_inspect_finds_the_overrides_and_the_counts_are_the_published_ones(cli, 
 
 
 def test_case_a_boschs_labels_are_counted(shared):
-    document = building.setup(
+    document = building.resolved(
         f"data=bosch data.root={shared}/bosch validate.image_missing.action=drop"
     ).findings.document()
     counts = {split: tuple(own.values()) for split, own in document["splits"].items()}

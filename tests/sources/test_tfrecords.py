@@ -32,11 +32,11 @@ STORED = {
 def test_the_schema_is_inferred(how):
     dtype, store = STORED[how]
     pictures = [data.noise(12, 12).astype(dtype) for _ in range(6)]
-    survey = building.survey(
+    index = building.index(
         data.shard("a.tfrecord", [store(pixels) | {"label": number % 2} for number, pixels in enumerate(pictures)])
     )
-    assert np.array_equal([survey.read(record)[0] for record in range(6)], pictures)
-    assert survey.labels.tolist() == [0, 1] * 3 and survey.range == (0, 255)
+    assert np.array_equal([index.read(record)[0] for record in range(6)], pictures)
+    assert index.labels.tolist() == [0, 1] * 3 and index.range == (0, 255)
     assert_source_contract(Tfrecord(root="a.tfrecord"))
 
 
@@ -67,7 +67,7 @@ def test_a_huge_declared_length_is_refused_without_reading_it():
 @pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])
 def test_row_20_compression_is_detected(compression):
     overrides = data.shard("shard", data.labelled(), compression)
-    assert building.found(overrides)[0] == [] and len(building.survey(overrides)) == 5
+    assert building.found(overrides)[0] == [] and len(building.index(overrides)) == 5
     assert_source_contract(Tfrecord(root="shard"))
     data.write("shard", Path("shard").read_bytes()[:-4])
     assert [code for code, _, _ in building.found(overrides)[0]] == ["record_corrupt"]
@@ -109,9 +109,9 @@ def test_od_records_take_their_classes_from_the_label_map_and_text_wins():
     ]
     data.shard("data/train.record", records)
     data.write("data/map.pbtxt", "item { id: 1, name: 'cat' } item { name: '/m/0' id: 2 display_name: \"dog\" }")
-    survey = building.survey("data=od_tfrecord data.root=data")
-    assert survey.classes.names == ("cat", "dog") and survey.box_classes.tolist() == [1, 0]
-    assert survey.boxes[0] == pytest.approx(np.array([0.1, 0.2, 0.5, 0.8]) * 64)
+    index = building.index("data=od_tfrecord data.root=data")
+    assert index.classes.names == ("cat", "dog") and index.box_classes.tolist() == [1, 0]
+    assert index.boxes[0] == pytest.approx(np.array([0.1, 0.2, 0.5, 0.8]) * 64)
     assert_source_contract(OdTfrecord(root="data"))
 
 
@@ -123,14 +123,14 @@ def test_tfds_shards_of_any_length_bring_their_splits_and_class_names():
     }.items():
         data.shard(f"data/{name}", [record | {"id": b"first"} for record in data.labelled(count)])
     data.write("data/label.labels.txt", "cat\ndog\n")
-    survey = building.survey("data=tfrecord data.root=data")
-    assert (len(survey.indices("train")), len(survey.indices("val")), survey.classes.names) == (3, 2, ("cat", "dog"))
+    index = building.index("data=tfrecord data.root=data")
+    assert (len(index.indices("train")), len(index.indices("val")), index.classes.names) == (3, 2, ("cat", "dog"))
 
 
 def test_an_ambiguous_target_lists_the_choices(cli):
     overrides = data.shard("a.tfrecord", [{"image": data.encoded(data.noise()), "age": 1, "mood": 2}])
     assert "age, mood" in cli(f"check {overrides}", 3).err
-    assert building.survey(f"{overrides} data.target=mood").classes.names == ("2",)
+    assert building.index(f"{overrides} data.target=mood").classes.names == ("2",)
 
 
 @pytest.mark.parametrize("store", [serialized, np.ndarray.tobytes, np.asarray])

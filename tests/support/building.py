@@ -5,28 +5,28 @@ import shlex
 from framework.config.composer import Composer
 from framework.engine.rig import Rig
 from framework.plan.plan import Plan
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 
 
 def plan(overrides):
     return Plan.of(Composer().compose(shlex.split(overrides)))
 
 
-def setup(overrides):
-    return Setup.of(plan(overrides))
+def resolved(overrides):
+    return ResolvedPlan.of(plan(overrides))
 
 
-def survey(overrides):
-    return setup(overrides).survey
+def index(overrides):
+    return resolved(overrides).index
 
 
 def rig(overrides, training=False):
-    return Rig(setup(overrides), training)
+    return Rig(resolved(overrides), training)
 
 
 def found(overrides):
     """Findings as (code, action, record), and their messages."""
-    findings = setup(overrides).findings.document()["findings"]
+    findings = resolved(overrides).findings.document()["findings"]
     return [(one["code"], one["action"], one["record"]) for one in findings], " | ".join(
         one["message"] for one in findings
     )

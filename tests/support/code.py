@@ -94,9 +94,9 @@ def spiky_loss(truth, logits):
 class TooBright(Check):
     level: float = 200
 
-    def find(self, survey, view):
+    def find(self, index, view):
         for record in np.flatnonzero(
-            [survey.read(record)[0].min() > self.level for record in range(len(survey))]
+            [index.read(record)[0].min() > self.level for record in range(len(index))]
         ).tolist():
             yield Fault("it is too bright", record)
 

@@ -11,7 +11,7 @@ from framework.core.lazy import tf
 from framework.models.anchors import anchor_boxes
 from framework.tasks.detection import coding, losses
 from framework.tasks.detection.matching import match
-from framework.tasks.detection.scoring import Frame, bosch_scores, coco_scores
+from framework.tasks.detection.scoring import ImageResult, bosch_scores, coco_scores
 from tests.support import DEMO, DETECTOR, building, data, read
 
 NAMES = ("a", "b", "c")
@@ -31,7 +31,7 @@ def random_frames(seed, crowds=0.0, longest=120):
             np.vstack([near, random_boxes(rng, 3)]),
             np.concatenate([classes, classes, rng.randint(3, size=3)]),
         )
-        frames.append(Frame(truth, classes, rng.rand(count) < crowds, boxes, said, rng.rand(len(boxes))))
+        frames.append(ImageResult(truth, classes, rng.rand(count) < crowds, boxes, said, rng.rand(len(boxes))))
     return frames
 
 
@@ -113,7 +113,7 @@ def test_row_40_no_ground_truth_is_said():
 
 def test_the_best_threshold_is_the_one_with_the_best_f1():
     truth = np.float32([[0, 0, 9, 9], [20, 20, 29, 29]])
-    frame = Frame(
+    frame = ImageResult(
         truth,
         np.zeros(2, int),
         np.zeros(2, bool),
@@ -169,8 +169,8 @@ def test_row_10_no_boxes_still_teach_and_500_are_not_capped(loss):
     batches = {
         batch.records[0]: batch for batch in (rig.pipeline.batch(step, rig.plan.task.targets) for step in (1, 2))
     }
-    empty = rig.learner.step(batches[0], 1e-3)
-    assert empty.sound and empty.terms["class"] > 0 and empty.terms["box"] == 0 and empty.gradient_norm > 0
+    empty = rig.train_step.step(batches[0], 1e-3)
+    assert empty.is_valid and empty.terms["class"] > 0 and empty.terms["box"] == 0 and empty.gradient_norm > 0
     targets = batches[1].tensors["targets"]
     assert (
         len(batches[1].arrays()["boxes"][0]) == len(np.unique(targets["boxes"][targets["classes"] >= 0], axis=0)) == 500
@@ -184,10 +184,10 @@ def test_a_detector_learns_from_crops_and_predicts_in_the_files_pixels(cli):
     )
     metrics = read("run/metrics.json")
     assert metrics["map50"] > 0.5 and metrics["bosch_weighted_map"] > 0.5
-    survey = building.survey("data.count=60")
-    record = max(survey.indices("val"), key=lambda record: len(survey.boxes_of(record)))
-    (found,) = cli(f"predict run {survey.catalog.record(record).files[0]} --json").json
-    truth = survey.boxes[survey.boxes_of(record)]
+    index = building.index("data.count=60")
+    record = max(index.indices("val"), key=lambda record: len(index.boxes_of(record)))
+    (found,) = cli(f"predict run {index.catalog.record(record).files[0]} --json").json
+    truth = index.boxes[index.boxes_of(record)]
     assert coco_mask.iou([xywh(np.array(found["boxes"][0]))], list(map(xywh, truth)), [0] * len(truth)).max() > 0.5
 
 
@@ -195,7 +195,7 @@ def test_a_detector_learns_from_crops_and_predicts_in_the_files_pixels(cli):
 def test_the_other_detectors_take_steps(model):
     rig = building.rig(f"{model} {DEMO} model.width=0.25 train.batch_size=2")
     batch = rig.pipeline.batch(1, rig.plan.task.targets)
-    first, *_, last = (rig.learner.step(batch, 1e-3).terms["box"] for _ in range(15))
+    first, *_, last = (rig.train_step.step(batch, 1e-3).terms["box"] for _ in range(15))
     assert last < first
 
 

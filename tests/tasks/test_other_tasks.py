@@ -6,7 +6,7 @@ from framework.core.lazy import tf
 from framework.engine.predictor import Predictor
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
-from framework.workflows.predicting import open_inference
+from framework.workflows.predict import open_inference
 from tests.support import CLASSIFIER, DEMO, UNET, building, data, read
 
 CUSTOM = "+recipe=classifier model=custom model.input_range=[-1,1] train.batch_size=8 model.fn=tests.support.code"
@@ -14,17 +14,17 @@ CUSTOM = "+recipe=classifier model=custom model.input_range=[-1,1] train.batch_s
 
 def test_a_classifier_learns_and_its_scores_are_those_of_its_predictions(cli):
     cli("train +recipe=classifier model.width=0.5 train.steps=120 train.batch_size=16 hydra.run.dir=run")
-    metrics, survey = cli("evaluate run eval.split=test --json").json, building.survey("+recipe=classifier")
-    found = cli(f"predict run {survey.source.root}/test --json --no-draw").json
+    metrics, index = cli("evaluate run eval.split=test --json").json, building.index("+recipe=classifier")
+    found = cli(f"predict run {index.source.root}/test --json --no-draw").json
     assert metrics["accuracy"] == np.mean([f"/{entry['class']}/" in entry["image"] for entry in found]) > 0.9
     assert np.sum(metrics["confusion_matrix"]) == metrics["records"] == 24 and set(metrics["per_class"]) == set(
-        survey.classes.names
+        index.classes.names
     )
 
 
 def test_a_unet_learns_a_change_from_two_inputs(cli):
     cli("train +recipe=unet model.channels=8 model.depth=2 train.steps=120 hydra.run.dir=run")
-    root = building.survey("+recipe=unet").source.root
+    root = building.index("+recipe=unet").source.root
     found = cli(f"predict run {root}/test --json").json
     said = np.array([Image.open(entry["mask"]) for entry in found]) == 255
     truth = np.array([Image.open(entry["image"].replace("before", "mask")) for entry in found]) == 255
@@ -48,7 +48,7 @@ def test_psnr_is_tensorflows(cli):
 def test_the_other_classifiers_take_steps(backbone):
     rig = building.rig(f"{CLASSIFIER} {DEMO} model.backbone={backbone} input.size=[32,32] model.dropout=0")
     batch = rig.pipeline.batch(1, rig.plan.task.targets)
-    first, *_, last = (rig.learner.step(batch, 1e-3).loss for _ in range(5))
+    first, *_, last = (rig.train_step.step(batch, 1e-3).loss for _ in range(5))
     assert last < first
 
 

@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.runs.run import Run
-from framework.workflows.training import train
+from framework.workflows.train import train
 from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, stage, start
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from framework.core.lazy import tf
 from framework.engine.predictor import in_tiles
-from framework.workflows.export import exporting
+from framework.workflows.export import export
 from tests.support import CLASSIFIER, DEMO, TASKS, data, read
 
 LOAD = """
@@ -38,7 +38,7 @@ def test_every_task_exports_to_every_format(cli, task):
 
 def test_an_export_that_differs_is_not_kept(cli, monkeypatch):
     cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
-    monkeypatch.setattr(exporting, "write_saved_model", lambda *_: lambda _: {"probabilities": np.zeros(4)})
+    monkeypatch.setattr(export, "write_saved_model", lambda *_: lambda _: {"probabilities": np.zeros(4)})
     cli("export run --format saved_model --out model", 5)
     assert not Path("model").exists()
 

@@ -23,7 +23,7 @@ _BROKEN_STREAM = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
 @dataclasses.dataclass(frozen=True)
-class Frame:
+class RawRecord:
     number: int
     offset: int
     content: bytes = b""
@@ -93,7 +93,7 @@ def opened(path: Path) -> IO[bytes]:
     return io.BufferedReader(_Inflater(path)) if compression else path.open("rb")
 
 
-def read_frames(path: Path) -> Iterator[Frame]:
+def read_frames(path: Path) -> Iterator[RawRecord]:
     """A bad payload costs only its own record. After a bad length there is no telling where the next begins."""
     number = offset = 0
     with opened(path) as file:
@@ -101,10 +101,10 @@ def read_frames(path: Path) -> Iterator[Frame]:
             while header := file.read(12):
                 content, intact = _read_rest(file, header)
                 problem = None if intact else f"record {number} at byte {offset:,} fails its checksum"
-                yield Frame(number, offset, content, problem)
+                yield RawRecord(number, offset, content, problem)
                 number, offset = number + 1, offset + 16 + len(content)
         except (RecordError, *_BROKEN_STREAM) as error:
-            yield Frame(
+            yield RawRecord(
                 number,
                 offset,
                 problem=f"record {number} at byte {offset:,}: {first_line(error)}; nothing after it can be read",

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from framework.core import images
 from framework.core.console import say
-from framework.core.errors import DataError, RecordError, some
+from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.lazy import Tensor, tf
 from framework.core.paths import child, fold
 from framework.core.schema import Auto, decided
@@ -46,7 +46,8 @@ class Tfrecord(ShardSource):
         inputs = in_input_order(set(pictures) - {target}) if self.inputs == "auto" else self.inputs
         if not inputs:
             raise DataError(
-                f"none of the keys of {self.root} holds an image: {some(keys, 20)}.", "Name it in data.inputs=[KEY]"
+                f"none of the keys of {self.root} holds an image: {join_truncated(keys, 20)}.",
+                "Name it in data.inputs=[KEY]",
             )
         classifies = self.task == "classification" or (self.task == "auto" and target not in pictures)
         features = {key: self._feature(key, samples) for key in (*inputs, *([] if classifies else [target]))}

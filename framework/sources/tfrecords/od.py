@@ -10,7 +10,7 @@ import numpy as np
 
 from framework.core.boxes import BoxUnits
 from framework.core.console import say
-from framework.core.errors import DataError, RecordError, some
+from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.lazy import tf
 from framework.core.paths import children, walk
 from framework.core.ranges import BYTE, Range
@@ -73,7 +73,7 @@ class OdTfrecord(ShardSource):
         }
         if len(set(lengths.values())) > 1:
             raise RecordError(
-                f"its lists differ in length: {some(f'{length} {name}' for name, length in lengths.items())}"
+                f"its lists differ in length: {join_truncated(f'{length} {name}' for name, length in lengths.items())}"
             )
         if any(isinstance(values, list) and values for values in corners):
             raise RecordError("its box coordinates are bytes, not numbers")

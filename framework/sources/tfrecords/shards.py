@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.console import say
-from framework.core.errors import DataError, RecordError, nearest, some
+from framework.core.errors import DataError, RecordError, join_truncated, nearest
 from framework.core.lazy import Tensor, tf
 from framework.sources.base import Record
 from framework.sources.containers import ContainerSource
@@ -75,7 +75,8 @@ def required(features: Features, key: str) -> Values:
     if key not in features:
         guess = nearest(key, features)
         raise RecordError(
-            f"it has no {key}{f' (the nearest is {guess})' if guess else ''}; its keys are {some(sorted(features), 20)}"
+            f"it has no {key}{f' (the nearest is {guess})' if guess else ''}; "
+            f"its keys are {join_truncated(sorted(features), 20)}"
         )
     return features[key]
 

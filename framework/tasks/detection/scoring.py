@@ -7,13 +7,13 @@ import numpy as np
 
 from framework.core.boxes import pairwise_iou
 from framework.core.example import Example
+from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
-from framework.survey.survey import Survey
 from framework.tasks.base import NO_GROUND_TRUTH, Prediction
 
 
 @dataclasses.dataclass(frozen=True)
-class Frame:
+class ImageResult:
     """One image's labels and detections, in the pixels of its file."""
 
     truth: np.ndarray
@@ -31,23 +31,23 @@ def in_file_pixels(prediction: Prediction, scale: np.ndarray, size: np.ndarray) 
 
 
 class DetectionScorer:
-    def __init__(self, survey: Survey, scales: np.ndarray) -> None:
-        self._survey, self._scales = survey, scales
-        self._frames: dict[int, Frame] = {}
+    def __init__(self, index: DatasetIndex, scales: np.ndarray) -> None:
+        self._index, self._scales = index, scales
+        self._frames: dict[int, ImageResult] = {}
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        survey, own = self._survey, self._survey.boxes_of(record)
-        own = own[(survey.box_classes[own] >= 0) & (survey.boxes[own, 2:] > survey.boxes[own, :2]).all(1)]
-        found = in_file_pixels(prediction, self._scales[record], survey.sizes[record])
-        self._frames[record] = Frame(survey.boxes[own], survey.box_classes[own], survey.catalog.crowds[own], **found)
+        index, own = self._index, self._index.boxes_of(record)
+        own = own[(index.box_classes[own] >= 0) & (index.boxes[own, 2:] > index.boxes[own, :2]).all(1)]
+        found = in_file_pixels(prediction, self._scales[record], index.sizes[record])
+        self._frames[record] = ImageResult(index.boxes[own], index.box_classes[own], index.catalog.crowds[own], **found)
 
     def result(self) -> dict[str, Any]:
-        frames, names = [self._frames[record] for record in sorted(self._frames)], self._survey.classes.names
+        frames, names = [self._frames[record] for record in sorted(self._frames)], self._index.classes.names
         scores = coco_scores(frames, names)
-        return {**scores, **bosch_scores(frames, names)} if isinstance(self._survey.source, Bosch) else scores
+        return {**scores, **bosch_scores(frames, names)} if isinstance(self._index.source, Bosch) else scores
 
 
-def coco_scores(frames: list[Frame], names: tuple[str, ...]) -> dict[str, Any]:
+def coco_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:
     precision = _coco_precision(frames, len(names))  # [IoU 0.5 to 0.95, recall, class, size]
     per_class: dict[str, dict[str, Any]] = {}
     curves = {}
@@ -75,7 +75,7 @@ def _mean(precision: np.ndarray) -> float | None:
     return float(scored.mean()) if scored.size else None
 
 
-def _coco_precision(frames: list[Frame], classes: int) -> np.ndarray:
+def _coco_precision(frames: list[ImageResult], classes: int) -> np.ndarray:
     from faster_coco_eval import COCO, COCOeval_faster
 
     def dataset(rows: list[tuple[int, np.ndarray, int, dict[str, Any]]]) -> Any:
@@ -104,7 +104,7 @@ def _coco_precision(frames: list[Frame], classes: int) -> np.ndarray:
     return np.asarray(evaluator.eval["precision"])[..., -1]
 
 
-def _ranked_hits(frames: list[Frame], number: int) -> tuple[np.ndarray, np.ndarray, int]:
+def _ranked_hits(frames: list[ImageResult], number: int) -> tuple[np.ndarray, np.ndarray, int]:
     """One class's scores, best first; whether each found a box at IoU 0.5 that none before it had; and the boxes."""
     scores, hits, count = [], [], 0
     for frame in frames:
@@ -130,7 +130,7 @@ def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> dict[st
     return {"threshold": float(scores[best]), "precision": found[best] / said[best], "recall": found[best] / count}
 
 
-def bosch_scores(frames: list[Frame], names: tuple[str, ...]) -> dict[str, Any]:
+def bosch_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:
     """IoU 0.5, frames without a box skipped, all-point AP. The weighted score is one AP over all classes pooled."""
     frames = [frame for frame in frames if len(frame.truth)]
     ranked = [_ranked_hits(frames, number) for number in range(len(names))]

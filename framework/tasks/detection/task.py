@@ -8,9 +8,9 @@ import numpy as np
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Count, Fraction, Interval, NonNegative, Positive, decided
+from framework.index.dataset import DatasetIndex
 from framework.models import Ssd
 from framework.models.anchors import anchor_boxes
-from framework.survey.survey import Survey
 from framework.tasks.base import Scorer, Task, Tensors
 from framework.tasks.detection import coding, losses
 from framework.tasks.detection.matching import BACKGROUND, UNDECIDED, match
@@ -117,8 +117,8 @@ class Detection(Task):
             "classes": tf.reshape(tf.pad(tf.gather(labels, kept), [[0, spare]]), [self.max_detections]),
         }
 
-    def scorer(self, survey: Survey, scales: np.ndarray) -> Scorer:
-        return DetectionScorer(survey, scales)
+    def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
+        return DetectionScorer(index, scales)
 
     def _anchors(self, image: Tensor) -> Tensor:
         anchors, size = decided(cast(Ssd, self.model).anchors), image.shape[-3:-1]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from framework.core.errors import ConfigError, some
+from framework.core.errors import ConfigError, join_truncated
 from framework.core.paths import subfolders
 from framework.core.storage import to_json
 from framework.runs.run import Run
@@ -41,7 +41,8 @@ def compare(paths: Sequence[Path]) -> dict[str, Any]:
     metrics = {score_in(entry.run.metrics)[0] for entry in entries} - {None}
     if len(metrics) > 1:
         raise ConfigError(
-            f"these runs are scored differently: by {some(sorted(map(str, metrics)))}.", "Compare runs of one task."
+            f"these runs are scored differently: by {join_truncated(sorted(map(str, metrics)))}.",
+            "Compare runs of one task.",
         )
     keys = dict.fromkeys(key for entry in entries for key in entry.settings)
     differing = [key for key in keys if len({to_json(entry.settings.get(key)) for entry in entries}) > 1]
@@ -110,7 +111,9 @@ def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str]) 
     )
     bounds = interval(differences)
     if not scores:
-        verdict = some(dict.fromkeys("not scored" if entry.status == "finished" else entry.status for entry in members))
+        verdict = join_truncated(
+            dict.fromkeys("not scored" if entry.status == "finished" else entry.status for entry in members)
+        )
     elif members is baseline or not bounds:
         verdict = "baseline" if members is baseline else "too few shared seeds to tell"
     else:

@@ -16,8 +16,8 @@ from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.opening import plan_of, refuse_foreign_code
-from framework.workflows.resuming import resume
-from framework.workflows.training import train
+from framework.workflows.resume import resume
+from framework.workflows.train import train
 
 DONE = ("finished", "halted", "pruned")
 _ENDINGS = {0: None, 2: "refused", 3: "refused", 4: None, 130: None, 143: None}

@@ -8,21 +8,21 @@ from typing import Literal
 import numpy as np
 
 from framework.core.ranges import BYTE, Range
+from framework.index.catalog import Catalog
 from framework.sources import Contents, Source
-from framework.survey.catalog import Catalog
 
 USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), BYTE, (0.0, 65535.0))
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class ImageSpec:
     name: str
     role: Literal["input", "target", "mask"]
     channels: int
     dtype: str
 
 
-def settle_fields(source: Source, contents: Contents, catalog: Catalog) -> tuple[Field, ...]:
+def image_specs(source: Source, contents: Contents, catalog: Catalog) -> tuple[ImageSpec, ...]:
     fields = []
     for slot, name in enumerate(contents.fields):
         dtypes = catalog.notes["dtypes"][slot]
@@ -32,9 +32,9 @@ def settle_fields(source: Source, contents: Contents, catalog: Catalog) -> tuple
         counts[0] = 0
         channels = 1 if counts.argmax() == 1 and not counts[3] else 3 if counts.argmax() <= 1 else int(counts.argmax())
         if slot < len(contents.inputs):
-            fields.append(Field(name, "input", channels if source.channels == "auto" else source.channels, dtype))
+            fields.append(ImageSpec(name, "input", channels if source.channels == "auto" else source.channels, dtype))
         else:
-            fields.append(Field(name, "mask" if name == "mask" else "target", channels, dtype))
+            fields.append(ImageSpec(name, "mask" if name == "mask" else "target", channels, dtype))
     return tuple(fields)
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 from framework.core.errors import DataError, MismatchError, NumericError
 from framework.core.storage import plain
-from framework.plan.setup import Setup, survey_for
+from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
-from framework.workflows.checking import vet
+from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
-from framework.workflows.resuming import branch
-from framework.workflows.training import carry_on, create, writing
+from framework.workflows.resume import branch
+from framework.workflows.train import create, run_training, writing
 
 _BATCH_KEYS = ("records", "batch_digest", "blanked")
 _EXPLANATIONS = {
@@ -57,28 +57,28 @@ class _Comparison:
 
 def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) -> dict[str, Any]:
     plan, copy = plan_of(run.config, trust, amend), Run(folder)
-    survey = survey_for(plan)
-    data_changes, setup = run.data_changes(survey), Setup.of(plan, survey)
-    if data_changes and setup.findings.errors():
-        setup.findings.refuse_errors(f"It has changed since {run} was trained: {data_changes}.")
+    index = index_for(plan)
+    data_changes, resolved = run.data_changes(index), ResolvedPlan.of(plan, index)
+    if data_changes and resolved.findings.errors():
+        resolved.findings.refuse_errors(f"It has changed since {run} was trained: {data_changes}.")
     origin = Checkpoint.load(run.checkpoints.origin) if run.checkpoints.origin.exists() else None
     comparison = _Comparison(run, origin.step if origin else 0)
     with writing(copy, plan) as copy:
         copy.refuse_if_taken()
-        rig = vet(setup, copy.folder, training=True)
+        rig = preflight(resolved, copy.folder, training=True)
         if origin and origin.step:
             branch(run, copy, rig, origin, reproduces=str(run.folder.resolve()))
         else:
             create(copy, rig, origin, reproduces=str(run.folder.resolve()))
         try:
-            carry_on(copy, rig, origin, comparison)
+            run_training(copy, rig, origin, comparison)
         except (NumericError, DataError):
             if not copy.incidents:
                 raise
         comparison.conclude(run, copy)
 
     step, kind = comparison.difference or (None, None)
-    differences = saved_config.differences(run.config, setup.plan.config())
+    differences = saved_config.differences(run.config, resolved.plan.config())
     changed = [f"config {key}: {old} -> {new}" for key, (old, new) in differences.items()]
     changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, rig)]
     document: dict[str, Any] = {

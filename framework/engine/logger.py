@@ -51,7 +51,7 @@ def describe_step(batch: Batch, outcome: Outcome, rate: float) -> dict[str, Any]
     return line
 
 
-class Logbook:
+class RunLogger:
     def __init__(self, run: Run, first_step: int, steps: int) -> None:
         self._run, self._last = run, steps
         self._bar = progress("train", unit=" steps", initial=first_step, total=steps)

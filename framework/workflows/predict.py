@@ -10,7 +10,7 @@ from PIL import Image
 
 from framework.core import images
 from framework.core.console import progress, warn
-from framework.core.errors import DataError, NumericError, RecordError, some
+from framework.core.errors import DataError, NumericError, RecordError, join_truncated
 from framework.core.example import Example
 from framework.core.paths import IMAGE_SUFFIXES, child, name_under, walk
 from framework.core.ranges import span
@@ -18,11 +18,11 @@ from framework.core.schema import decided
 from framework.core.storage import write_json
 from framework.engine.inference import Inference
 from framework.engine.predictor import Predictor
+from framework.index.image_specs import ImageSpec
 from framework.reports.drawing import save_picture, to_picture
 from framework.reports.predictions import draw_prediction
 from framework.runs.run import Run
 from framework.sources.paired_folders import files_by_key
-from framework.survey.fields import Field
 from framework.tasks.base import Prediction
 from framework.workflows.opening import Amend, plan_of
 
@@ -81,7 +81,7 @@ def predict(
     return entries
 
 
-def _items(paths: Sequence[Path], inputs: list[Field]) -> Iterator[_Item]:
+def _items(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[_Item]:
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist.", "Give image files, or folders of them.")
@@ -100,7 +100,9 @@ def _items(paths: Sequence[Path], inputs: list[Field]) -> Iterator[_Item]:
             for key, first in by_key[0].items()
         ]
     if not groups:
-        wanted = f"This model takes {some(field.name for field in inputs)}: give a file or a subfolder for each."
+        wanted = (
+            f"This model takes {join_truncated(field.name for field in inputs)}: give a file or a subfolder for each."
+        )
         raise DataError(
             f"there is no image in {', '.join(map(str, paths))}.",
             wanted if len(inputs) > 1 else "Give image files, or folders of them.",
@@ -114,7 +116,7 @@ def _items(paths: Sequence[Path], inputs: list[Field]) -> Iterator[_Item]:
         yield _Item(files, f"{name}.png")
 
 
-def _read(file: Path, field: Field, inference: Inference) -> np.ndarray:
+def _read(file: Path, field: ImageSpec, inference: Inference) -> np.ndarray:
     """An ordinary picture for a model of float arrays is taken to fill their range."""
     pixels, bounds = images.decode(file.read_bytes()), decided(inference.plan.data.range)
     conformed = images.conform(pixels, field.channels, field.dtype)

@@ -17,11 +17,11 @@ from framework.engine.pretrained import with_pretrained
 from framework.engine.rig import Rig
 from framework.engine.timing import slowest_stage
 from framework.plan.plan import Plan
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.reports.run_page import write_run_page
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
-from framework.workflows.checking import vet
+from framework.workflows.check import preflight
 from framework.workflows.incidents import explain
 from framework.workflows.review import review
 
@@ -31,15 +31,15 @@ Enough = Callable[[dict[str, Any]], bool]
 
 def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     run = Run(folder)
-    if plan.runtime.place_in_team()[0] == 0:
+    if plan.runtime.rank_and_size()[0] == 0:
         run.refuse_if_taken()
-    setup = Setup.of(plan)
+    resolved = ResolvedPlan.of(plan)
     with writing(run, plan) as written:
         written.refuse_if_taken()
-        rig = vet(setup, written.folder, training=True)
+        rig = preflight(resolved, written.folder, training=True)
         origin = _pretrained_origin(rig)
         create(written, rig, origin)
-        carry_on(written, rig, origin, enough)
+        run_training(written, rig, origin, enough)
     return run
 
 
@@ -47,14 +47,14 @@ def _pretrained_origin(rig: Rig) -> Checkpoint | None:
     """The run keeps these weights as its step 0, so that it never needs their source again."""
     if not rig.plan.model.weights:
         return None
-    rig.learner.start_from(with_pretrained(rig.plan, rig.network.arrays(rig.learner.state.model)))
-    return Checkpoint(rig.learner.arrays(), {"step": 0})
+    rig.train_step.start_from(with_pretrained(rig.plan, rig.network.arrays(rig.train_step.state.model)))
+    return Checkpoint(rig.train_step.arrays(), {"step": 0})
 
 
 @contextlib.contextmanager
 def writing(run: Run, plan: Plan) -> Iterator[Run]:
     """The run to write to, locked. Only the chief writes the real one: other workers get a copy that is thrown away."""
-    if plan.runtime.place_in_team()[0] == 0:
+    if plan.runtime.rank_and_size()[0] == 0:
         with run.locked():
             yield run
         return
@@ -64,20 +64,20 @@ def writing(run: Run, plan: Plan) -> Iterator[Run]:
 
 def create(run: Run, rig: Rig, origin: Checkpoint | None, **facts: Any) -> None:
     with memory_advice():
-        parameters = sum(rig.learner.network.weights.sizes)  # a model that cannot be built leaves no run behind
-    facts |= {"steps": rig.setup.steps, "parameters": parameters, "devices": rig.devices.facts()}
+        parameters = sum(rig.train_step.network.weights.sizes)  # a model that cannot be built leaves no run behind
+    facts |= {"steps": rig.resolved.steps, "parameters": parameters, "devices": rig.devices.facts()}
     if origin:
         origin.save(run.checkpoints.origin)
-    run.create(rig.plan.config(), rig.survey, **facts)
+    run.create(rig.plan.config(), rig.index, **facts)
 
 
-def carry_on(run: Run, rig: Rig, start: Checkpoint | None, enough: Enough | None = None) -> None:
+def run_training(run: Run, rig: Rig, start: Checkpoint | None, enough: Enough | None = None) -> None:
     """The caller holds the run's lock."""
     _announce(run, rig, start)
     with (
         _disk_advice(run),
         memory_advice(),
-        rig.team.watched(f"On every worker, continue with: interlock resume {run}"),
+        rig.workers.watched(f"On every worker, continue with: interlock resume {run}"),
     ):
         run.note(status="running")
         try:
@@ -85,7 +85,7 @@ def carry_on(run: Run, rig: Rig, start: Checkpoint | None, enough: Enough | None
             finished = loop.run(enough or (lambda _: False))
         except (NumericError, DataError):
             run.note(status="halted")
-            write_run_page(run, rig.setup)
+            write_run_page(run, rig.resolved)
             raise
         except BaseException:
             with contextlib.suppress(OSError):
@@ -99,10 +99,10 @@ def carry_on(run: Run, rig: Rig, start: Checkpoint | None, enough: Enough | None
 
 def _announce(run: Run, rig: Rig, start: Checkpoint | None) -> None:
     plan, names = rig.plan, rig.devices.names
-    device = f"{count(len(names) * rig.team.size, 'device')} ({names[0].split(':')[-2]})"
+    device = f"{count(len(names) * rig.workers.size, 'device')} ({names[0].split(':')[-2]})"
     origin = f", from step {start.step:,}" if start else ""
-    say(f"train: {count(rig.setup.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
-    if not len(rig.survey.indices("val")):
+    say(f"train: {count(rig.resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
+    if not len(rig.index.indices("val")):
         warn("there is no validation split, so nothing is scored and the last weights count as the best.")
 
 
@@ -115,7 +115,7 @@ def _finish(run: Run, rig: Rig, loop: Loop) -> None:
     if waited > _LONG_WAIT and loop.seconds["input"] > _WORTH_TIMING:
         with contextlib.suppress(tf.errors.OpError):  # a quarantined record may not be readable
             run.note(slowest_stage=slowest_stage(rig.pipeline))
-    write_run_page(run, rig.setup, review(rig, best, loop.progress.quarantined), status="finished")
+    write_run_page(run, rig.resolved, review(rig, best, loop.progress.quarantined), status="finished")
     run.note(status="finished")
 
 

@@ -1,4 +1,4 @@
-"""A plan joined with its data: surveyed, scanned, and with nothing left to decide."""
+"""A plan joined with its data: indexed, scanned, and with nothing left to decide."""
 
 import dataclasses
 import functools
@@ -11,45 +11,45 @@ from framework.checks.findings import Findings
 from framework.checks.labels import class_counts
 from framework.checks.scan import scan
 from framework.core.console import count, table, warn
-from framework.core.errors import ConfigError, DataError, some, suggest
+from framework.core.errors import ConfigError, DataError, join_truncated, suggest
 from framework.core.paths import fold
 from framework.core.ranges import show
 from framework.core.schema import Size, decided
+from framework.index.dataset import ALL, DatasetIndex
 from framework.models import Ssd
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
 from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members
 from framework.plan.auto import settle_model, settle_schedule, total_steps
 from framework.plan.plan import RECIPE_FOR, Plan
-from framework.survey.survey import ALL, Survey
 from framework.tasks import Detection
 from framework.transforms import Flip, MixingTransform
 
 
 @dataclasses.dataclass(frozen=True)
-class Setup:
+class ResolvedPlan:
     plan: Plan
-    survey: Survey
+    index: DatasetIndex
     view: ModelView
     findings: Findings
     members: np.ndarray  # one epoch's records
 
     @classmethod
-    def of(cls, plan: Plan, survey: Survey | None = None) -> "Setup":
-        survey = survey or survey_for(plan)
-        _refuse_misfits(plan, survey)
-        plan = settle_model(plan, survey)
+    def of(cls, plan: Plan, index: DatasetIndex | None = None) -> "ResolvedPlan":
+        index = index or index_for(plan)
+        _refuse_misfits(plan, index)
+        plan = settle_model(plan, index)
         anchors = decided(plan.model.anchors) if isinstance(plan.model, Ssd) else ()
         view = ModelView(
-            scales=plan.input.scales(example_sizes(survey)),
+            scales=plan.input.scales(example_sizes(index)),
             anchors=np.array([anchor[1:] for anchor in anchors]).reshape(-1, 2),
             match_iou=plan.task.match_iou if isinstance(plan.task, Detection) else 0,
         )
-        findings = scan(survey, plan.validate, view)
-        members = epoch_members(survey, plan.train.balance) if "train" in survey.split_names else survey.indices(ALL)
+        findings = scan(index, plan.validate, view)
+        members = epoch_members(index, plan.train.balance) if "train" in index.split_names else index.indices(ALL)
         plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1))
         plan.runtime.export()
-        return cls(plan, survey, view, findings, members)
+        return cls(plan, index, view, findings, members)
 
     @property
     def steps(self) -> int:
@@ -61,48 +61,48 @@ class Setup:
 
     @functools.cached_property
     def training_stages(self) -> list[Stage]:
-        plan, counts = self.plan, np.maximum(class_counts(self.survey, "train"), 1)
+        plan, counts = self.plan, np.maximum(class_counts(self.index, "train"), 1)
         weights = (
-            tuple((counts**-0.5).tolist()) if self.survey.contents.task == "detection" else ()
+            tuple((counts**-0.5).tolist()) if self.index.contents.task == "detection" else ()
         )  # rare classes draw crops
-        start = self.survey.range, common_size(self.survey)
+        start = self.index.range, common_size(self.index)
         return training_chain(start, plan.augment, plan.input, decided(plan.model.input_range), weights)
 
     def inference_notes(self) -> dict[str, Any]:
         """What it takes, besides the config, to use the model without its data."""
-        survey = self.survey
-        enlargement = np.median(example_sizes(survey)[self.members] / np.maximum(survey.sizes[self.members], 1))
+        index = self.index
+        enlargement = np.median(example_sizes(index)[self.members] / np.maximum(index.sizes[self.members], 1))
         return {
             "problem": dataclasses.asdict(self.plan.task.problem),
-            "inputs": [dataclasses.asdict(field) for field in survey.fields if field.role == "input"],
-            "class_ids": survey.classes.output_ids,
+            "inputs": [dataclasses.asdict(field) for field in index.fields if field.role == "input"],
+            "class_ids": index.classes.output_ids,
             "enlargement": float(enlargement),
-            "frame": np.median(survey.sizes[self.members], 0).astype(int),
+            "frame": np.median(index.sizes[self.members], 0).astype(int),
         }
 
     def refuse_if_unusable(self, training: bool = False) -> None:
         """Data without a train split can still be checked and previewed."""
-        survey = self.survey
-        if not len(self.members) or (training and "train" not in survey.split_names):
+        index = self.index
+        if not len(self.members) or (training and "train" not in index.split_names):
             held = ", ".join(f"{split} {counts['records']:,}" for split, counts in self.findings.split_counts().items())
             problem = f"there is no record to train on. Before any was dropped, the splits held: {held}."
             advice = "To train on one file or folder, whatever it is called, point data.root at it."
             raise DataError(problem, advice, document=self.findings.document())
-        if survey.contents.task != "regression" and not survey.classes.names:
+        if index.contents.task != "regression" and not index.classes.names:
             raise DataError(
                 "the data holds no label of any class.", "`interlock inspect` on it shows its keys and values."
             )
 
     def stage_rows(self) -> list[tuple[str, str, str, str]]:
         """The name, shape, dtype and range after each stage."""
-        survey, plan = self.survey, self.plan
-        inputs = [field for field in survey.fields if field.role == "input"]
+        index, plan = self.index, self.plan
+        inputs = [field for field in index.fields if field.role == "input"]
         channels, dtype = "+".join(str(field.channels) for field in inputs), inputs[0].dtype
 
         def shape(size: Size | None) -> str:
             return f"{size[0]} x {size[1]} x {channels}" if size else f"any x any x {channels}"
 
-        rows = [(f"{READ} {plan.data_name}", shape(common_size(survey)), dtype, show(survey.range))]
+        rows = [(f"{READ} {plan.data_name}", shape(common_size(index)), dtype, show(index.range))]
         for stage in self.training_stages:
             dtype = dtype if stage.transform.keeps_dtype else "float32"
             chance = f" (p={stage.transform.probability:g})" if stage.transform.probability < 1 else ""
@@ -113,20 +113,20 @@ class Setup:
         return rows
 
     def describe(self) -> str:
-        survey = self.survey
-        splits = ", ".join(f"{split} {len(survey.indices(split)):,}" for split in survey.split_names)
+        index = self.index
+        splits = ", ".join(f"{split} {len(index.indices(split)):,}" for split in index.split_names)
         classes = (
-            f"; {count(len(survey.classes.names), 'class')}: {some(survey.classes.names, 8)}"
-            if survey.classes.names
+            f"; {count(len(index.classes.names), 'class')}: {join_truncated(index.classes.names, 8)}"
+            if index.classes.names
             else ""
         )
-        lines = [f"data: {survey.contents.task}; {splits}{classes}", *_conversions(survey)]
+        lines = [f"data: {index.contents.task}; {splits}{classes}", *_conversions(index)]
         return "\n".join([*lines, table(("stage", "shape", "dtype", "range"), self.stage_rows())])
 
 
-def survey_for(plan: Plan) -> Survey:
+def index_for(plan: Plan) -> DatasetIndex:
     rotation = plan.validate.get("exif_rotated")
-    return Survey(plan.data, upright=rotation is None or rotation.chosen_action == "fix")
+    return DatasetIndex(plan.data, upright=rotation is None or rotation.chosen_action == "fix")
 
 
 def evaluation_stages(plan: Plan) -> list[Stage]:
@@ -134,8 +134,8 @@ def evaluation_stages(plan: Plan) -> list[Stage]:
     return evaluation_chain(decided(plan.data.range), plan.augment, whole_frame, decided(plan.model.input_range))
 
 
-def _conversions(survey: Survey) -> list[str]:
-    notes, field = survey.catalog.notes, survey.fields[0]
+def _conversions(index: DatasetIndex) -> list[str]:
+    notes, field = index.catalog.notes, index.fields[0]
     usual = "RGB" if field.channels == 3 else "L"
     others = {
         mode: number for mode, number in notes["modes"].items() if mode not in ("", usual) and not mode.startswith("I")
@@ -149,8 +149,8 @@ def _conversions(survey: Survey) -> list[str]:
     )
 
 
-def _refuse_misfits(plan: Plan, survey: Survey) -> None:
-    kind, names = survey.contents.task, survey.classes.names
+def _refuse_misfits(plan: Plan, index: DatasetIndex) -> None:
+    kind, names = index.contents.task, index.classes.names
     if kind not in plan.task.kinds or kind not in plan.model.kinds:
         raise ConfigError(
             f"{plan.data_name} holds {kind} data, but this recipe's task is {' or '.join(plan.task.kinds)}.",

@@ -18,9 +18,9 @@ from framework.engine.devices import Devices, memory_advice, why_no_gpu
 from framework.plan.plan import Plan
 from framework.runs import provenance
 from framework.runs.run import Run
-from framework.workflows.reproducing import reproduce
-from framework.workflows.resuming import resume
-from framework.workflows.training import train
+from framework.workflows.reproduce import reproduce
+from framework.workflows.resume import resume
+from framework.workflows.train import train
 
 Row = tuple[str, str]
 

@@ -14,7 +14,7 @@ from framework.core.errors import ConfigError, DataError, MismatchError, RecordE
 from framework.core.lazy import tf
 from framework.core.ranges import span
 from framework.engine.inference import Inference
-from framework.plan.setup import survey_for
+from framework.plan.resolved import index_for
 from framework.tasks.base import Prediction
 from framework.workflows.export.formats import write_saved_model, write_tflite
 
@@ -76,16 +76,16 @@ def _samples(
     """Training records as uint8 RGB."""
     try:
         with silenced():
-            survey = survey_for(inference.plan)
-        records = np.random.RandomState(0).permutation(np.flatnonzero(survey.in_split("train") & survey.readable))
+            index = index_for(inference.plan)
+        records = np.random.RandomState(0).permutation(np.flatnonzero(index.in_split("train") & index.readable))
         samples: list[list[np.ndarray]] = []
         for record in records.tolist():
             try:
-                arrays = survey.read(record)[: len(inference.inputs)]
+                arrays = index.read(record)[: len(inference.inputs)]
             except (RecordError, OSError):  # the run left it out too
                 continue
             samples.append(
-                [_as_bytes((np.nan_to_num(array) - survey.range[0]) / span(survey.range), size) for array in arrays]
+                [_as_bytes((np.nan_to_num(array) - index.range[0]) / span(index.range), size) for array in arrays]
             )
             if len(samples) == wanted:
                 break

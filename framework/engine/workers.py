@@ -10,10 +10,10 @@ from framework.core.errors import WorkerLostError
 from framework.core.lazy import Tensor, tf
 from framework.pipeline.batch import Batch
 
-_SHARED = ("records", "hash", "pixels", "class_counts", "sound", "lost", "weight")
+_SHARED = ("records", "hash", "pixels", "class_counts", "is_valid", "lost", "weight")
 
 
-class Team:
+class WorkerGroup:
     """Of one process, unless it is given a strategy."""
 
     def __init__(self, strategy: Any = None, rank: int = 0, size: int = 1) -> None:

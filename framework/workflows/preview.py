@@ -7,7 +7,7 @@ from framework.core.errors import ConfigError
 from framework.engine.rig import Rig
 from framework.pipeline.chain import READ, config_path
 from framework.plan.plan import Plan
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.reports.pages import write_page
 from framework.reports.traces import real_range, show_trace
@@ -15,21 +15,21 @@ from framework.reports.traces import real_range, show_trace
 
 def preview(plan: Plan, folder: Path, samples: int) -> str:
     """The first examples of the training stream. Findings do not stop it: pictures are how one judges them."""
-    setup = Setup.of(plan)
-    setup.refuse_if_unusable()
-    say(setup.describe())
-    pipeline, traces, failures = Rig(setup).pipeline, [], []
+    resolved = ResolvedPlan.of(plan)
+    resolved.refuse_if_unusable()
+    say(resolved.describe())
+    pipeline, traces, failures = Rig(resolved).pipeline, [], []
     for position, record in enumerate(pipeline.sampler.records_at(range(samples))):
-        sightings, error = pipeline.trace(record, position)
-        name = setup.survey.names[record]
-        traces += [(name, [seen for seen in sightings if not seen.partner])] if sightings else []
+        outputs, error = pipeline.trace(record, position)
+        name = resolved.index.names[record]
+        traces += [(name, [seen for seen in outputs if not seen.partner])] if outputs else []
         failures += (
             [f"{'reading' if error.stage == READ else config_path(error.stage)} fails on {name}: {error}"]
             if error
             else []
         )
     if not traces:
-        setup.findings.refuse_errors("")
+        resolved.findings.refuse_errors("")
         raise ConfigError(failures[0], "`interlock check` with the same settings lists every fault.")
     shown = [(name, show_trace(trace)) for name, trace in traces]
     write_page(folder / "preview.html", "preview", traces=shown, failures=failures)

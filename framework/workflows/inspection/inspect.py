@@ -12,10 +12,11 @@ import numpy as np
 from framework.core import images
 from framework.core.boxes import to_corners
 from framework.core.console import silenced
-from framework.core.errors import DataError, InterlockError, RecordError, some
+from framework.core.errors import DataError, InterlockError, RecordError, join_truncated
 from framework.core.example import Example
 from framework.core.paths import IMAGE_SUFFIXES, children, fold
 from framework.core.ranges import BYTE, UNBOUNDED
+from framework.index.loading import load_payloads, mask_of
 from framework.plan.plan import RECIPE_FOR
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.sources import Record, Source
@@ -23,7 +24,6 @@ from framework.sources.arrays import ArraySource
 from framework.sources.tfrecords.od import read_label_map
 from framework.sources.tfrecords.shards import ShardSource
 from framework.sources.yolo import holds_boxes, read_boxes
-from framework.survey.loading import load_payloads, mask_of
 from framework.workflows.inspection.contents import PATIENCE, SAMPLED, look_in_arrays, look_in_shards, no_such_record
 from framework.workflows.inspection.facts import describe_key, dumped
 from framework.workflows.inspection.recognition import recognise
@@ -182,7 +182,11 @@ def _loose_file(path: Path) -> dict[str, Any]:
     if pictures:
         keys = [describe_key("image", [file.read_bytes() for file in pictures[:SAMPLED]])]
         return {"format": "images without labels", "splits": {"unlabelled": {"records": len(pictures)}}, "keys": keys}
-    held = f" It holds {some((entry.name for entry in children(path)), 8) or 'nothing'}." if path.is_dir() else ""
+    held = (
+        f" It holds {join_truncated((entry.name for entry in children(path)), 8) or 'nothing'}."
+        if path.is_dir()
+        else ""
+    )
     raise DataError(
         f"{path} is in no format that Interlock knows.{held}",
         "For a label file, try the folder that holds it and its images. docs/data.md lists the layouts.",

@@ -13,11 +13,11 @@ from framework.core.console import progress
 from framework.core.errors import RecordError
 from framework.core.parallel import thread_map
 from framework.core.storage import read_json, write_json
-from framework.survey.columns import ColumnWriter, map_column
-from framework.survey.loading import BAD_MASK_VALUE, describe_failure
+from framework.index.columns import ColumnWriter, map_column
+from framework.index.loading import BAD_MASK_VALUE, describe_failure
 
 if TYPE_CHECKING:
-    from framework.survey.survey import Survey
+    from framework.index.dataset import DatasetIndex
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,30 +26,30 @@ class PixelFacts:
     problems: list[tuple[int, str, str]]  # record, finding code, message
 
 
-def scan_pixels(survey: Survey) -> PixelFacts:
+def scan_pixels(index: DatasetIndex) -> PixelFacts:
     def fill(folder: Path) -> None:
         columns, problems = ColumnWriter(folder, {"bounds": "f"}), []
-        results = thread_map(lambda index: _examine(survey, index), range(len(survey)))
-        for index, (bounds, problem) in enumerate(progress("scan", results, total=len(survey))):
-            columns.add("bounds", bounds or [np.nan] * 2 * len(survey.fields))
-            problems += [(index, *problem)] if problem else []
+        results = thread_map(lambda number: _examine(index, number), range(len(index)))
+        for number, (bounds, problem) in enumerate(progress("scan", results, total=len(index))):
+            columns.add("bounds", bounds or [np.nan] * 2 * len(index.fields))
+            problems += [(number, *problem)] if problem else []
         columns.close()
         write_json(folder / "problems.json", problems)
 
-    folder = cached_folder("scan", survey.pixels_key, fill)
-    bounds = map_column(folder / "bounds", "f").reshape(len(survey), len(survey.fields), 2)
+    folder = cached_folder("scan", index.pixels_key, fill)
+    bounds = map_column(folder / "bounds", "f").reshape(len(index), len(index.fields), 2)
     return PixelFacts(bounds, [tuple(problem) for problem in read_json(folder / "problems.json")])
 
 
-def _examine(survey: Survey, index: int) -> tuple[list[float], tuple[str, str] | None]:
-    if not survey.readable[index]:
+def _examine(index: DatasetIndex, number: int) -> tuple[list[float], tuple[str, str] | None]:
+    if not index.readable[number]:
         return [], None
     try:
-        arrays = survey.read(index)
+        arrays = index.read(number)
     except (RecordError, OSError) as error:
         return [], describe_failure(error)
     bounds, problem = [], None
-    for field, pixels in zip(survey.fields, arrays, strict=True):
+    for field, pixels in zip(index.fields, arrays, strict=True):
         if field.role == "mask":
             pixels = np.where(pixels == BAD_MASK_VALUE, np.nan, pixels)
         low, high = float(pixels.min()), float(pixels.max())

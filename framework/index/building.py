@@ -21,17 +21,17 @@ from framework.core.parallel import thread_map
 from framework.core.paths import walk
 from framework.core.schema import dump_target, settings_of
 from framework.core.storage import write_json
+from framework.index.catalog import TYPECODES, Catalog, Flag
+from framework.index.columns import ColumnWriter, map_column
+from framework.index.loading import ImageError, describe_failure, load_payloads, mask_of
 from framework.sources import Record, Source
 from framework.sources.base import Label, Payload
-from framework.survey.catalog import TYPECODES, Catalog, Flag
-from framework.survey.columns import ColumnWriter, map_column
-from framework.survey.loading import ImageError, describe_failure, load_payloads, mask_of
 
 _VERSION = 1
 _MOST_MASK_VALUES = 1024
 
 
-def index(source: Source) -> Catalog:
+def catalog_of(source: Source) -> Catalog:
     if not source.watched():
         return _index_afresh(source)
     # The settings that every source has only interpret the records, so one catalog serves all their values.

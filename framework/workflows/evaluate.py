@@ -13,9 +13,9 @@ from framework.engine.evaluation import EvaluationError
 from framework.engine.progress import Progress
 from framework.engine.rig import Rig
 from framework.forensics.investigation import investigate_evaluation
-from framework.plan.setup import Setup
+from framework.index.dataset import ALL, DatasetIndex
+from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
-from framework.survey.survey import ALL, Survey
 from framework.workflows.opening import Amend, plan_of
 
 
@@ -26,35 +26,35 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> dict[str, An
         name: trained[name] for name in ("classes", "channels", "mask_values") if getattr(plan.data, name) == "auto"
     }
     kept = {name: tuple(value) if isinstance(value, list) else value for name, value in kept.items()}
-    setup = Setup.of(dataclasses.replace(plan, data=dataclasses.replace(plan.data, **kept)))
-    survey, findings = setup.survey, setup.findings
-    split = _split(run, survey, plan.eval.split)
-    scored = survey.in_split(split)
+    resolved = ResolvedPlan.of(dataclasses.replace(plan, data=dataclasses.replace(plan.data, **kept)))
+    index, findings = resolved.index, resolved.findings
+    split = _split(run, index, plan.eval.split)
+    scored = index.in_split(split)
     findings.all = [found for found in findings.all if found.fault.record is None or scored[found.fault.record]]
     findings.refuse_errors("")
 
-    changes, latest = run.data_changes(survey), run.checkpoints.latest()
+    changes, latest = run.data_changes(index), run.checkpoints.latest()
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
-    rig = Rig(setup)
+    rig = Rig(resolved)
     try:
         with memory_advice():
             scores = rig.evaluator.score(rig.network.state_from(best.arrays), split, progress.quarantined)
     except EvaluationError as error:
         incident = investigate_evaluation(rig, error, progress)
         failure = DataError if incident.unreadable else NumericError
-        raise failure(incident.summary, incident.advice, document=incident.document(best.step, survey)) from None
+        raise failure(incident.summary, incident.advice, document=incident.document(best.step, index)) from None
     return {"split": split, "step": best.step, **scores}
 
 
-def _split(run: Run, survey: Survey, wanted: str) -> str:
-    wanted = wanted if wanted in survey.split_names else split_named(wanted) or wanted
-    changes = run.data_changes(survey)
-    unseen = changes is not None and len(changes.added) + len(changes.changed) == len(survey)
-    if wanted == "val" and unseen and "val" not in survey.catalog.notes["splits"]:
+def _split(run: Run, index: DatasetIndex, wanted: str) -> str:
+    wanted = wanted if wanted in index.split_names else split_named(wanted) or wanted
+    changes = run.data_changes(index)
+    unseen = changes is not None and len(changes.added) + len(changes.changed) == len(index)
+    if wanted == "val" and unseen and "val" not in index.catalog.notes["splits"]:
         say("data: the run has seen none of these records and they have no validation split, so all are scored.")
         return ALL
-    if not np.any(survey.in_split(wanted) & survey.kept):
-        present = [name for name in survey.split_names if len(survey.indices(name))]
+    if not np.any(index.in_split(wanted) & index.kept):
+        present = [name for name in index.split_names if len(index.indices(name))]
         raise DataError(
             f"the data has no record in a split named {wanted}.", suggest(wanted, [*present, ALL], "eval.split=")
         )

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from framework.core.errors import ConfigError, MismatchError, some
+from framework.core.errors import ConfigError, MismatchError, join_truncated
 from framework.core.storage import write_arrays
 from framework.engine.evaluation import EvaluationError
 from framework.engine.progress import Progress
@@ -11,7 +11,7 @@ from framework.engine.rig import Rig
 from framework.forensics.incident import Incident
 from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
 from framework.pipeline.batch import Batch
-from framework.plan.setup import Setup
+from framework.plan.resolved import ResolvedPlan
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.reports.incident_page import write_incident_page
 from framework.runs.checkpoints import Checkpoint
@@ -24,8 +24,8 @@ def replay(
 ) -> dict[str, Any]:
     step, evidence = _choose(run, step)
     line, recorded = run.steps.at(step), run.incidents[evidence] if evidence else {}
-    rig = Rig(Setup.of(plan_of(run.config_at(step), trust, amend)))
-    rig.setup.refuse_if_unusable()
+    rig = Rig(ResolvedPlan.of(plan_of(run.config_at(step), trust, amend)))
+    rig.resolved.refuse_if_unusable()
 
     # A skipped fault leaves two snapshots: the batch that failed, and the one with blank slots that was trained on.
     expected = [(line.get("blanked", []), line["batch_digest"])] if line else []
@@ -36,8 +36,8 @@ def replay(
     matches, batch = digests == [digest for _, digest in expected], batches[0]
 
     incident = _investigate(rig, step, batch, evidence, recorded, expected[0][0])
-    names, changes = rig.survey.names, run.data_changes(rig.survey)
-    document = incident.document(step, rig.survey) if incident else _healthy(step, line or {}, rig)
+    names, changes = rig.index.names, run.data_changes(rig.index)
+    document = incident.document(step, rig.index) if incident else _healthy(step, line or {}, rig)
     document |= {"matches_snapshot": matches, "changed_records": changes.names if changes else []}
     document |= {"batch": [names[record] for record in rig.pipeline.sampler.records_at(rig.pipeline.positions(step))]}
     document["files"] = _write(out or run.folder / "replays" / str(step), rig, batch, incident, document)
@@ -67,13 +67,13 @@ def _choose(run: Run, step: int | None) -> tuple[int, Path | None]:
 def _investigate(
     rig: Rig, step: int, batch: Batch | None, evidence: Path | None, recorded: dict[str, Any], quarantine: list[int]
 ) -> Incident | None:
-    if recorded.get("phase") != "evaluation" and (batch is None or not batch["sound"].all()):
+    if recorded.get("phase") != "evaluation" and (batch is None or not batch["is_valid"].all()):
         return investigate_batch(rig, step, batch, quarantine)
     if not evidence:
         return None
     before = Checkpoint.load(evidence / "state.npz")
     progress = Progress.from_notes(before.notes)
-    rig.learner.restore(before.arrays)
+    rig.train_step.restore(before.arrays)
     if recorded["phase"] == "evaluation":
         try:
             rig.evaluator.score(rig.weights_to_evaluate(progress.quarantined), "val", progress.quarantined)
@@ -81,15 +81,15 @@ def _investigate(
             return investigate_evaluation(rig, error, progress)
         return None
     assert batch is not None
-    if rig.learner.step(batch, rig.rate_at(step), progress.limits(rig.plan.guard)).sound:
+    if rig.train_step.step(batch, rig.rate_at(step), progress.limits(rig.plan.guard)).is_valid:
         return None
     return investigate_step(rig, step, batch, progress)
 
 
 def _healthy(step: int, line: dict[str, Any], rig: Rig) -> dict[str, Any]:
-    spike = [rig.survey.names[record] for record in line.get("spike", []) if record < len(rig.survey)]
+    spike = [rig.index.names[record] for record in line.get("spike", []) if record < len(rig.index)]
     summary = "the batch is finite and in range" + (f", and its loss was {line['loss']:.4g}." if line else ".")
-    summary += f" That was a spike, led by {some(spike)}." if spike else ""
+    summary += f" That was a spike, led by {join_truncated(spike)}." if spike else ""
     return {"step": step, "cause": None, "records": [], "stage": None, "summary": summary, "spike": spike}
 
 

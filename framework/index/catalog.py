@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.storage import read_json
+from framework.index.columns import Texts, map_column
 from framework.sources import Record
-from framework.survey.columns import Texts, map_column
 
 TYPECODES = {
     "names": "B",

@@ -13,37 +13,37 @@ from framework.core import images
 from framework.core.boxes import to_corners
 from framework.core.cache import digest
 from framework.core.console import count, say
-from framework.core.errors import DataError, RecordError, some
+from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
+from framework.index.building import catalog_of
+from framework.index.catalog import Flag
+from framework.index.classes import Classes
+from framework.index.image_specs import image_specs, usual_range
+from framework.index.loading import BAD_MASK_VALUE, ImageError, load_payloads, mask_of
+from framework.index.pixels import PixelFacts, scan_pixels
+from framework.index.splits import hold_out
 from framework.sources import Source
 from framework.sources.base import Label
-from framework.survey.catalog import Flag
-from framework.survey.classes import Classes
-from framework.survey.fields import settle_fields, usual_range
-from framework.survey.indexing import index
-from framework.survey.loading import BAD_MASK_VALUE, ImageError, load_payloads, mask_of
-from framework.survey.pixels import PixelFacts, scan_pixels
-from framework.survey.splits import hold_out
 
 MAX_MASK_CLASSES = 255
 ALL = "all"  # as a split, every record
 
 
-class Survey:
+class DatasetIndex:
     """Checks repair this in memory, through `boxes`, `box_kept` and `kept`. The user's files are never touched."""
 
     def __init__(self, source: Source, upright: bool = True) -> None:
         self._declared = source.resolve()
         self.source = self._declared.underlying()
         self.contents = self.source.contents()
-        self.catalog = catalog = index(self.source)
+        self.catalog = catalog = catalog_of(self.source)
         if not len(catalog):
             raise DataError(f"{source.root or type(source).__name__} holds no records.", "Check data.root.")
         self.names, self.upright = catalog.names, upright
         self.readable = catalog.flags & Flag.UNREADABLE.value == 0
         self.kept = np.ones(len(catalog), bool)
-        self.fields = settle_fields(self.source, self.contents, catalog)
+        self.fields = image_specs(self.source, self.contents, catalog)
         self.range = self._range_of("input") if source.range == "auto" else source.range
         self.target_range = self._range_of("target") if self.contents.task == "regression" else None
 
@@ -168,7 +168,8 @@ class Survey:
         ]
         if len(values) > MAX_MASK_CLASSES:
             raise DataError(
-                f"the masks hold {len(values)} or more different values ({some(values, 8)}), too many to be classes.",
+                f"the masks hold {len(values)} or more different values ({join_truncated(values, 8)}), "
+                "too many to be classes.",
                 "If they are pictures, set data.task=regression. If they were smoothed or saved as JPEG, "
                 "save them again as PNG with one value per class.",
             )
@@ -184,7 +185,8 @@ class Survey:
         names = self.contents.classes or shown if self.source.classes == "auto" else self.source.classes
         if len(names) != len(shown):
             raise DataError(
-                f"data.classes names {len(names)} classes, but the masks hold {len(shown)} values: {some(shown, 20)}.",
+                f"data.classes names {len(names)} classes, "
+                f"but the masks hold {len(shown)} values: {join_truncated(shown, 20)}.",
                 "Name one class per value, or list each class's value in data.mask_values=[...]",
             )
         return Classes(names, dict(zip(self.mask_values, names, strict=True)))

@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.pipeline.chain import READ, Stage
-from framework.pipeline.guards import is_sound
+from framework.pipeline.guards import is_valid
 from framework.pipeline.keys import key_for
 from framework.transforms import MixingTransform, Params
 from framework.transforms.colour import ColourTransform, recolour
 
 
-class Trail(NamedTuple):
+class Provenance(NamedTuple):
     """What happened to an example, carried beside it."""
 
     records: Tensor  # its own, then those mixed into it
-    sound: Tensor
+    is_valid: Tensor
     lost: Tensor  # boxes, per stage
 
 
 @dataclasses.dataclass(frozen=True)
-class Sighting:
+class StageOutput:
     """An example just after a stage, in NumPy."""
 
     stage: str
@@ -46,97 +46,113 @@ class StageError(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
-class Flow:
+class StageRunner:
     read: Callable[[Tensor], Example]
     stages: Sequence[Stage]
     seed: int = 0
     any_record: Callable[[Tensor], Tensor] | None = None
-    watch: Callable[[Sighting], None] | None = None  # makes it run unfused, and needs eager mode
+    watch: Callable[[StageOutput], None] | None = None  # makes it run unfused, and needs eager mode
 
-    def run(self, record: Tensor, position: Tensor, upto: int | None = None, kin: str = "") -> tuple[Example, Trail]:
-        """`kin` names a partner's place in a mix, which gives it draws of its own."""
+    def run(
+        self, record: Tensor, position: Tensor, upto: int | None = None, rng_prefix: str = ""
+    ) -> tuple[Example, Provenance]:
+        """`rng_prefix` names a partner's place in a mix, which gives it draws of its own."""
         with _blaming(READ, [record]):
             example = self.read(record)
-        return self.run_from(example, record, position, upto, kin)
+        return self.run_from(example, record, position, upto, rng_prefix)
 
     def run_from(
-        self, example: Example, record: Tensor, position: Tensor, upto: int | None = None, kin: str = ""
-    ) -> tuple[Example, Trail]:
+        self, example: Example, record: Tensor, position: Tensor, upto: int | None = None, rng_prefix: str = ""
+    ) -> tuple[Example, Provenance]:
         """For a record that has been read."""
-        trail = Trail(tf.stack([record]), is_sound(example), tf.zeros([len(self.stages)], tf.int32))
-        self._report(READ, example, trail, {}, None, kin)
+        provenance = Provenance(tf.stack([record]), is_valid(example), tf.zeros([len(self.stages)], tf.int32))
+        self._report(READ, example, provenance, {}, None, rng_prefix)
         for fusible, group in itertools.groupby(enumerate(self.stages[:upto]), lambda item: self._fuses(item[1])):
             places = [place for place, _ in group]
             if fusible and len(places) > 1:
                 stages: list[Any] = [self.stages[place] for place in places]
-                steps = [(stage.transform, *self._draw(stage, position, kin)) for stage in stages]
+                steps = [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]
                 example = recolour(example, steps).replace(range=stages[-1].range)
                 continue
             for place in places:
-                with _blaming(self.stages[place].name, trail.records):
-                    example, trail = self._step(place, example, trail, position, kin)
-        return example, trail
+                with _blaming(self.stages[place].name, provenance.records):
+                    example, provenance = self._step(place, example, provenance, position, rng_prefix)
+        return example, provenance
 
     def _fuses(self, stage: Stage) -> bool:
         return self.watch is None and stage.is_ours and isinstance(stage.transform, ColourTransform)
 
-    def _draw(self, stage: Stage, position: Tensor, kin: str) -> tuple[Params, Tensor | None]:
+    def _draw(self, stage: Stage, position: Tensor, rng_prefix: str) -> tuple[Params, Tensor | None]:
         params, chance = (
-            stage.transform.draw(key_for(self.seed, kin + stage.name, position)),
+            stage.transform.draw(key_for(self.seed, rng_prefix + stage.name, position)),
             stage.transform.probability,
         )
         if chance == 1:
             return params, None
-        return params, tf.random.stateless_uniform([], key_for(self.seed, f"{kin}{stage.name}?", position)) < chance
+        return params, tf.random.stateless_uniform(
+            [], key_for(self.seed, f"{rng_prefix}{stage.name}?", position)
+        ) < chance
 
-    def _step(self, place: int, example: Example, trail: Trail, position: Tensor, kin: str) -> tuple[Example, Trail]:
+    def _step(
+        self, place: int, example: Example, provenance: Provenance, position: Tensor, rng_prefix: str
+    ) -> tuple[Example, Provenance]:
         stage = self.stages[place]
-        params, is_on = self._draw(stage, position, kin)
+        params, is_on = self._draw(stage, position, rng_prefix)
         # Resizing casts as it goes, which spares a float copy of the whole frame.
         if not (stage.transform.keeps_dtype or (stage.name == "input.resize" and is_on is None)):
             example = example.as_float()
 
-        def change() -> tuple[dict[str, Any], Trail]:
+        def change() -> tuple[dict[str, Any], Provenance]:
             if isinstance(stage.transform, MixingTransform):
-                return self._mix(place, example, trail, params, position, kin)
+                return self._mix(place, example, provenance, params, position, rng_prefix)
             changed = stage.transform.apply(example, params)
-            return changed.tensors(), self._count_lost(trail, place, [example], changed)
+            return changed.tensors(), self._count_lost(provenance, place, [example], changed)
 
-        tensors, trail = change() if is_on is None else tf.cond(is_on, change, lambda: (example.tensors(), trail))
+        tensors, provenance = (
+            change() if is_on is None else tf.cond(is_on, change, lambda: (example.tensors(), provenance))
+        )
         example = example.with_tensors(tensors).replace(range=stage.range)
         if not stage.is_ours:
-            trail = trail._replace(sound=trail.sound & is_sound(example))
-        self._report(stage.name, example, trail, params, is_on, kin)
-        return example, trail
+            provenance = provenance._replace(is_valid=provenance.is_valid & is_valid(example))
+        self._report(stage.name, example, provenance, params, is_on, rng_prefix)
+        return example, provenance
 
     def _mix(
-        self, place: int, example: Example, trail: Trail, params: Params, position: Tensor, kin: str
-    ) -> tuple[dict[str, Any], Trail]:
+        self, place: int, example: Example, provenance: Provenance, params: Params, position: Tensor, rng_prefix: str
+    ) -> tuple[dict[str, Any], Provenance]:
         stage, others = self.stages[place], []
         assert isinstance(stage.transform, MixingTransform) and self.any_record
         for number in range(stage.transform.partners):
-            their_kin = f"{kin}{stage.name}.{number}/"
+            their_prefix = f"{rng_prefix}{stage.name}.{number}/"
             other, theirs = self.run(
-                self.any_record(key_for(self.seed, their_kin, position)), position, place, their_kin
+                self.any_record(key_for(self.seed, their_prefix, position)), position, place, their_prefix
             )
             others.append(other.as_float())
-            trail = Trail(
-                tf.concat([trail.records, theirs.records], 0), trail.sound & theirs.sound, trail.lost + theirs.lost
+            provenance = Provenance(
+                tf.concat([provenance.records, theirs.records], 0),
+                provenance.is_valid & theirs.is_valid,
+                provenance.lost + theirs.lost,
             )
         mixed = stage.transform.mix(example, others, params)
-        return mixed.tensors(), self._count_lost(trail, place, [example, *others], mixed)
+        return mixed.tensors(), self._count_lost(provenance, place, [example, *others], mixed)
 
-    def _count_lost(self, trail: Trail, place: int, sources: list[Example], result: Example) -> Trail:
+    def _count_lost(self, provenance: Provenance, place: int, sources: list[Example], result: Example) -> Provenance:
         if result.boxes is None or not self.stages[place].transform.geometric:
-            return trail
+            return provenance
         lost = tf.maximum(tf.add_n([tf.size(source.classes) for source in sources]) - tf.size(result.classes), 0)
-        return trail._replace(lost=trail.lost + lost * tf.one_hot(place, len(self.stages), dtype=tf.int32))
+        return provenance._replace(lost=provenance.lost + lost * tf.one_hot(place, len(self.stages), dtype=tf.int32))
 
-    def _report(self, stage: str, example: Example, trail: Trail, params: Params, is_on: Tensor, kin: str) -> None:
+    def _report(
+        self, stage: str, example: Example, provenance: Provenance, params: Params, is_on: Tensor, rng_prefix: str
+    ) -> None:
         if self.watch:
             drawn = {name: tf.convert_to_tensor(value).numpy().tolist() for name, value in params.items()}
             applied = is_on is None or bool(is_on)
-            self.watch(Sighting(stage, trail.records.numpy().tolist(), example.to_numpy(), drawn, applied, bool(kin)))
+            self.watch(
+                StageOutput(
+                    stage, provenance.records.numpy().tolist(), example.to_numpy(), drawn, applied, bool(rng_prefix)
+                )
+            )
 
 
 @contextlib.contextmanager

@@ -5,12 +5,12 @@ import socket
 import time
 from collections.abc import Sequence
 
-from framework.core.errors import ConfigError, WorkerLostError, some
+from framework.core.errors import ConfigError, WorkerLostError, join_truncated
 
 _GO = b"go\n"
 
 
-def roll_call(addresses: Sequence[str], rank: int, seconds: float) -> None:
+def rendezvous(addresses: Sequence[str], rank: int, seconds: float) -> None:
     """It is held on the chief's port, which is free again for TensorFlow before anyone goes on."""
     host, _, port = addresses[0].rpartition(":")
     if not port.isdigit() or int(port) > 65535:
@@ -18,7 +18,7 @@ def roll_call(addresses: Sequence[str], rank: int, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     if rank == 0:
         absent = [addresses[other] for other in _absent(int(port), len(addresses), deadline)]
-        problem = f"there is no word from {some(absent)}" if absent else ""
+        problem = f"there is no word from {join_truncated(absent)}" if absent else ""
     else:
         called = _answer((host.strip("[]"), int(port)), rank, deadline)
         problem = "" if called else f"the chief at {addresses[0]} has not gathered all workers"

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.console import say, warn
-from framework.core.errors import ConfigError, DataError, some
+from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.storage import write_text
 from framework.engine.progress import Progress
 from framework.engine.rig import Rig
-from framework.plan.setup import Setup, survey_for
+from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
-from framework.workflows.checking import vet
+from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
-from framework.workflows.training import carry_on, create, writing
+from framework.workflows.train import create, run_training, writing
 
 # These leave the steps taken so far, and those to come, as they would have been.
 _NEUTRAL = (
@@ -44,44 +44,44 @@ def resume(
         say(f"{run} has finished already. To train it further, add train.steps=N with a greater N.")
         return run
     with writing(run, plan) as written:
-        survey = survey_for(plan)
-        data_changes = run.data_changes(survey)
+        index = index_for(plan)
+        data_changes = run.data_changes(index)
         if data_changes and not new_data:
             raise DataError(
                 f"the data has changed since {run} began: {data_changes}.",
                 f"Restore it, or go on with the data as it is now, in a fork: interlock resume {run} --new-data",
             )
-        setup, start = Setup.of(plan, survey), run.checkpoints.latest()
-        changes = saved_config.differences(run.config, setup.plan.config())
+        resolved, start = ResolvedPlan.of(plan, index), run.checkpoints.latest()
+        changes = saved_config.differences(run.config, resolved.plan.config())
         if not (data_changes or fork_to) and all(key.startswith(_NEUTRAL) for key in changes):
-            _resume_in_place(run, written, setup, start, {key: new for key, (_, new) in changes.items()})
+            _resume_in_place(run, written, resolved, start, {key: new for key, (_, new) in changes.items()})
             return run
         fork = Run(fork_to or _free_name(run))
-        say(f"fork: {some(changes) or 'the data or the folder'} changed, so this goes on as {fork}")
-        if start and start.step > setup.steps:
+        say(f"fork: {join_truncated(changes) or 'the data or the folder'} changed, so this goes on as {fork}")
+        if start and start.step > resolved.steps:
             raise ConfigError(
-                f"{run} is at step {start.step:,}, past the new end at {setup.steps:,}.", "Raise train.steps."
+                f"{run} is at step {start.step:,}, past the new end at {resolved.steps:,}.", "Raise train.steps."
             )
         with writing(fork, plan) as written:
             written.refuse_if_taken()
-            rig = vet(setup, written.folder, training=True)
+            rig = preflight(resolved, written.folder, training=True)
             start = start and _as_origin(start, run, rig)
             branch(run, written, rig, start)
-            carry_on(written, rig, start)
+            run_training(written, rig, start)
     return fork
 
 
 def _resume_in_place(
-    run: Run, written: Run, setup: Setup, start: Checkpoint | None, amendments: dict[str, Any]
+    run: Run, written: Run, resolved: ResolvedPlan, start: Checkpoint | None, amendments: dict[str, Any]
 ) -> None:
-    setup.findings.refuse_errors("")
-    rig = Rig(setup, training=True)
+    resolved.findings.refuse_errors("")
+    rig = Rig(resolved, training=True)
     if drift := environment_changes(run, rig):
         warn(f"the arithmetic may differ from here on, since these changed: {'; '.join(drift)}.")
     if written is not run:
         create(written, rig, None)
     written.note(amendments=run.manifest.get("amendments", {}) | amendments)
-    carry_on(written, rig, start)
+    run_training(written, rig, start)
 
 
 def _free_name(run: Run) -> Path:
@@ -92,10 +92,10 @@ def _free_name(run: Run) -> Path:
 
 def _as_origin(start: Checkpoint, parent: Run, rig: Rig) -> Checkpoint:
     """A fork earns its own best score and sense of a usual loss. Its quarantine follows the records' names."""
-    rig.learner.restore(start.arrays)  # refuses a model that the weights do not fit
+    rig.train_step.restore(start.arrays)  # refuses a model that the weights do not fit
     before = Progress.from_notes(start.notes)
     quarantine = before.quarantine
-    if quarantine and parent.data_changes(rig.survey):
+    if quarantine and parent.data_changes(rig.index):
         quarantine = []  # the records may have been corrected, and their numbers have moved
     progress = Progress(
         step=before.step, evaluated=max(before.step - 1, 0), quarantine=quarantine, lost_boxes=before.lost_boxes
