@@ -22,6 +22,7 @@ from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.schema import build_target
 from framework.plan.plan import RECIPE_FOR
+from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
 from framework.sources import Source
 
@@ -65,12 +66,13 @@ class Composer:
             HydraConfig.instance().set_config(config)  # for ${hydra:runtime.cwd} and its like
         with self.explaining():
             values = {str(key): config[key] for key in config if key != "hydra"}
-            return {
+            plain = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
                 if OmegaConf.is_config(value)
                 else value
                 for key, value in values.items()
             }
+        return migrate(plain) if (self.home / "manifest.json").is_file() else plain  # --config-path names a run
 
     def amended(self, saved: Config, overrides: Sequence[str]) -> Config:
         """A run's config with overrides applied. Choosing from a group replaces that whole section."""

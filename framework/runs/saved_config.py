@@ -11,6 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from framework.core.errors import ConfigError, DataError, first_line
 from framework.core.text import read_text, read_yaml
+from framework.runs.migration import migrate
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -51,14 +52,14 @@ def dump_yaml(config: dict[str, Any]) -> str:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Nothing is resolved, so opening a run reads no environment variable."""
+    """In today's shape. Nothing is resolved, so opening a run reads no environment variable."""
     try:
         if not isinstance(read_yaml(path), dict):  # which also holds it to the limits on aliases and nesting
             raise ConfigError(f"{path} is not a saved config.")
         config = OmegaConf.to_container(OmegaConf.create(read_text(path)))
     except (DataError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(first_line(error), f"Restore {path.name} from a copy of the run.") from None
-    return dict(_map_strings(config, lambda text: re.sub(r"(\\*)\1\\\$\{", r"\1${", text)))
+    return migrate(_map_strings(config, lambda text: re.sub(r"(\\*)\1\\\$\{", r"\1${", text)))
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

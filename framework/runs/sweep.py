@@ -6,6 +6,7 @@ from typing import Any
 
 from framework.core.errors import ConfigError
 from framework.core.storage import read_json, write_json
+from framework.runs.migration import migrate
 from framework.runs.run import FORMAT, Run
 
 
@@ -36,7 +37,9 @@ class Sweep:
                     f"{folder} is in format {saved['format']}, and this Interlock reads format {FORMAT}.",
                     "Upgrade Interlock to open it.",
                 )
-            return cls(folder, [Job(**job) for job in saved["jobs"]], saved["flags"], saved["search"])
+            jobs = [Job(job["folder"], job["settings"], migrate(job["config"])) for job in saved["jobs"]]
+            search = saved["search"] and saved["search"] | {"config": migrate(saved["search"]["config"])}
+            return cls(folder, jobs, saved["flags"], search)
         except (ValueError, KeyError, TypeError):
             raise ConfigError(f"{folder / 'sweep.json'} is damaged.", "Restore it from a copy of the sweep.") from None
 

@@ -1,0 +1,58 @@
+"""Opening a config that an earlier release saved. A setting that it lacks means what that release did."""
+
+import copy
+import dataclasses
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from framework.core.errors import ConfigError
+from framework.core.schema import dump, locate, settings_of
+
+# New settings whose default is `auto`, or is not what the release before them did. The key starts with a section of
+# the config, or with a `_target_`: "optimizer.name", "framework.sources.Coco.task". Any other gets its default.
+OLD_VALUES: dict[str, Any] = {}
+
+
+def migrate(saved: dict[str, Any]) -> dict[str, Any]:
+    """The config in today's shape, with every setting stated. It gains no check or stage, and runs no user's code."""
+    config = copy.deepcopy(saved)
+    for section, values, base in _parts(config):
+        target = str(values.get("_target_", ""))
+        old = {
+            key.rpartition(".")[2]: value
+            for key, value in OLD_VALUES.items()
+            if key.rpartition(".")[0] in (section, target)
+        }
+        for name, value in (_defaults(_shipped_class(target) or base) | old).items():
+            values.setdefault(name, copy.deepcopy(value))
+    return config
+
+
+def _parts(config: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], type]]:
+    """Each mapping that builds a dataclass, with its section and the class that it is at least."""
+    for section, hint in typing.get_type_hints(locate("framework.plan.plan.Plan", "the plan")).items():
+        values = config.get(section)
+        if not isinstance(values, dict):
+            continue
+        is_chain = typing.get_origin(hint) is dict
+        base = typing.get_args(hint)[1] if is_chain else hint
+        if isinstance(base, type) and dataclasses.is_dataclass(base):
+            entries = values.values() if is_chain else [values]
+            yield from ((section, entry, base) for entry in entries if isinstance(entry, dict))
+
+
+def _shipped_class(target: str) -> type | None:
+    try:
+        found = locate(target, "_target_") if target.startswith("framework.") else None
+    except ConfigError:  # building the plan will say so, with the key
+        return None
+    return found if isinstance(found, type) and dataclasses.is_dataclass(found) else None
+
+
+def _defaults(cls: type) -> dict[str, Any]:
+    defaults = {
+        name: field.default_factory() if callable(field.default_factory) else field.default
+        for name, field in settings_of(cls).items()
+    }
+    return {name: dump(value) for name, value in defaults.items() if value is not dataclasses.MISSING}

@@ -1,0 +1,43 @@
+"""A config saved by an earlier release opens in today's shape."""
+
+from pathlib import Path
+
+import pytest
+
+from framework.config.composer import Composer
+from framework.plan.plan import Plan
+from framework.runs import migration, saved_config
+from framework.runs.run import Run
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+def test_an_old_config_states_every_setting_once_opened():
+    config = Run.open(FIXTURE).config
+    assert saved_config.differences(config, Plan.of(config).config()) == {}
+
+
+def test_an_absent_setting_gets_its_default_and_no_check_is_added():
+    config = Run.open(FIXTURE).config
+    del config["train"]["balance"], config["data"]["label_offset"], config["validate"]["class_imbalance"]["ratio"]
+    del config["validate"]["split_leak"]
+    migrated = migration.migrate(config)
+    assert (migrated["train"]["balance"], migrated["data"]["label_offset"]) == (0, 0)
+    assert migrated["validate"]["class_imbalance"]["ratio"] == 10
+    assert "split_leak" not in migrated["validate"]
+
+
+@pytest.mark.parametrize("owner", ["data", "framework.sources.Demo"])
+def test_an_old_value_fills_a_gap_but_never_replaces_a_stated_one(monkeypatch, owner):
+    monkeypatch.setitem(migration.OLD_VALUES, f"{owner}.label_offset", 7)
+    data = {"_target_": "framework.sources.Demo"}
+    assert migration.migrate({"data": data})["data"]["label_offset"] == 7
+    assert migration.migrate({"data": data | {"label_offset": 1}})["data"]["label_offset"] == 1
+
+
+def test_a_users_class_is_not_imported_and_gets_the_settings_of_its_base():
+    assert migration.migrate({"data": {"_target_": "no_such_module.Mine"}})["data"]["label_offset"] == 0
+
+
+def test_training_from_a_runs_folder_uses_the_old_values():
+    assert Composer(config_path=str(FIXTURE)).compose([]) == Run.open(FIXTURE).config
