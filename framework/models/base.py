@@ -11,7 +11,6 @@ from framework.core.ranges import Range, span
 from framework.core.schema import Auto, Positive, Size, decided
 from framework.models.backbones import BACKBONES, BackboneName, Features
 from framework.models.blocks import Blocks
-from framework.sources.base import TaskKind
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -21,7 +20,7 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Problem:
     """What the data asks of a model."""
 
-    kind: TaskKind
+    kind: str
     size: Size
     channels: int
     class_names: tuple[str, ...]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from framework.core.boxes import BoxFormat, BoxUnits
@@ -17,7 +18,6 @@ from framework.core.paths import children
 from framework.core.ranges import Range
 from framework.core.schema import Auto, Count, SettingError
 
-TaskKind = Literal["detection", "classification", "segmentation", "regression"]
 Label = str | int  # a class's name, or its id in the files
 Payload = bytes | np.ndarray  # an encoded image, or pixels as [height, width] or [height, width, channels]
 NativeLoader = Callable[[Tensor, Tensor], dict[str, Tensor]]
@@ -38,13 +38,15 @@ class Record:
     box_labels: Sequence[Label] = ()
     crowds: Sequence[bool] = ()  # regions that are neither taught nor scored
     problem: str | None = None  # why the record cannot be read
+    tags: Sequence[Label] = ()  # every class that the image shows, where it may show several or none
+    fields: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)  # other labels, as numbers, by name
 
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
     """What a source's records are made of. Image-to-image tasks add a field named `mask` or `target`."""
 
-    task: TaskKind
+    task: str  # detection, classification, multilabel, numbers, segmentation, regression, or a kind of your own
     inputs: tuple[str, ...] = ("image",)
     classes: tuple[str, ...] = ()  # when the files list them; otherwise they are gathered from the labels
     class_ids: Mapping[int, str] = dataclasses.field(default_factory=dict)
