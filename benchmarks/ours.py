@@ -13,12 +13,14 @@ from framework.config.composer import Composer
 from framework.core.cache import cache_root
 from framework.core.lazy import tf
 from framework.core.storage import write_json
+from framework.engine.devices import Devices
+from framework.engine.evaluation import Evaluator
+from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
 from framework.engine.loop import Loop
-from framework.engine.rig import Rig
-from framework.engine.step import model_inputs
+from framework.engine.step import TrainStep, model_inputs
 from framework.models.anchors import anchor_boxes
 from framework.pipeline import pipeline as pipelines
-from framework.pipeline import runner
+from framework.pipeline import stage_runner
 from framework.pipeline.batch import Batch
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
@@ -30,9 +32,19 @@ STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256
 SMALL = "+recipe=ssd_mobilenet_small"
 
 
-def setup_for(folder: Path, overrides: str) -> ResolvedPlan:
+def resolve(folder: Path, overrides: str) -> ResolvedPlan:
     data = ["data=bosch", f"data.root={folder / 'frames'}", "data.val_fraction=0", "train.steps=100000"]
     return ResolvedPlan.of(Plan.of(Composer().compose([*data, *overrides.split()])))
+
+
+def pipeline_for(resolved: ResolvedPlan, training: bool = False) -> pipelines.TrainingPipeline:
+    return training_pipeline(resolved, open_reader(resolved, training))
+
+
+def step_and_feed(resolved: ResolvedPlan, training: bool = False) -> tuple[TrainStep, Feed]:
+    devices = Devices.start(resolved.plan.runtime)
+    feed = Feed(pipeline_for(resolved, training), resolved.plan.task.targets, devices)
+    return TrainStep(resolved.plan, devices), feed
 
 
 def drained(dataset: "tf.data.Dataset", batches: int) -> int:
@@ -40,35 +52,35 @@ def drained(dataset: "tf.data.Dataset", batches: int) -> int:
 
 
 def pipeline_uncached(folder: Path) -> Round:
-    dataset = Rig(setup_for(folder, f"{CROPS} cache.frames=false")).pipeline.batches()
+    dataset = pipeline_for(resolve(folder, f"{CROPS} cache.frames=false")).batches()
     return lambda: drained(dataset, PASSES * FRAMES // BATCH)
 
 
 def cache_fill(folder: Path) -> Round:
-    resolved = setup_for(folder, CROPS)
+    resolved = resolve(folder, CROPS)
 
     def fill() -> int:
         shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-        return len(Rig(resolved, training=True).pipeline.index)
+        return len(open_reader(resolved, training=True).index)
 
     return fill
 
 
 def pipeline_cached(folder: Path) -> Round:
-    dataset = Rig(setup_for(folder, CROPS), training=True).pipeline.batches()
+    dataset = pipeline_for(resolve(folder, CROPS), training=True).batches()
     return lambda: drained(dataset, 400)
 
 
 def train_step(folder: Path) -> Round:
-    rig = Rig(setup_for(folder, STEP))
-    batch = rig.pipeline.batch(1, rig.plan.task.targets)
-    _describe_for_pytorch(folder, rig, batch)
-    return lambda: sum(len(batch) * rig.train_step.step(batch, 1e-3).is_valid for _ in range(8))
+    step, feed = step_and_feed(resolve(folder, STEP))
+    batch = next(feed.batches(1, ()))
+    _describe_for_pytorch(folder, step, batch)
+    return lambda: sum(len(batch) * step.step(batch, 1e-3).is_valid for _ in range(8))
 
 
-def _describe_for_pytorch(folder: Path, rig: Rig, batch: Batch) -> None:
+def _describe_for_pytorch(folder: Path, step: TrainStep, batch: Batch) -> None:
     layers = []
-    for layer in rig.network.model.layers[1:]:
+    for layer in step.network.model.layers[1:]:
         inputs, config = tf.nest.flatten(layer.input), layer.get_config()
         names = [tensor._keras_history.operation.name for tensor in inputs]
         layers.append(
@@ -81,23 +93,26 @@ def _describe_for_pytorch(folder: Path, rig: Rig, batch: Batch) -> None:
             }
         )
     write_json(folder / "network.json", layers)
-    anchors = anchor_boxes(rig.plan.model.anchors, *rig.resolved.size)
+    anchors = anchor_boxes(step.plan.model.anchors, *step.plan.input.size)
     np.savez(folder / "batch.npz", image=batch["image"], anchors=anchors, **batch.tensors["targets"])
 
 
 def end_to_end(folder: Path) -> Round:
     """The loop's own step: guards, the digest, the line in `steps.jsonl`, TensorBoard, and a batch saved every 1000."""
-    loop = Loop(Rig(setup_for(folder, SMALL), training=True), Run(tempfile.mkdtemp(dir=folder)), None, None)
+    resolved, run = resolve(folder, SMALL), Run(tempfile.mkdtemp(dir=folder))
+    step, feed = step_and_feed(resolved, training=True)
+    evaluator = Evaluator(resolved, evaluation_pipeline(resolved, open_reader(resolved)), step.network, step.devices)
+    loop = Loop(resolved, run, feed=feed, train_step=step, evaluator=evaluator, explain=None, start=None)
     return lambda: sum(len(loop._step()["records"]) for _ in range(20))
 
 
 def unguarded(folder: Path) -> Round:
     """The same pipeline and update, with no range flags, hashes, statistics, verdict or log."""
-    runner.is_valid = lambda _: tf.constant(True)
+    stage_runner.is_valid = lambda _: tf.constant(True)
     pipelines.pack = lambda example, _trail, _slots, size: {"image": tf.ensure_shape(example.image, [*size, 3])}
     pipelines.add_batch_stats = lambda batch, *_: batch
-    rig = Rig(setup_for(folder, SMALL), training=True)
-    train_step, batches, controls = rig.train_step, rig.batches(1, ()), tf.constant([1e-3, 1e9, 1e9, 100])
+    train_step, feed = step_and_feed(resolve(folder, SMALL), training=True)
+    batches, controls = feed.batches(1, ()), tf.constant([1e-3, 1e9, 1e9, 100])
     update = tf.function(lambda state, inputs: train_step._compute(state, inputs, controls)[0], autograph=False)
 
     def steps() -> int:
@@ -110,5 +125,5 @@ def unguarded(folder: Path) -> Round:
 
 def hdf5_gzip(folder: Path) -> Round:
     overrides = f"+recipe=classifier data=hdf5 data.root={folder / 'rows.h5'} augment=none input.size=[100,100]"
-    dataset = Rig(setup_for(folder, f"{overrides} train.batch_size={BATCH} cache.frames=false")).pipeline.batches()
+    dataset = pipeline_for(resolve(folder, f"{overrides} train.batch_size={BATCH} cache.frames=false")).batches()
     return lambda: drained(dataset, ROWS // BATCH)

@@ -5,7 +5,7 @@ from typing import Any
 
 from framework.config.composer import Composer
 from framework.core.errors import InterlockError
-from framework.engine.rig import Rig
+from framework.engine.feed import open_reader, training_pipeline
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
@@ -27,7 +27,8 @@ def dataset(config: dict[str, Any], first_step: int = 1) -> Any:
     resolved = ResolvedPlan.of(Plan.of(config))
     resolved.findings.refuse_errors("")
     resolved.refuse_if_unusable(training=True)
-    return Rig(resolved).pipeline.plain_batches(first_step).take(max(resolved.steps - first_step + 1, 0))
+    pipeline = training_pipeline(resolved, open_reader(resolved))
+    return pipeline.plain_batches(first_step).take(max(resolved.steps - first_step + 1, 0))
 
 
 def train(config: dict[str, Any], folder: str | Path) -> Run:

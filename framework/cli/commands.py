@@ -55,7 +55,9 @@ def check_command(options: Options) -> Result:
     """Plan, scan the data and dry-run the pipeline, without training."""
     plan, folder = plan_from(options), output_folder(options, "check")
     Run(folder).refuse_if_taken()
-    findings = preflight(ResolvedPlan.of(plan), folder).resolved.findings
+    resolved = ResolvedPlan.of(plan)
+    preflight(resolved, folder)
+    findings = resolved.findings
     return Result(f"{findings.summary()}\npassed. With pictures: {folder / 'check.html'}", findings.document())
 
 

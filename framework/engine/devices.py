@@ -12,6 +12,7 @@ from typing import Any
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
 from framework.engine.cluster import cluster_strategy
+from framework.engine.workers import WorkerGroup
 from framework.plan.settings import RuntimeSettings
 
 
@@ -22,9 +23,11 @@ class Devices:
     precision: str
     sync_batch_norm: bool
     cluster: Any = None  # the strategy that spans several workers
+    workers: WorkerGroup = dataclasses.field(default_factory=WorkerGroup)
 
     @classmethod
     def start(cls, runtime: RuntimeSettings, training: bool = False) -> "Devices":
+        """For `training` on several workers, this must come before any other op."""
         rank, size = runtime.rank_and_size()
         cluster = cluster_strategy(rank, runtime.timeout) if training and size > 1 else None
         if runtime.deterministic:
@@ -42,6 +45,7 @@ class Devices:
         return cls(
             names=tuple(cluster.extended.worker_devices) if cluster else local,
             cluster=cluster,
+            workers=WorkerGroup(cluster, rank, size) if cluster else WorkerGroup(),
             xla=bool(gpus) and not runtime.sync_batch_norm if runtime.xla == "auto" else runtime.xla,
             precision="float32" if runtime.precision == "auto" else runtime.precision,
             sync_batch_norm=runtime.sync_batch_norm and (several or cluster is not None),

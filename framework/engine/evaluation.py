@@ -39,7 +39,7 @@ class Evaluator:
     def __init__(
         self, resolved: ResolvedPlan, pipeline: EvaluationPipeline, network: Network, devices: Devices
     ) -> None:
-        self._resolved, self._pipeline, self._network, self._device = resolved, pipeline, network, devices.names[0]
+        self._resolved, self.pipeline, self.network, self._device = resolved, pipeline, network, devices.names[0]
         self._judge = tf.function(self._compute, autograph=False)
         self._datasets: dict[bytes, Any] = {}
 
@@ -69,7 +69,7 @@ class Evaluator:
                 for slot, record in enumerate(batch.records):
                     del pending[record]
                     prediction = {name: values[slot] for name, values in predictions.items()}
-                    yield Verdict(record, self._pipeline.example(batch, slot), prediction, float(losses[slot]))
+                    yield Verdict(record, self.pipeline.example(batch, slot), prediction, float(losses[slot]))
                 bar.update(len(batch))
 
     def _dataset(self, records: np.ndarray) -> Any:
@@ -80,7 +80,7 @@ class Evaluator:
                 pixels = int((resolved.index.sizes[records] * resolved.view.scales[records]).prod(1).max(initial=1))
             share = decided(resolved.plan.train.batch_size) // resolved.plan.train.accumulate
             batch_size = max(2, min(2 * share * math.prod(resolved.size) // pixels, 64))
-            self._datasets[key] = self._pipeline.batches(records, batch_size, resolved.plan.task.targets)
+            self._datasets[key] = self.pipeline.batches(records, batch_size, resolved.plan.task.targets)
         return self._datasets[key]
 
     def _run(self, state: ModelState, batch: Batch) -> tuple[Prediction, np.ndarray]:
@@ -93,7 +93,7 @@ class Evaluator:
 
     def _compute(self, state: ModelState, inputs: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
         task, image = self._resolved.plan.task, inputs["image"]
-        outputs = self._network(state, image, training=False)[0]
+        outputs = self.network(state, image, training=False)[0]
         terms = task.losses(outputs, inputs["targets"], image)
         losses = tf.add_n(list(terms.values())) / tf.maximum(inputs["targets"]["count"], task.least_count)
         losses += tf.reduce_sum(0 * outputs, list(range(1, outputs.shape.rank)))  # a loss may mask a bad output

@@ -13,13 +13,16 @@ from framework.core.console import say
 from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, join_truncated
 from framework.core.lazy import tf
 from framework.core.schema import decided
-from framework.engine.evaluation import EvaluationError
+from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.feed import Feed
 from framework.engine.logger import RunLogger, describe_batch, describe_step
+from framework.engine.optimizer import rate_at
 from framework.engine.progress import Progress
-from framework.engine.rig import Rig
+from framework.engine.recalibration import Recalibrator
 from framework.engine.signals import stop_requests
-from framework.engine.step import Outcome
+from framework.engine.step import Outcome, TrainStep
 from framework.pipeline.batch import Batch
+from framework.plan.resolved import ResolvedPlan
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 from framework.runs.snapshots import Snapshots
@@ -38,9 +41,21 @@ Explain = Callable[[StepFailure], tuple[list[int], InterlockError]]
 
 
 class Loop:
-    def __init__(self, rig: Rig, run: Run, explain: Explain, start: Checkpoint | None) -> None:
-        self._rig, self._run, self._explain, self._plan = rig, run, explain, rig.plan
-        self._total, self._train_step = rig.resolved.steps, rig.train_step
+    def __init__(
+        self,
+        resolved: ResolvedPlan,
+        run: Run,
+        *,
+        feed: Feed,
+        train_step: TrainStep,
+        evaluator: Evaluator,
+        explain: Explain,
+        start: Checkpoint | None,
+    ) -> None:
+        self._resolved, self._plan, self._total, self._run = resolved, resolved.plan, resolved.steps, run
+        self._feed, self._train_step, self._evaluator, self._explain = feed, train_step, evaluator, explain
+        self._workers = train_step.devices.workers
+        self._recalibrator = Recalibrator(train_step, feed, self._total)
         self._batches: Iterator[Batch] | None = None
         self._warmed_up = False  # the first step traces and compiles, so it is not timed
         self.progress = Progress.from_notes(start.notes) if start else Progress()
@@ -65,7 +80,7 @@ class Loop:
                     if enough(line):
                         self._save()
                         return False
-                    if self._rig.workers.any(bool(signals)):
+                    if self._workers.any(bool(signals)):
                         advice = f"Continue with: interlock resume {self._run}"
                         raise StoppedError(
                             signals[0] if signals else signal.SIGTERM,
@@ -88,7 +103,7 @@ class Loop:
     def _step(self) -> dict[str, Any]:
         """One step. After a fault that is skipped, it is taken again with the guilty slots blank."""
         progress, step = self.progress, self.progress.step + 1
-        rate = self._rig.rate_at(step)
+        rate = rate_at(self._plan.optimizer, step, self._total)
         progress.weigh(self._train_step)
         while True:
             began = time.perf_counter()
@@ -107,28 +122,28 @@ class Loop:
         line = describe_batch(step, batch, progress.quarantined) | describe_step(batch, outcome, rate)
         if progress.is_spike(outcome.loss, self._plan.guard):
             line["spike"] = self._report_spike(step, batch, outcome)
-        for stage, lost in zip(self._rig.pipeline.stages, batch["lost"].sum(0).tolist(), strict=True):
+        for stage, lost in zip(self._feed.pipeline.stages, batch["lost"].sum(0).tolist(), strict=True):
             if lost:
                 progress.lost_boxes[stage.path] = progress.lost_boxes.get(stage.path, 0) + lost
         progress.advance(outcome)
         self._logger.step(line)
-        if self._rig.workers.rank == 0:
+        if self._workers.rank == 0:
             quarantine = progress.quarantined
             self._snapshots.offer(step, lambda: self._whole(step, batch, quarantine).arrays())
         return line
 
     def _next_batch(self, step: int) -> Batch | None:
         if self._batches is None:
-            self._batches = self._rig.batches(step, self.progress.quarantined)
+            self._batches = self._feed.batches(step, self.progress.quarantined)
         try:
             share = next(self._batches)
         except tf.errors.OpError:
             share = None
-        return self._rig.workers.joined(share)
+        return self._workers.joined(share)
 
     def _whole(self, step: int, batch: Batch, quarantine: list[int]) -> Batch:
         """A worker has the pixels of its own share only, but can make the rest."""
-        return (self._rig.rebuilt(step, quarantine) or batch.share) if batch.share else batch
+        return (self._feed.rebuilt(step, quarantine) or batch.share) if batch.share else batch
 
     def _handle(self, fault: StepFailure) -> None:
         if fault.batch is not None:
@@ -138,14 +153,14 @@ class Loop:
         fresh = [record for record in guilty if record not in progress.quarantined]
         if guard.on_fault == "halt" or not fresh:
             raise error
-        usable = np.setdiff1d(self._rig.resolved.members, [*progress.quarantined, *fresh])
+        usable = np.setdiff1d(self._resolved.members, [*progress.quarantined, *fresh])
         if len(progress.quarantine) + len(fresh) > decided(guard.max_skipped) or not len(usable):
             raise NumericError(
                 str(error),
                 f"Skipping {len(fresh)} more would pass the budget of {guard.max_skipped} records, or leave none.",
                 f"Correct the cause, or raise guard.max_skipped: interlock resume {self._run} guard.max_skipped=N",
             )
-        names = join_truncated(self._rig.index.names[record] for record in fresh)
+        names = join_truncated(self._resolved.index.names[record] for record in fresh)
         say(f"{first_line(error)}\n  Quarantined {names}; going on.")
         progress.quarantine += [(record, fault.step) for record in fresh]
         self._batches = None
@@ -155,7 +170,7 @@ class Loop:
         worst = np.argsort(-outcome.example_losses)[:3]
         needed = np.searchsorted(outcome.example_losses[worst].cumsum(), outcome.loss / 2) + 1
         records = [batch.records[slot] for slot in worst[:needed]]
-        names = join_truncated(self._rig.index.names[record] for record in records)
+        names = join_truncated(self._resolved.index.names[record] for record in records)
         say(f"step {step:,}: the loss spiked to {outcome.loss:.3g}, led by {names}.")
         say(f"  See: interlock replay {self._run} --step {step}")
         return records
@@ -165,16 +180,16 @@ class Loop:
         return patience is not None and self.progress.evaluations_since_best >= patience
 
     def _evaluate_if_due(self) -> None:
-        progress, rig = self.progress, self._rig
-        scored = len(rig.index.indices("val")) > 0
+        progress = self.progress
+        scored = len(self._resolved.index.indices("val")) > 0
         due = progress.step == self._total or (scored and progress.step % decided(self._plan.eval.every) == 0)
         if not due or progress.evaluated >= progress.step:
             return
-        state = rig.weights_to_evaluate(progress.quarantined)
+        state = self._recalibrator.weights(progress.quarantined)
         metrics: dict[str, Any] = {"split": "val" if scored else None, "step": progress.step}
         while scored and "records" not in metrics:
             try:
-                metrics |= rig.evaluator.score(state, "val", progress.quarantined)
+                metrics |= self._evaluator.score(state, "val", progress.quarantined)
             except EvaluationError as error:
                 self._handle(StepFailure(progress.step, self.checkpoint(), evaluation=error))
         score = metrics.get(self._plan.task.metric)
@@ -186,8 +201,8 @@ class Loop:
             )
         improved = score is None or progress.best_score is None or score > progress.best_score
         if improved or score == progress.best_score:  # a tie goes to the longer training
-            notes = {"step": progress.step, "metrics": metrics, **rig.resolved.inference_notes()}
-            Checkpoint(rig.network.arrays(state), notes).save(self._run.checkpoints.best)
+            notes = {"step": progress.step, "metrics": metrics, **self._resolved.inference_notes()}
+            Checkpoint(self._train_step.network.arrays(state), notes).save(self._run.checkpoints.best)
             progress.best_step, progress.best_score = progress.step, score
         progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
         progress.evaluated = progress.step

@@ -3,17 +3,22 @@
 Running statistics trail the weights, and with a high momentum in a short run they never arrive at all.
 """
 
-import itertools
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import numpy as np
 
 from framework.core.lazy import Tensor, tf
-from framework.engine.network import ModelState, Network
+from framework.engine.feed import Feed
+from framework.engine.network import ModelState
+from framework.engine.step import TrainStep, model_inputs
 
 
 class Recalibrator:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, train_step: TrainStep, feed: Feed, total_steps: int) -> None:
+        plan, network = train_step.plan, train_step.network
+        self._train_step, self._feed = train_step, feed
+        self._steps = min(plan.eval.recalibrate, total_steps)
+        self._images = feed.pipeline.batch_size // plan.train.accumulate  # as many as fit in memory
         momenta = {
             id(variable): layer.momentum
             for layer in network.norms
@@ -30,11 +35,15 @@ class Recalibrator:
 
         self._measure = tf.function(measure, autograph=False)
 
-    def __call__(self, state: ModelState, images: Iterable[Tensor], batches: int) -> ModelState:
+    def weights(self, quarantine: Collection[int]) -> ModelState:
+        state = self._train_step.state
+        with tf.device(self._train_step.devices.names[0]):
+            return self._recalibrated(state.model._replace(weights=state.average), quarantine)
+
+    def _recalibrated(self, state: ModelState, quarantine: Collection[int]) -> ModelState:
         share = self._learnt_share
-        measured = [
-            self._measure(state, image).numpy() for image in itertools.islice(images, batches if share.any() else 0)
-        ]
+        batches = self._feed.first_valid(self._steps, quarantine) if self._steps and share.any() else ()
+        measured = [self._measure(state, model_inputs(batch)["image"][: self._images]).numpy() for batch in batches]
         measured = [values for values in measured if np.isfinite(values).all()]
         if not measured:
             return state

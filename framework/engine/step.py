@@ -8,12 +8,14 @@ import numpy as np
 
 from framework.core.errors import ConfigError, InterlockError
 from framework.core.lazy import Tensor, tf
+from framework.core.schema import decided
 from framework.engine.devices import Devices
 from framework.engine.network import ModelState, Network
 from framework.engine.optimizer import Moments, update
 from framework.pipeline.batch import Batch
 from framework.pipeline.stage_runner import StageError
 from framework.plan.plan import Plan
+from framework.plan.settings import TrainSettings
 
 _FIRST_LOSS_SCALE, _GROW_SCALE_EVERY = 2.0**15, 2000
 
@@ -74,8 +76,10 @@ def divisor_of(inputs: dict[str, Any]) -> float:
 
 
 class TrainStep:
-    def __init__(self, plan: Plan, network: Network, devices: Devices) -> None:
-        self.network, self._plan, self._devices = network, plan, devices
+    def __init__(self, plan: Plan, devices: Devices) -> None:
+        _refuse_indivisible(plan.train, devices.replicas)
+        network = Network(plan.task, plan.seed, devices)
+        self.plan, self.network, self.devices = plan, network, devices
         self._strategy, self._scaling = devices.strategy(), devices.precision == "mixed_float16"
         self._decayed = network.weights.each([len(shape) > 1 for shape in network.weights.shapes])
         with tf.device(devices.names[0]):
@@ -91,7 +95,7 @@ class TrainStep:
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
         """The new state is kept only if the device found it finite. Unlike an assertion, that works under XLA."""
         controls = [rate, *(limits or Limits()), divisor_of(batch.tensors)]
-        with tf.device(self._devices.names[0]):
+        with tf.device(self.devices.names[0]):
             state, verdict, terms = self._step(
                 self.state, model_inputs(batch.share or batch), tf.constant(controls, tf.float32)
             )
@@ -115,9 +119,9 @@ class TrainStep:
         """The loss terms per example, the state after the pass, and the outputs."""
         outputs, after, penalty = self.network(model, inputs["image"], training=True)
         try:
-            terms = self._plan.task.losses(outputs, inputs["targets"], inputs["image"])
+            terms = self.plan.task.losses(outputs, inputs["targets"], inputs["image"])
         except (ValueError, TypeError, AttributeError) as error:
-            if "." not in getattr(self._plan.task, "loss", "") or isinstance(error, InterlockError):
+            if "." not in getattr(self.plan.task, "loss", "") or isinstance(error, InterlockError):
                 raise
             raise ConfigError(
                 f"task.loss cannot be built: {StageError('', [], error)}", "It is called as fn(y_true, y_pred)."
@@ -136,7 +140,7 @@ class TrainStep:
 
     def _accumulated(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
         passes: list[Pass] = []
-        for part in _divided(inputs, self._plan.train.accumulate):
+        for part in _divided(inputs, self.plan.train.accumulate):
             with tf.control_dependencies([passes[-1].gradient] if passes else []):  # one part in memory at a time
                 passes.append(self.one_pass(passes[-1].model if passes else model, part, divisor, scale))
         terms = {name: tf.concat([done.terms[name] for done in passes], 0) for name in passes[0].terms}
@@ -146,7 +150,7 @@ class TrainStep:
         strategy = self._strategy
         if not strategy:
             return self._accumulated(state.model, inputs, divisor, state.loss_scale)
-        shares = _divided(inputs, len(self._devices.names))
+        shares = _divided(inputs, len(self.devices.names))
         share = strategy.experimental_distribute_values_from_function(
             lambda context: shares[context.replica_id_in_sync_group % len(shares)]
         )
@@ -161,7 +165,7 @@ class TrainStep:
     def _compute(
         self, state: State, inputs: dict[str, Any], controls: Tensor
     ) -> tuple[State, Tensor, dict[str, Tensor]]:
-        settings, (rate, loss_limit, norm_limit, divisor) = self._plan.optimizer, tf.unstack(controls)
+        settings, (rate, loss_limit, norm_limit, divisor) = self.plan.optimizer, tf.unstack(controls)
         gradient, terms, model = self._whole_batch(state, inputs, divisor)
         norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
         if settings.clip_norm:
@@ -200,7 +204,7 @@ class TrainStep:
 
     def start_from(self, arrays: dict[str, np.ndarray]) -> None:
         """Take a model's weights, and leave the optimizer fresh."""
-        with tf.device(self._devices.names[0]):
+        with tf.device(self.devices.names[0]):
             model = self.network.state_from(arrays)
         self.state = self.state._replace(model=model, average=model.weights)
 
@@ -210,13 +214,22 @@ class TrainStep:
             raise ConfigError(
                 "the checkpoint was made with other layers frozen.", "Start a new run with model.weights=RUN"
             )
-        with tf.device(self._devices.names[0]):
+        with tf.device(self.devices.names[0]):
             first, second, average, updates, scale = (
                 tf.constant(arrays[f"optimizer/{name}"])
                 for name in ("first", "second", "average", "updates", "loss_scale")
             )
             scale = scale if self._scaling else tf.ones_like(scale)
             self.state = State(self.state.model, Moments(first, second), average, updates, scale)
+
+
+def _refuse_indivisible(train: TrainSettings, replicas: int) -> None:
+    if decided(train.batch_size) % (parts := replicas * train.accumulate):
+        raise ConfigError(
+            f"train.batch_size={train.batch_size} cannot be divided over {replicas} devices "
+            f"and train.accumulate={train.accumulate}.",
+            f"Set train.batch_size to a multiple of {parts}.",
+        )
 
 
 def _divided(inputs: dict[str, Any], parts: int) -> list[dict[str, Any]]:

@@ -1,15 +1,15 @@
 """What differs between the machine that made a run and this one."""
 
 from framework.core.storage import plain
-from framework.engine.rig import Rig
+from framework.engine.devices import Devices
 from framework.runs import provenance
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 
 
-def environment_changes(run: Run, rig: Rig) -> list[str]:
+def environment_changes(run: Run, devices: Devices) -> list[str]:
     now = flatten(
-        plain({"versions": provenance.versions(), "hardware": provenance.hardware(), "devices": rig.devices.facts()})
+        plain({"versions": provenance.versions(), "hardware": provenance.hardware(), "devices": devices.facts()})
     )
     then = flatten(run.manifest)
     return [f"{key}: {then.get(key)} -> {value}" for key, value in now.items() if then.get(key) != value]

@@ -8,10 +8,11 @@ import numpy as np
 from framework.core.console import say
 from framework.core.errors import DataError, NumericError, suggest
 from framework.core.paths import split_named
-from framework.engine.devices import memory_advice
-from framework.engine.evaluation import EvaluationError
+from framework.engine.devices import Devices, memory_advice
+from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.feed import evaluation_pipeline, open_reader
+from framework.engine.network import Network
 from framework.engine.progress import Progress
-from framework.engine.rig import Rig
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL, DatasetIndex
 from framework.plan.resolved import ResolvedPlan
@@ -35,12 +36,15 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> dict[str, An
 
     changes, latest = run.data_changes(index), run.checkpoints.latest()
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
-    rig = Rig(resolved)
+    devices = Devices.start(resolved.plan.runtime)
+    pipeline = evaluation_pipeline(resolved, open_reader(resolved))
     try:
         with memory_advice():
-            scores = rig.evaluator.score(rig.network.state_from(best.arrays), split, progress.quarantined)
+            network = Network(resolved.plan.task, plan.seed, devices)
+            evaluator = Evaluator(resolved, pipeline, network, devices)
+            scores = evaluator.score(network.state_from(best.arrays), split, progress.quarantined)
     except EvaluationError as error:
-        incident = investigate_evaluation(rig, error, progress)
+        incident = investigate_evaluation(resolved.plan, evaluator, error, progress)
         failure = DataError if incident.unreadable else NumericError
         raise failure(incident.summary, incident.advice, document=incident.document(best.step, index)) from None
     return {"split": split, "step": best.step, **scores}

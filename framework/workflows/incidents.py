@@ -5,15 +5,19 @@ from typing import Any
 
 from framework.core.errors import DataError, InterlockError, NumericError
 from framework.core.storage import read_json, write_arrays, write_json
+from framework.engine.evaluation import Evaluator
 from framework.engine.loop import StepFailure
 from framework.engine.progress import Progress
-from framework.engine.rig import Rig
+from framework.engine.step import TrainStep
 from framework.forensics.investigation import investigate_evaluation, investigate_step
+from framework.pipeline.pipeline import TrainingPipeline
 from framework.reports.incident_page import write_incident_page
 from framework.runs.run import Run
 
 
-def explain(rig: Rig, run: Run, fault: StepFailure) -> tuple[list[int], InterlockError]:
+def explain(
+    fault: StepFailure, *, run: Run, pipeline: TrainingPipeline, train_step: TrainStep, evaluator: Evaluator
+) -> tuple[list[int], InterlockError]:
     progress = Progress.from_notes(fault.before.notes)
     facts: dict[str, Any] = {
         "phase": "evaluation" if fault.evaluation else "training",
@@ -25,15 +29,15 @@ def explain(rig: Rig, run: Run, fault: StepFailure) -> tuple[list[int], Interloc
         write_arrays(folder / "batch.npz", fault.batch.arrays())
         facts |= {"batch_records": fault.batch.records, "batch_digest": fault.batch.digest}
     if fault.evaluation:
-        incident = investigate_evaluation(rig, fault.evaluation, progress)
+        incident = investigate_evaluation(train_step.plan, evaluator, fault.evaluation, progress)
     else:
-        incident = investigate_step(rig, fault.step, fault.batch, progress)
-    document = incident.document(fault.step, rig.index) | facts
+        incident = investigate_step(pipeline, train_step, fault.step, fault.batch, progress)
+    document = incident.document(fault.step, pipeline.index) | facts
     write_incident_page(folder / "incident.html", document, incident.trace)
     write_json(folder / "incident.json", document)
 
     when = f"in the evaluation after step {fault.step:,}" if fault.evaluation else f"at step {fault.step:,}"
-    can_skip = incident.guilty and rig.plan.guard.on_fault == "halt"
+    can_skip = incident.guilty and train_step.plan.guard.on_fault == "halt"
     error = (DataError if incident.unreadable else NumericError)(
         f"{when}, {incident.summary}",
         incident.advice,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from framework.core.console import say, table
 from framework.core.errors import ConfigError
-from framework.engine.rig import Rig
+from framework.engine.feed import open_reader, training_pipeline
 from framework.pipeline.chain import READ, config_path
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
@@ -18,7 +18,7 @@ def preview(plan: Plan, folder: Path, samples: int) -> str:
     resolved = ResolvedPlan.of(plan)
     resolved.refuse_if_unusable()
     say(resolved.describe())
-    pipeline, traces, failures = Rig(resolved).pipeline, [], []
+    pipeline, traces, failures = training_pipeline(resolved, open_reader(resolved)), [], []
     for position, record in enumerate(pipeline.sampler.records_at(range(samples))):
         outputs, error = pipeline.trace(record, position)
         name = resolved.index.names[record]

@@ -5,12 +5,19 @@ from typing import Any
 
 from framework.core.errors import ConfigError, MismatchError, join_truncated
 from framework.core.storage import write_arrays
-from framework.engine.evaluation import EvaluationError
+from framework.engine.devices import Devices
+from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
+from framework.engine.optimizer import rate_at
 from framework.engine.progress import Progress
-from framework.engine.rig import Rig
+from framework.engine.recalibration import Recalibrator
+from framework.engine.step import TrainStep
 from framework.forensics.incident import Incident
 from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
+from framework.index.dataset import DatasetIndex
 from framework.pipeline.batch import Batch
+from framework.pipeline.pipeline import TrainingPipeline
+from framework.pipeline.reader import Reader
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.reports.incident_page import write_incident_page
@@ -24,23 +31,38 @@ def replay(
 ) -> dict[str, Any]:
     step, evidence = _choose(run, step)
     line, recorded = run.steps.at(step), run.incidents[evidence] if evidence else {}
-    rig = Rig(ResolvedPlan.of(plan_of(run.config_at(step), trust, amend)))
-    rig.resolved.refuse_if_unusable()
+    resolved = ResolvedPlan.of(plan_of(run.config_at(step), trust, amend))
+    resolved.refuse_if_unusable()
+    devices, reader = Devices.start(resolved.plan.runtime), open_reader(resolved)
+    pipeline = training_pipeline(resolved, reader)
+    feed = Feed(pipeline, resolved.plan.task.targets, devices)
 
     # A skipped fault leaves two snapshots: the batch that failed, and the one with blank slots that was trained on.
     expected = [(line.get("blanked", []), line["batch_digest"])] if line else []
     if recorded.get("phase") == "training":
         expected.insert(0, (recorded["quarantined"], recorded.get("batch_digest")))
-    batches = [rig.rebuilt(step, quarantine) for quarantine, _ in expected]
+    batches = [feed.rebuilt(step, quarantine) for quarantine, _ in expected]
     digests = [None if batch is None else batch.digest for batch in batches]
     matches, batch = digests == [digest for _, digest in expected], batches[0]
 
-    incident = _investigate(rig, step, batch, evidence, recorded, expected[0][0])
-    names, changes = rig.index.names, run.data_changes(rig.index)
-    document = incident.document(step, rig.index) if incident else _healthy(step, line or {}, rig)
+    incident, in_evaluation = None, recorded.get("phase") == "evaluation"
+    if not in_evaluation and (batch is None or not batch["is_valid"].all()):
+        incident = investigate_batch(pipeline, step, batch, expected[0][0])
+    elif evidence:
+        before, train_step = Checkpoint.load(evidence / "state.npz"), TrainStep(resolved.plan, devices)
+        progress = Progress.from_notes(before.notes)
+        train_step.restore(before.arrays)
+        if in_evaluation:
+            incident = _evaluate_again(resolved, reader, feed, train_step, progress)
+        elif batch is not None:
+            rate = rate_at(resolved.plan.optimizer, step, resolved.steps)
+            if not train_step.step(batch, rate, progress.limits(resolved.plan.guard)).is_valid:
+                incident = investigate_step(pipeline, train_step, step, batch, progress)
+    names, changes = resolved.index.names, run.data_changes(resolved.index)
+    document = incident.document(step, resolved.index) if incident else _healthy(step, line or {}, resolved.index)
     document |= {"matches_snapshot": matches, "changed_records": changes.names if changes else []}
-    document |= {"batch": [names[record] for record in rig.pipeline.sampler.records_at(rig.pipeline.positions(step))]}
-    document["files"] = _write(out or run.folder / "replays" / str(step), rig, batch, incident, document)
+    document |= {"batch": [names[record] for record in pipeline.sampler.records_at(pipeline.positions(step))]}
+    document["files"] = _write(out or run.folder / "replays" / str(step), pipeline, batch, incident, document)
     if not matches:
         cause = (
             f"The data has changed: {changes}."
@@ -64,43 +86,33 @@ def _choose(run: Run, step: int | None) -> tuple[int, Path | None]:
     return step, evidence
 
 
-def _investigate(
-    rig: Rig, step: int, batch: Batch | None, evidence: Path | None, recorded: dict[str, Any], quarantine: list[int]
+def _evaluate_again(
+    resolved: ResolvedPlan, reader: Reader, feed: Feed, train_step: TrainStep, progress: Progress
 ) -> Incident | None:
-    if recorded.get("phase") != "evaluation" and (batch is None or not batch["is_valid"].all()):
-        return investigate_batch(rig, step, batch, quarantine)
-    if not evidence:
-        return None
-    before = Checkpoint.load(evidence / "state.npz")
-    progress = Progress.from_notes(before.notes)
-    rig.train_step.restore(before.arrays)
-    if recorded["phase"] == "evaluation":
-        try:
-            rig.evaluator.score(rig.weights_to_evaluate(progress.quarantined), "val", progress.quarantined)
-        except EvaluationError as error:
-            return investigate_evaluation(rig, error, progress)
-        return None
-    assert batch is not None
-    if rig.train_step.step(batch, rig.rate_at(step), progress.limits(rig.plan.guard)).is_valid:
-        return None
-    return investigate_step(rig, step, batch, progress)
+    evaluator = Evaluator(resolved, evaluation_pipeline(resolved, reader), train_step.network, train_step.devices)
+    weights = Recalibrator(train_step, feed, resolved.steps).weights(progress.quarantined)
+    try:
+        evaluator.score(weights, "val", progress.quarantined)
+    except EvaluationError as error:
+        return investigate_evaluation(resolved.plan, evaluator, error, progress)
+    return None
 
 
-def _healthy(step: int, line: dict[str, Any], rig: Rig) -> dict[str, Any]:
-    spike = [rig.index.names[record] for record in line.get("spike", []) if record < len(rig.index)]
+def _healthy(step: int, line: dict[str, Any], index: DatasetIndex) -> dict[str, Any]:
+    spike = [index.names[record] for record in line.get("spike", []) if record < len(index)]
     summary = "the batch is finite and in range" + (f", and its loss was {line['loss']:.4g}." if line else ".")
     summary += f" That was a spike, led by {join_truncated(spike)}." if spike else ""
     return {"step": step, "cause": None, "records": [], "stage": None, "summary": summary, "spike": spike}
 
 
 def _write(
-    folder: Path, rig: Rig, batch: Batch | None, incident: Incident | None, document: dict[str, Any]
+    folder: Path, pipeline: TrainingPipeline, batch: Batch | None, incident: Incident | None, document: dict[str, Any]
 ) -> list[Path]:
     files = []
     if batch is not None:
         files += [folder / "batch.npz", folder / "batch.png"]
         write_arrays(files[0], batch.arrays())
-        pictures = [draw(rig.pipeline.example(batch, slot)) for slot in range(len(batch))]
+        pictures = [draw(pipeline.example(batch, slot)) for slot in range(len(batch))]
         save_picture(files[1], contact_sheet(pictures, document["batch"]))
     if incident:
         files.append(folder / "incident.html")

@@ -13,7 +13,7 @@ from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
 from framework.workflows.resume import branch
-from framework.workflows.train import create, run_training, writing
+from framework.workflows.train import build_step, create, run_training, writing
 
 _BATCH_KEYS = ("records", "batch_digest", "blanked")
 _EXPLANATIONS = {
@@ -65,13 +65,14 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
     comparison = _Comparison(run, origin.step if origin else 0)
     with writing(copy, plan) as copy:
         copy.refuse_if_taken()
-        rig = preflight(resolved, copy.folder, training=True)
+        devices, reader = preflight(resolved, copy.folder, training=True)
+        train_step = build_step(resolved, devices)
         if origin and origin.step:
-            branch(run, copy, rig, origin, reproduces=str(run.folder.resolve()))
+            branch(run, copy, resolved, train_step, origin, reproduces=str(run.folder.resolve()))
         else:
-            create(copy, rig, origin, reproduces=str(run.folder.resolve()))
+            create(copy, resolved, train_step, origin, reproduces=str(run.folder.resolve()))
         try:
-            run_training(copy, rig, origin, comparison)
+            run_training(copy, resolved, reader, train_step, origin, comparison)
         except (NumericError, DataError):
             if not copy.incidents:
                 raise
@@ -80,7 +81,7 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
     step, kind = comparison.difference or (None, None)
     differences = saved_config.differences(run.config, resolved.plan.config())
     changed = [f"config {key}: {old} -> {new}" for key, (old, new) in differences.items()]
-    changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, rig)]
+    changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, devices)]
     document: dict[str, Any] = {
         "identical": step is None,
         "first_difference": step,

@@ -9,8 +9,10 @@ from typing import Any
 from framework.core.console import say, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.storage import write_text
+from framework.engine.devices import Devices
+from framework.engine.feed import open_reader
 from framework.engine.progress import Progress
-from framework.engine.rig import Rig
+from framework.engine.step import TrainStep
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
@@ -18,7 +20,7 @@ from framework.runs.run import Run
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
-from framework.workflows.train import create, run_training, writing
+from framework.workflows.train import build_step, create, run_training, writing
 
 # These leave the steps taken so far, and those to come, as they would have been.
 _NEUTRAL = (
@@ -64,10 +66,13 @@ def resume(
             )
         with writing(fork, plan) as written:
             written.refuse_if_taken()
-            rig = preflight(resolved, written.folder, training=True)
-            start = start and _as_origin(start, run, rig)
-            branch(run, written, rig, start)
-            run_training(written, rig, start)
+            devices, reader = preflight(resolved, written.folder, training=True)
+            train_step = build_step(resolved, devices)
+            if start:
+                train_step.restore(start.arrays)  # refuses a model that the weights do not fit
+                start = _as_origin(start, same_data=not data_changes)
+            branch(run, written, resolved, train_step, start)
+            run_training(written, resolved, reader, train_step, start)
     return fork
 
 
@@ -75,13 +80,14 @@ def _resume_in_place(
     run: Run, written: Run, resolved: ResolvedPlan, start: Checkpoint | None, amendments: dict[str, Any]
 ) -> None:
     resolved.findings.refuse_errors("")
-    rig = Rig(resolved, training=True)
-    if drift := environment_changes(run, rig):
+    devices = Devices.start(resolved.plan.runtime, training=True)
+    reader, train_step = open_reader(resolved, training=True), build_step(resolved, devices)
+    if drift := environment_changes(run, devices):
         warn(f"the arithmetic may differ from here on, since these changed: {'; '.join(drift)}.")
     if written is not run:
-        create(written, rig, None)
+        create(written, resolved, train_step, None)
     written.note(amendments=run.manifest.get("amendments", {}) | amendments)
-    run_training(written, rig, start)
+    run_training(written, resolved, reader, train_step, start)
 
 
 def _free_name(run: Run) -> Path:
@@ -90,20 +96,19 @@ def _free_name(run: Run) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _as_origin(start: Checkpoint, parent: Run, rig: Rig) -> Checkpoint:
-    """A fork earns its own best score and sense of a usual loss. Its quarantine follows the records' names."""
-    rig.train_step.restore(start.arrays)  # refuses a model that the weights do not fit
+def _as_origin(start: Checkpoint, same_data: bool) -> Checkpoint:
+    """A fork earns its own best score and sense of a usual loss."""
     before = Progress.from_notes(start.notes)
-    quarantine = before.quarantine
-    if quarantine and parent.data_changes(rig.index):
-        quarantine = []  # the records may have been corrected, and their numbers have moved
+    quarantine = before.quarantine if same_data else []  # records may have been corrected, and their numbers moved
     progress = Progress(
         step=before.step, evaluated=max(before.step - 1, 0), quarantine=quarantine, lost_boxes=before.lost_boxes
     )
     return Checkpoint(start.arrays, dataclasses.asdict(progress))
 
 
-def branch(parent: Run, fork: Run, rig: Rig, origin: Checkpoint | None, **facts: Any) -> None:
+def branch(
+    parent: Run, fork: Run, resolved: ResolvedPlan, train_step: TrainStep, origin: Checkpoint | None, **facts: Any
+) -> None:
     """Give a new run its own copy of all that came before its origin, so that it needs no other folder."""
     step = origin.step if origin else 0
     lineage = [ancestor for ancestor in parent.manifest.get("lineage", []) if ancestor["step"] < step]
@@ -121,7 +126,8 @@ def branch(parent: Run, fork: Run, rig: Rig, origin: Checkpoint | None, **facts:
                 shutil.copytree(folder, fork.folder / "incidents" / folder.name, dirs_exist_ok=True)
     create(
         fork,
-        rig,
+        resolved,
+        train_step,
         origin,
         **({"parent": {"run": str(parent.folder.resolve()), "step": step}, "lineage": lineage} | facts),
     )

@@ -7,8 +7,8 @@ from collections.abc import Collection
 import numpy as np
 
 from framework.core.schema import decided
-from framework.engine.evaluation import EvaluationError, Verdict
-from framework.engine.rig import Rig
+from framework.engine.evaluation import EvaluationError, Evaluator, Verdict
+from framework.plan.resolved import ResolvedPlan
 from framework.reports.run_page import Review
 from framework.runs.checkpoints import Checkpoint
 
@@ -16,19 +16,19 @@ _SHOWN, _MOST_EXAMINED = 8, 5000
 _SHARE_OF_TRAINING = 0.05  # in pixels
 
 
-def review(rig: Rig, best: Checkpoint, quarantine: Collection[int]) -> Review:
+def review(resolved: ResolvedPlan, evaluator: Evaluator, best: Checkpoint, quarantine: Collection[int]) -> Review:
     """Validation records first, then as many training records as is quick."""
-    resolved, index = rig.resolved, rig.index
+    index = resolved.index
     shuffled = [np.random.RandomState(0).permutation(index.indices(split)) for split in ("val", "train")]
     records = np.concatenate(shuffled)[:_MOST_EXAMINED]
     records = records[~np.isin(records, list(quarantine))]
-    budget = _SHARE_OF_TRAINING * resolved.steps * decided(rig.plan.train.batch_size) * math.prod(resolved.size)
+    budget = _SHARE_OF_TRAINING * resolved.steps * decided(resolved.plan.train.batch_size) * math.prod(resolved.size)
     affordable = ((index.sizes[records] * resolved.view.scales[records]).prod(1).cumsum() <= budget).sum()
     records = records[: max(affordable, _SHOWN)]
     samples: list[Verdict] = []
     hardest: list[Verdict] = []
     try:
-        for verdict in rig.evaluator.verdicts(rig.network.state_from(best.arrays), records):
+        for verdict in evaluator.verdicts(evaluator.network.state_from(best.arrays), records):
             samples = [*samples, verdict][:_SHOWN]
             hardest = heapq.nlargest(_SHOWN, [*hardest, verdict], key=lambda verdict: verdict.loss)
     except EvaluationError:  # a faulty record that training never reached is no reason to lose the report

@@ -11,11 +11,15 @@ from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
 from framework.core.storage import NO_ROOM, write_json
-from framework.engine.devices import memory_advice
+from framework.engine.devices import Devices, memory_advice
+from framework.engine.evaluation import Evaluator
+from framework.engine.feed import Feed, evaluation_pipeline, training_pipeline
 from framework.engine.loop import Loop
 from framework.engine.pretrained import with_pretrained
-from framework.engine.rig import Rig
+from framework.engine.step import TrainStep
 from framework.engine.timing import slowest_stage
+from framework.pipeline.pipeline import TrainingPipeline
+from framework.pipeline.reader import Reader
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.run_page import write_run_page
@@ -36,19 +40,25 @@ def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     resolved = ResolvedPlan.of(plan)
     with writing(run, plan) as written:
         written.refuse_if_taken()
-        rig = preflight(resolved, written.folder, training=True)
-        origin = _pretrained_origin(rig)
-        create(written, rig, origin)
-        run_training(written, rig, origin, enough)
+        devices, reader = preflight(resolved, written.folder, training=True)
+        train_step = build_step(resolved, devices)  # first, so a model that cannot be built leaves no run behind
+        origin = _pretrained_origin(train_step)
+        create(written, resolved, train_step, origin)
+        run_training(written, resolved, reader, train_step, origin, enough)
     return run
 
 
-def _pretrained_origin(rig: Rig) -> Checkpoint | None:
+def build_step(resolved: ResolvedPlan, devices: Devices) -> TrainStep:
+    with memory_advice():
+        return TrainStep(resolved.plan, devices)
+
+
+def _pretrained_origin(train_step: TrainStep) -> Checkpoint | None:
     """The run keeps these weights as its step 0, so that it never needs their source again."""
-    if not rig.plan.model.weights:
+    if not train_step.plan.model.weights:
         return None
-    rig.train_step.start_from(with_pretrained(rig.plan, rig.network.arrays(rig.train_step.state.model)))
-    return Checkpoint(rig.train_step.arrays(), {"step": 0})
+    train_step.start_from(with_pretrained(train_step.plan, train_step.network.arrays(train_step.state.model)))
+    return Checkpoint(train_step.arrays(), {"step": 0})
 
 
 @contextlib.contextmanager
@@ -62,51 +72,63 @@ def writing(run: Run, plan: Plan) -> Iterator[Run]:
         yield run.stand_in(Path(folder))
 
 
-def create(run: Run, rig: Rig, origin: Checkpoint | None, **facts: Any) -> None:
-    with memory_advice():
-        parameters = sum(rig.train_step.network.weights.sizes)  # a model that cannot be built leaves no run behind
-    facts |= {"steps": rig.resolved.steps, "parameters": parameters, "devices": rig.devices.facts()}
+def create(run: Run, resolved: ResolvedPlan, train_step: TrainStep, origin: Checkpoint | None, **facts: Any) -> None:
+    parameters = sum(train_step.network.weights.sizes)
+    facts |= {"steps": resolved.steps, "parameters": parameters, "devices": train_step.devices.facts()}
     if origin:
         origin.save(run.checkpoints.origin)
-    run.create(rig.plan.config(), rig.index, **facts)
+    run.create(resolved.plan.config(), resolved.index, **facts)
 
 
-def run_training(run: Run, rig: Rig, start: Checkpoint | None, enough: Enough | None = None) -> None:
+def run_training(
+    run: Run,
+    resolved: ResolvedPlan,
+    reader: Reader,
+    train_step: TrainStep,
+    start: Checkpoint | None,
+    enough: Enough | None = None,
+) -> None:
     """The caller holds the run's lock."""
-    _announce(run, rig, start)
+    devices = train_step.devices
+    _announce(run, resolved, devices, start)
+    feed = Feed(training_pipeline(resolved, reader), resolved.plan.task.targets, devices)
+    evaluator = Evaluator(resolved, evaluation_pipeline(resolved, reader), train_step.network, devices)
+    explained = functools.partial(explain, run=run, pipeline=feed.pipeline, train_step=train_step, evaluator=evaluator)
     with (
         _disk_advice(run),
         memory_advice(),
-        rig.workers.watched(f"On every worker, continue with: interlock resume {run}"),
+        devices.workers.watched(f"On every worker, continue with: interlock resume {run}"),
     ):
         run.note(status="running")
         try:
-            loop = Loop(rig, run, functools.partial(explain, rig, run), start)
+            loop = Loop(
+                resolved, run, feed=feed, train_step=train_step, evaluator=evaluator, explain=explained, start=start
+            )
             finished = loop.run(enough or (lambda _: False))
         except (NumericError, DataError):
             run.note(status="halted")
-            write_run_page(run, rig.resolved)
+            write_run_page(run, resolved)
             raise
         except BaseException:
             with contextlib.suppress(OSError):
                 run.note(status="interrupted")
             raise
         if finished:
-            _finish(run, rig, loop)
+            _finish(run, resolved, loop, feed.pipeline, evaluator)
         else:
             run.note(status="interrupted")
 
 
-def _announce(run: Run, rig: Rig, start: Checkpoint | None) -> None:
-    plan, names = rig.plan, rig.devices.names
-    device = f"{count(len(names) * rig.workers.size, 'device')} ({names[0].split(':')[-2]})"
+def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpoint | None) -> None:
+    plan, names = resolved.plan, devices.names
+    device = f"{count(len(names) * devices.workers.size, 'device')} ({names[0].split(':')[-2]})"
     origin = f", from step {start.step:,}" if start else ""
-    say(f"train: {count(rig.resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
-    if not len(rig.index.indices("val")):
+    say(f"train: {count(resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
+    if not len(resolved.index.indices("val")):
         warn("there is no validation split, so nothing is scored and the last weights count as the best.")
 
 
-def _finish(run: Run, rig: Rig, loop: Loop) -> None:
+def _finish(run: Run, resolved: ResolvedPlan, loop: Loop, pipeline: TrainingPipeline, evaluator: Evaluator) -> None:
     """The status comes last, so a kill at any point here leaves a run that `resume` completes."""
     best = Checkpoint.load(run.checkpoints.best)
     write_json(run.folder / "metrics.json", best.notes["metrics"])
@@ -114,8 +136,8 @@ def _finish(run: Run, rig: Rig, loop: Loop) -> None:
     run.note(weights_digest=loop.checkpoint().weights_digest, lost_boxes=loop.progress.lost_boxes, input_wait=waited)
     if waited > _LONG_WAIT and loop.seconds["input"] > _WORTH_TIMING:
         with contextlib.suppress(tf.errors.OpError):  # a quarantined record may not be readable
-            run.note(slowest_stage=slowest_stage(rig.pipeline))
-    write_run_page(run, rig.resolved, review(rig, best, loop.progress.quarantined), status="finished")
+            run.note(slowest_stage=slowest_stage(pipeline))
+    write_run_page(run, resolved, review(resolved, evaluator, best, loop.progress.quarantined), status="finished")
     run.note(status="finished")
 
 

@@ -52,8 +52,8 @@ def test_row_16_depth_is_kept_and_an_underused_range_named():
         )
     found, messages = building.found("data=image_folder data.root=data")
     assert found == [("range_underused", "error", None)] and "data.range=[0,4095]" in messages
-    rig = building.rig("data=image_folder data.root=data data.range=[0,4095] augment=none")
-    assert rig.pipeline.batch(1)["image"].max() == pytest.approx(1)
+    pipeline = building.pipeline("data=image_folder data.root=data data.range=[0,4095] augment=none")
+    assert pipeline.batch(1)["image"].max() == pytest.approx(1)
 
 
 def test_row_17_exif_is_turned_as_viewers_do():
@@ -62,7 +62,7 @@ def test_row_17_exif_is_turned_as_viewers_do():
     exif[0x0112] = 6
     path = data.write("data/JPEGImages/0.png", data.encoded(data.noise(100, 200), "JPEG", exif=exif))
     assert building.found(overrides)[0] == [("exif_rotated", "fix", "JPEGImages/0.png")]
-    seen = building.rig(overrides).pipeline.trace(0)[0][0].example.images["image"]
+    seen = building.pipeline(overrides).trace(0)[0][0].example.images["image"]
     assert np.array_equal(seen, ImageOps.exif_transpose(Image.open(path)))
 
 

@@ -116,9 +116,9 @@ def test_row_11_mask_values_become_classes_and_are_never_blended(value):
         if value == "palette":
             mask.putpalette(list(range(12)))
         mask.save(data.write(f"data/mask/{number}.png", b""))
-    rig = building.rig("data=paired_folders data.root=data input.fit=resize input.size=[23,23]")
-    assert rig.index.mask_values == (0, level)
-    assert np.unique(rig.pipeline.batch(1)["mask"]).tolist() == [0, 1]
+    pipeline = building.pipeline("data=paired_folders data.root=data input.fit=resize input.size=[23,23]")
+    assert pipeline.index.mask_values == (0, level)
+    assert np.unique(pipeline.batch(1)["mask"]).tolist() == [0, 1]
 
 
 def test_row_12_leaks_by_image_and_by_group():

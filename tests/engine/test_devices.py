@@ -88,7 +88,7 @@ def test_one_device_two_devices_and_two_workers_agree(cli, task):
 def test_a_nan_on_the_second_worker_stops_both_and_is_named():
     x = data.floats(16, 8, 8, 3)
     overrides = f"{CLASSIFIER} {data.hdf5('a.h5', {'x': x, 'y': np.arange(16) % 2})} data.val_fraction=0 validate=none"
-    record = building.rig(overrides).pipeline.sampler.records_at(range(7, 8))[0]  # the last slot of step 2
+    record = building.pipeline(overrides).sampler.records_at(range(7, 8))[0]  # the last slot of step 2
     x[record, 0, 0, 0] = np.nan
     data.hdf5("b.h5", {"x": x, "y": np.arange(16) % 2})
     messages = ended(workers(f"train {overrides} data.root=b.h5 {WORKERS} hydra.run.dir=run"), 4)
@@ -151,19 +151,19 @@ def test_a_run_resumes_on_another_number_of_devices(cli):
 def test_accumulation_gives_the_whole_batchs_gradient():
     def outcome(parts):
         frozen = "model.freeze=[backbone] model.dropout=0"  # batch norm would see other batches
-        rig = building.rig(f"{CLASSIFIER} {DEMO} {frozen} train.accumulate={parts}")
-        return rig.train_step.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3)
+        train_step, batch = building.step_and_batches(f"{CLASSIFIER} {DEMO} {frozen} train.accumulate={parts}")
+        return train_step.step(batch, 1e-3)
 
     whole, halves = outcome(1), outcome(2)
     assert (halves.loss, halves.gradient_norm) == pytest.approx((whole.loss, whole.gradient_norm), rel=1e-4)
 
 
 def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
-    rigs = [
-        building.rig(f"{CLASSIFIER} {DEMO} runtime.precision={precision}")
+    pairs = [
+        building.step_and_batches(f"{CLASSIFIER} {DEMO} runtime.precision={precision}")
         for precision in ("float32", "mixed_bfloat16")
     ]
-    exact, rough = (rig.train_step.step(rig.pipeline.batch(1, rig.plan.task.targets), 1e-3) for rig in rigs)
+    exact, rough = (train_step.step(batch, 1e-3) for train_step, batch in pairs)
     assert rough.example_losses.dtype == np.float32 and 0 < abs(rough.loss - exact.loss) < 0.1
 
 
@@ -176,11 +176,11 @@ def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
     ],
 )
 def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
-    rig = building.rig(f"{model} {DEMO} train.batch_size=2")
-    inputs = model_inputs(rig.pipeline.batch(1, rig.plan.task.targets))
+    train_step, batch = building.step_and_batches(f"{model} {DEMO} train.batch_size=2")
+    inputs = model_inputs(batch)
     graph = (
         tf.function(TrainStep._compute, autograph=False)
-        .get_concrete_function(rig.train_step, rig.train_step.state, inputs, tf.ones(4))
+        .get_concrete_function(train_step, train_step.state, inputs, tf.ones(4))
         .graph
     )
     operations = graph.get_operations()
@@ -191,7 +191,7 @@ def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
 
 
 def test_batches_are_prefetched_to_the_device():
-    pipeline = building.rig(f"{CLASSIFIER} {DEMO}").pipeline
+    pipeline = building.pipeline(f"{CLASSIFIER} {DEMO}")
     dataset = pipeline.batches(1, lambda example: {"label": example.label})
     for moved, plain, _ in zip(prefetched(dataset, "/device:CPU:1"), prefetched(dataset, None), range(3), strict=False):
         assert moved.tensors["image"].device.endswith("CPU:1") and moved.tensors["records"].device.endswith("CPU:0")
@@ -199,10 +199,10 @@ def test_batches_are_prefetched_to_the_device():
 
 
 def test_the_step_is_traced_once():
-    rig = building.rig(f"{TASKS['detection']} {DEMO}")
-    for step, batch in zip(range(1, 7), rig.batches(1, ()), strict=False):
-        rig.train_step.step(batch, rig.rate_at(step))
-    assert rig.train_step._step.experimental_get_tracing_count() == 1
+    train_step, *batches = building.step_and_batches(f"{TASKS['detection']} {DEMO}", 6)
+    for step, batch in enumerate(batches, 1):
+        train_step.step(batch, step * 1e-4)
+    assert train_step._step.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize("text", ["No algorithm worked!", "OOM when allocating tensor"])

@@ -12,13 +12,13 @@ from tests.support import CLASSIFIER, DEMO, DETECTOR, building, data
 
 def features_of(overrides, layer, images):
     """What one of our layers makes of pixels in [0, 255], once the weights are loaded."""
-    rig = building.rig(f"+recipe=classifier {DEMO} input.size=[96,96] {overrides}")
-    network = rig.network
-    arrays = with_pretrained(rig.plan, network.arrays(network.initial_state()))
+    train_step = building.train_step(f"+recipe=classifier {DEMO} input.size=[96,96] {overrides}")
+    network = train_step.network
+    arrays = with_pretrained(train_step.plan, network.arrays(network.initial_state()))
     for layout in (network.weights, network.statistics):
         for name, variable in zip(layout.names, layout.variables, strict=True):
             variable.assign(arrays[f"model/{name}"])
-    assert rig.plan.model.input_range == (-1, 1)
+    assert train_step.plan.model.input_range == (-1, 1)
     return keras.Model(network.model.input, network.model.get_layer(layer).output)(images / 127.5 - 1).numpy()
 
 
@@ -99,7 +99,7 @@ def test_an_earlier_run_gets_a_new_head_and_frozen_layers_stay(cli):
 
 
 def test_row_39_renamed_layers_are_counted_and_refused(cli):
-    network = building.rig(f"{CLASSIFIER} {DEMO}").network
+    network = building.train_step(f"{CLASSIFIER} {DEMO}").network
     arrays = {
         name.replace("down2/", "shrink/"): values for name, values in network.arrays(network.initial_state()).items()
     }

@@ -23,9 +23,10 @@ def incident_of(run="run"):
 
 
 def step_of(overrides, name):
-    rig = building.rig(overrides)
-    order = [rig.index.names[record] for record in rig.pipeline.sampler.records_at(range(len(rig.resolved.members)))]
-    return order.index(name) // rig.plan.train.batch_size + 1
+    resolved = building.resolved(overrides)
+    pipeline = building.pipeline(resolved)
+    order = [pipeline.index.names[record] for record in pipeline.sampler.records_at(range(len(resolved.members)))]
+    return order.index(name) // resolved.plan.train.batch_size + 1
 
 
 @pytest.mark.parametrize("xla", [False, True])

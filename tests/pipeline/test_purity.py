@@ -18,20 +18,20 @@ from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data
 STRONG = f"{DETECTOR} {DEMO} augment=strong"
 
 
-def digests(rig, first=1, count=6):
-    return [Batch(batch).digest for batch in rig.pipeline.batches(first).take(count)]
+def digests(pipeline, first=1, count=6):
+    return [Batch(batch).digest for batch in pipeline.batches(first).take(count)]
 
 
 def test_any_step_can_be_made_alone_and_shares_make_up_the_whole():
-    rig = building.rig(STRONG)
-    assert digests(building.rig(STRONG), 5, 2) == digests(rig)[4:] and len(set(digests(rig))) == 6
-    shares = [next(iter(rig.pipeline.batches(3, share=(part, 2))))["image"] for part in range(2)]
-    assert np.array_equal(np.concatenate(shares), rig.pipeline.batch(3)["image"])
+    pipeline = building.pipeline(STRONG)
+    assert digests(building.pipeline(STRONG), 5, 2) == digests(pipeline)[4:] and len(set(digests(pipeline))) == 6
+    shares = [next(iter(pipeline.batches(3, share=(part, 2))))["image"] for part in range(2)]
+    assert np.array_equal(np.concatenate(shares), pipeline.batch(3)["image"])
 
 
 def test_another_seed_gives_other_batches():
-    assert not set(digests(building.rig(f"{CLASSIFIER} {DEMO}"))) & set(
-        digests(building.rig(f"{CLASSIFIER} {DEMO} seed=1"))
+    assert not set(digests(building.pipeline(f"{CLASSIFIER} {DEMO}"))) & set(
+        digests(building.pipeline(f"{CLASSIFIER} {DEMO} seed=1"))
     )
 
 
@@ -42,7 +42,7 @@ def test_an_epoch_is_a_permutation(length):
 
 def test_changing_one_stage_leaves_every_other_draw_alone():
     def draws(overrides):
-        pipeline = building.rig(f"{DETECTOR} {DEMO} {overrides}").pipeline
+        pipeline = building.pipeline(f"{DETECTOR} {DEMO} {overrides}")
         return pipeline.sampler.records_at(range(20)), {
             seen.stage: (seen.params, seen.applied) for seen in pipeline.trace(0, 5)[0]
         }
@@ -57,9 +57,9 @@ def test_row_31_draws_differ_by_epoch_and_images_and_masks_move_together():
     for folder in ("before", "after", "mask"):
         data.write(f"data/{folder}/0.png", data.encoded(mask))
     moves = "+augment.turn={_target_:framework.transforms.QuarterTurn}"
-    batch = building.rig(
+    batch = building.pipeline(
         f"{UNET} data=paired_folders data.root=data {moves} input.size=[16,16]", training=True
-    ).pipeline.batch(1)
+    ).batch(1)
     assert np.array_equal(batch["image"] > 0, (batch["mask"] == 1).repeat(2, -1))
     assert len({image.tobytes() for image in batch["image"]}) == 4
 
@@ -67,12 +67,12 @@ def test_row_31_draws_differ_by_epoch_and_images_and_masks_move_together():
 def test_the_frame_cache_never_changes_a_batch():
     overrides = f"{DETECTOR} {DEMO} train.steps=100"
     shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-    off = digests(building.rig(f"{overrides} cache.frames=false", training=True))
+    off = digests(building.pipeline(f"{overrides} cache.frames=false", training=True))
     assert not (cache_root() / "frames").exists()
-    assert digests(building.rig(f"{overrides} cache.budget_gb=0.0005", training=True)) == off
+    assert digests(building.pipeline(f"{overrides} cache.budget_gb=0.0005", training=True)) == off
     (partial,) = (cache_root() / "frames").glob("[!.]*")
     assert 0 < (np.load(partial / "offsets.npy") >= 0).sum() < 10
-    assert digests(building.rig(overrides, training=True)) == off
+    assert digests(building.pipeline(overrides, training=True)) == off
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -82,30 +82,30 @@ def test_cached_frames_are_mapped_and_never_copied():
 
     overrides = f"{CLASSIFIER} {data.folders()} train.steps=100"
     shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-    expected = digests(building.rig(overrides, training=True))
+    expected = digests(building.pipeline(overrides, training=True))
     os.truncate(next((cache_root() / "frames").glob("[!.]*/0")), 1 << 30)  # sparse, so it takes no disk
     before = private_megabytes()
-    assert digests(building.rig(overrides, training=True)) == expected
+    assert digests(building.pipeline(overrides, training=True)) == expected
     assert private_megabytes() < before + 500
 
 
 def test_a_cache_that_a_kill_left_half_built_is_made_again(cli):
     overrides = f"{CLASSIFIER} {data.folders()} train.steps=100"
     cli("cache --clear")
-    expected = digests(building.rig(overrides, training=True))
+    expected = digests(building.pipeline(overrides, training=True))
     (folder,) = (cache_root() / "frames").glob("[!.]*")
     (folder.rename(folder.with_name(f".{folder.name}.draft")) / "0").write_bytes(b"torn")
-    assert digests(building.rig(overrides, training=True)) == expected
+    assert digests(building.pipeline(overrides, training=True)) == expected
     data.picture("data/a/0.png")
     assert (
-        digests(building.rig(overrides, training=True))
-        == digests(building.rig(f"{overrides} cache.frames=false"))
+        digests(building.pipeline(overrides, training=True))
+        == digests(building.pipeline(f"{overrides} cache.frames=false"))
         != expected
     )
 
 
 def test_image_files_are_read_without_python():
-    graph = building.rig(f"{DETECTOR} {DEMO}").pipeline.batches(1)._as_serialized_graph().numpy()
+    graph = building.pipeline(f"{DETECTOR} {DEMO}").batches(1)._as_serialized_graph().numpy()
     assert b"ReadFile" in graph and b"PyFunc" not in graph
 
 
@@ -114,7 +114,7 @@ def test_presets_give_the_same_batch_for_any_sources_range(preset):
     pixels, images = data.floats(8, 8, 8, 3), []
     for low, high in [(0, 1), (-1, 1)]:
         overrides = data.hdf5(f"{low}.h5", {"x": low + pixels * (high - low), "y": np.arange(8) % 2})
-        images.append(building.rig(f"{CLASSIFIER} {overrides} augment={preset}").pipeline.batch(1)["image"])
+        images.append(building.pipeline(f"{CLASSIFIER} {overrides} augment={preset}").batch(1)["image"])
     np.testing.assert_allclose(*images, atol=1e-4)
 
 
@@ -122,10 +122,8 @@ def test_row_28_the_last_conversion_follows_what_the_model_declares():
     custom = (
         f"+recipe=classifier {data.folders()} augment=none model=custom model.fn=tests.support.code.rescaling_model"
     )
-    assert building.rig(f"{custom} model.input_range=[0,255]").pipeline.batch(1)["image"].max() == 199
-    assert building.rig(f"{custom} model.input_range=[0,1]").pipeline.batch(1)["image"].max() == pytest.approx(
-        199 / 255
-    )
+    assert building.pipeline(f"{custom} model.input_range=[0,255]").batch(1)["image"].max() == 199
+    assert building.pipeline(f"{custom} model.input_range=[0,1]").batch(1)["image"].max() == pytest.approx(199 / 255)
 
 
 def test_row_30_no_recipe_turns_red_to_yellow():

@@ -70,11 +70,11 @@ def test_a_file_that_this_process_has_open_is_read():
 @pytest.mark.parametrize("recipe, target", [(CLASSIFIER, Y), (UNET, 1 - X)])
 def test_small_rows_take_one_call_into_python_a_batch_and_give_the_same_batches(monkeypatch, recipe, target):
     overrides = f"{recipe} {data.hdf5('a.h5', {'x': X, 'y': target})} augment=strong ~augment.mosaic"
-    rig = building.rig(overrides)
-    together = [rig.pipeline.batch(step).digest for step in (1, 4)]
-    assert rig._reader.pixels_together
+    pipeline = building.pipeline(overrides)
+    together = [pipeline.batch(step).digest for step in (1, 4)]
+    assert pipeline._reader.pixels_together
     monkeypatch.setattr(Decoder, "reads_together", False)
-    assert [building.rig(overrides).pipeline.batch(step).digest for step in (1, 4)] == together
+    assert [building.pipeline(overrides).batch(step).digest for step in (1, 4)] == together
 
 
 def test_a_pickled_array_is_never_loaded(cli):
@@ -97,13 +97,13 @@ def test_compressed_chunks_are_read_once_an_epoch_and_the_order_is_still_a_permu
     overrides = data.hdf5(
         "a.h5", {"x": data.floats(1024, 8, 8), "y": np.arange(1024) % 2}, compression="gzip", chunks=(16, 8, 8)
     )
-    rig = building.rig(f"{overrides} data.val_fraction=0 augment=none train.batch_size=64")
+    pipeline = building.pipeline(f"{overrides} data.val_fraction=0 augment=none train.batch_size=64")
     reads, read_block = [], Hdf5.read_block
     monkeypatch.setattr(Hdf5, "read_block", lambda *arguments: reads.append(1) or read_block(*arguments))
-    order = np.concatenate([batch["records"][:, 0] for batch in rig.pipeline.batches(1).take(16)])
-    assert sorted(order) == list(range(1024)) and rig.plan.data.block == 16
+    order = np.concatenate([batch["records"][:, 0] for batch in pipeline.batches(1).take(16)])
+    assert sorted(order) == list(range(1024)) and building.resolved(overrides).plan.data.block == 16
     assert 20 < len(reads) <= 64 + 20  # it reads ahead into the next epoch
-    assert len(set(order[:64] // 16)) > 8 and rig.pipeline.batch(9).records == order[512:576].tolist()
+    assert len(set(order[:64] // 16)) > 8 and pipeline.batch(9).records == order[512:576].tolist()
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -71,8 +71,8 @@ def test_case_c_a_label_never_leaves_its_image():
     for number in range(30):
         data.write(f"data/{number}.png", data.encoded(data.noise() // 50 + 100 * np.uint8(number % 3)))
     data.write("data/list.csv", "\n".join(f"{number}.png,{number % 3}" for number in range(30)))
-    rig = building.rig("data=csv data.root=data data.val_fraction=0 augment=none train.batch_size=10")
-    batches = list(rig.pipeline.batches(1).take(6).as_numpy_iterator())
+    pipeline = building.pipeline("data=csv data.root=data data.val_fraction=0 augment=none train.batch_size=10")
+    batches = list(pipeline.batches(1).take(6).as_numpy_iterator())
     for batch in batches:
         assert np.array_equal(np.rint((batch["image"].mean((1, 2, 3)) + 1) * 1.275), batch["label"].argmax(1))
     first, second = np.concatenate([batch["records"][:, 0] for batch in batches]).reshape(2, 30).tolist()
@@ -81,7 +81,7 @@ def test_case_c_a_label_never_leaves_its_image():
 
 def test_coco_crowds_are_not_taught_and_orphans_are_named():
     overrides = data.coco([(1, [8, 8, 30, 20], 0), (1, [8, 8, 30, 20], 1)], {1: "a"})
-    pipeline = building.rig(overrides).pipeline
+    pipeline = building.pipeline(overrides)
     examples = [pipeline.trace(record)[0][0].example for record in range(2)]
     assert examples[0].boxes.tolist() == [[8, 8, 38, 28]] and [one.classes.tolist() for one in examples] == [[0], [-1]]
     document = read("data/annotations/instances.json")
@@ -119,9 +119,9 @@ def test_a_flip_warns_of_labels_with_a_direction(capsys):
     overrides = data.voc([[("RedLeft", 1, 1, 30, 30), ("RedRight", 40, 40, 70, 70)]])
     building.resolved(overrides)
     assert "augment.flip.swap=[[RedLeft,RedRight]]" in capsys.readouterr().err
-    swapped = building.rig(f"{overrides} augment.flip.swap=[[RedLeft,RedRight]] augment.flip.probability=1")
+    swapped = building.pipeline(f"{overrides} augment.flip.swap=[[RedLeft,RedRight]] augment.flip.probability=1")
     assert "warning" not in capsys.readouterr().err
-    assert swapped.pipeline.trace(0)[0][1].example.classes.tolist() == [1, 0]
+    assert swapped.trace(0)[0][1].example.classes.tolist() == [1, 0]
 
 
 def test_bosch_without_its_data_says_what_to_do(cli):

@@ -53,7 +53,7 @@ def test_row_19_a_changed_byte_costs_one_record_and_a_cut_the_rest():
     found, messages = building.found(overrides)
     assert found == [("record_corrupt", "error", "a.tfrecord#2")] and f"byte {offsets[2]:,}" in messages
     dropping = f"{overrides} validate.record_corrupt.action=drop data.val_fraction=0 train.batch_size=4"
-    assert sorted(building.rig(dropping).pipeline.batch(1).records) == [0, 1, 3, 4]
+    assert sorted(building.pipeline(dropping).batch(1).records) == [0, 1, 3, 4]
     path.write_bytes(content[:-30])
     assert [record for _, _, record in building.found(overrides)[0]] == ["a.tfrecord#2", "a.tfrecord#4"]
 

@@ -3,7 +3,10 @@
 import shlex
 
 from framework.config.composer import Composer
-from framework.engine.rig import Rig
+from framework.engine.devices import Devices
+from framework.engine.feed import open_reader, training_pipeline
+from framework.engine.step import TrainStep
+from framework.pipeline.batch import Batch
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 
@@ -13,15 +16,29 @@ def plan(overrides):
 
 
 def resolved(overrides):
-    return ResolvedPlan.of(plan(overrides))
+    """Here and below, a resolved plan will do in place of overrides."""
+    return overrides if isinstance(overrides, ResolvedPlan) else ResolvedPlan.of(plan(overrides))
 
 
 def index(overrides):
     return resolved(overrides).index
 
 
-def rig(overrides, training=False):
-    return Rig(resolved(overrides), training)
+def pipeline(overrides, training=False):
+    made = resolved(overrides)
+    return training_pipeline(made, open_reader(made, training))
+
+
+def train_step(overrides):
+    made = resolved(overrides).plan
+    return TrainStep(made, Devices.start(made.runtime))
+
+
+def step_and_batches(overrides, count=1):
+    """The train step, and then the first batches with their targets."""
+    made = resolved(overrides)
+    batches = pipeline(made).batches(1, made.plan.task.targets).take(count)
+    return train_step(made), *map(Batch, batches)
 
 
 def found(overrides):

@@ -163,13 +163,11 @@ def test_focal_loss_agrees_with_keras():
 def test_row_10_no_boxes_still_teach_and_500_are_not_capped(loss):
     crowded = [("cat", x, y, x + 8, y + 8) for x in range(0, 250, 10) for y in range(0, 200, 10)]
     overrides = data.voc([[], crowded], size=(256, 256))
-    rig = building.rig(
-        f"{DETECTOR} {overrides} augment=none input.size=[256,256] train.batch_size=1 task.class_loss={loss}"
+    train_step, *two = building.step_and_batches(
+        f"{DETECTOR} {overrides} augment=none input.size=[256,256] train.batch_size=1 task.class_loss={loss}", 2
     )
-    batches = {
-        batch.records[0]: batch for batch in (rig.pipeline.batch(step, rig.plan.task.targets) for step in (1, 2))
-    }
-    empty = rig.train_step.step(batches[0], 1e-3)
+    batches = {batch.records[0]: batch for batch in two}
+    empty = train_step.step(batches[0], 1e-3)
     assert empty.is_valid and empty.terms["class"] > 0 and empty.terms["box"] == 0 and empty.gradient_norm > 0
     targets = batches[1].tensors["targets"]
     assert (
@@ -193,9 +191,8 @@ def test_a_detector_learns_from_crops_and_predicts_in_the_files_pixels(cli):
 
 @pytest.mark.parametrize("model", ["+recipe=ssd_classic", "+recipe=ssd_mobilenet model.backbone=mobilenet_v2"])
 def test_the_other_detectors_take_steps(model):
-    rig = building.rig(f"{model} {DEMO} model.width=0.25 train.batch_size=2")
-    batch = rig.pipeline.batch(1, rig.plan.task.targets)
-    first, *_, last = (rig.train_step.step(batch, 1e-3).terms["box"] for _ in range(15))
+    train_step, batch = building.step_and_batches(f"{model} {DEMO} model.width=0.25 train.batch_size=2")
+    first, *_, last = (train_step.step(batch, 1e-3).terms["box"] for _ in range(15))
     assert last < first
 
 
@@ -204,5 +201,9 @@ def test_the_other_detectors_take_steps(model):
     [("model.channels=32", False), ("model.channels=48", True), ("model.channels=48 model.separable=false", False)],
 )
 def test_wide_heads_are_separable_unless_told_otherwise(overrides, separable):
-    rig = building.rig(f"{DETECTOR} {DEMO} {overrides}")
-    assert ("head4_0_dw" in [layer.name for layer in rig.network.layers]) == separable == rig.plan.model.separable
+    train_step = building.train_step(f"{DETECTOR} {DEMO} {overrides}")
+    assert (
+        ("head4_0_dw" in [layer.name for layer in train_step.network.layers])
+        == separable
+        == train_step.plan.model.separable
+    )

@@ -46,9 +46,10 @@ def test_psnr_is_tensorflows(cli):
 
 @pytest.mark.parametrize("backbone", ["mobilenet_v1", "resnet18"])
 def test_the_other_classifiers_take_steps(backbone):
-    rig = building.rig(f"{CLASSIFIER} {DEMO} model.backbone={backbone} input.size=[32,32] model.dropout=0")
-    batch = rig.pipeline.batch(1, rig.plan.task.targets)
-    first, *_, last = (rig.train_step.step(batch, 1e-3).loss for _ in range(5))
+    train_step, batch = building.step_and_batches(
+        f"{CLASSIFIER} {DEMO} model.backbone={backbone} input.size=[32,32] model.dropout=0"
+    )
+    first, *_, last = (train_step.step(batch, 1e-3).loss for _ in range(5))
     assert last < first
 
 
@@ -58,11 +59,9 @@ def test_row_37_evaluation_is_right_although_batch_norm_lags(cli):
     )
     cli(f"train {overrides} hydra.run.dir=run")
     assert "loss_squared_loss" in read("run/steps.jsonl")[0]
-    rig, run = building.rig(overrides), Run.open("run")
+    (train_step, batch), run = building.step_and_batches(overrides), Run.open("run")
     arrays = run.best().arrays
-    outputs = rig.network.model.get_layer("first").convolution_op(
-        rig.pipeline.batch(1)["image"], arrays["model/first/kernel"]
-    )
+    outputs = train_step.network.model.get_layer("first").convolution_op(batch["image"], arrays["model/first/kernel"])
     variance = "model/batch_normalization/moving_variance"
     np.testing.assert_allclose(arrays[variance], np.var(outputs, (0, 1, 2)), rtol=0.15)
     assert Checkpoint.load(next(run.checkpoints.folder.glob("step*"))).arrays[variance].min() > 0.95

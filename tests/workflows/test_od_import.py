@@ -3,11 +3,10 @@ from pathlib import Path
 import pytest
 
 from framework.config.composer import Composer
-from framework.engine.rig import Rig
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.workflows.od_import.augmentation import OPTIONS
-from tests.support import DEMO, data, read
+from tests.support import DEMO, building, data, read
 from tests.support.od import PIPELINE
 
 SSD_CONFIGS = [
@@ -65,8 +64,10 @@ def test_every_augmentation_option_runs(cli):
 def test_real_configs_import_and_take_a_step(cli, shared, name):
     cli(f"import {shared}/od_configs/{name} --out my/recipe/x.yaml")
     small = ["data=demo", DEMO, "train.batch_size=2", "model.width=0.25", "model.channels=16", "input.size=[96,96]"]
-    rig = Rig(ResolvedPlan.of(Plan.of(Composer("my").compose(["+recipe=x", *small]))))
-    assert rig.train_step.step(rig.pipeline.batch(1, rig.plan.task.targets), rig.rate_at(1)).is_valid
+    train_step, batch = building.step_and_batches(
+        ResolvedPlan.of(Plan.of(Composer("my").compose(["+recipe=x", *small])))
+    )
+    assert train_step.step(batch, 1e-4).is_valid
     if "datitran" in name:
         assert "gs://${YOUR_GCS_BUCKET}/data" in cli(f"check {IMPORTED}", 3).err
 
