@@ -11,7 +11,11 @@ from framework.core.schema import dump, locate, settings_of
 
 # New settings whose default is `auto`, or is not what the release before them did. The key starts with a section of
 # the config, or with a `_target_`: "optimizer.name", "framework.sources.Coco.task". Any other gets its default.
-OLD_VALUES: dict[str, Any] = {}
+OLD_VALUES: dict[str, Any] = {
+    "data.mask_coding": "stored",
+    "data.full_tiff": False,
+    "data.group_copies": "none",
+}
 
 
 def migrate(saved: dict[str, Any]) -> dict[str, Any]:

@@ -81,6 +81,16 @@ class Source:
     """The mask value of each class, in order. A colour is 0xRRGGBB."""
     mask_ignore: int | None = None
     """A mask value that is neither taught nor scored."""
+    mask_coding: Literal["stored", "colour"] | Auto = "auto"
+    """`stored` reads a palette's indices and grey levels; `colour` reads every mask as the colours that it shows.
+    `auto` is `colour` when the two disagree, as they do between palettes."""
+    bgr_splits: tuple[str, ...] = ()
+    """The splits whose colour images are stored as blue, green, red, as OpenCV has them. `[all]` for every split."""
+    full_tiff: bool = True
+    """Keep all bands and bits of a TIFF. Otherwise a colour one is read as 8-bit RGB."""
+    group_copies: Literal["near", "exact", "none"] | Auto = "auto"
+    """Which copies of an image the automatic validation split keeps together. `near` includes re-saved and resized
+    ones. `auto` is `near`, or `exact` under `validate=none`, which decodes nothing."""
 
     def __post_init__(self) -> None:
         if self.classes != "auto" and len(set(self.classes)) < len(self.classes):
