@@ -1,11 +1,14 @@
 import dataclasses
+import functools
 import gc
 import json
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from framework.cli.main import main
@@ -13,6 +16,8 @@ from framework.core.lazy import tf
 from framework.reports import charts
 
 pytest.register_assert_rewrite("tests.support")
+from tests.support import shared_run  # noqa: E402
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -67,6 +72,29 @@ def cli(capsys):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`trained(task)` is the folder of a finished run of `support.shared_run(task)`. Only read it."""
+    base = tmp_path_factory.getbasetemp()
+    home = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # parallel workers share the runs too
+
+    @functools.cache
+    def folder(task):
+        run = home / f"trained-{task}"
+        with FileLock(home / f"{task}.lock"):
+            if not run.exists():
+                assert main(["train", *shlex.split(shared_run(task)), f"hydra.run.dir={run}"]) == 0
+        return run
+
+    return folder
+
+
+@pytest.fixture
+def copy_of(trained):
+    """`copy_of(task)` copies the shared run to `run` in the test's own folder."""
+    return lambda task, name="run": Path(shutil.copytree(trained(task), name))
 
 
 @pytest.fixture(scope="session")

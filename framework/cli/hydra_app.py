@@ -18,6 +18,7 @@ from framework.cli.sweeping import conclude
 from framework.config.composer import Composer
 from framework.config.grid import expand, settings_in
 from framework.config.overrides import quoted
+from framework.core.console import show_result
 from framework.core.errors import ConfigError
 from framework.plan.plan import Plan
 from framework.runs.run import Run
@@ -52,11 +53,11 @@ def run_app(arguments: Sequence[str]) -> None:
     config = composer.load(overrides, RunMode.MULTIRUN if sweeps else RunMode.RUN)
     sweeps = sweeps or config.hydra.mode == RunMode.MULTIRUN
     if "search" in config:
-        print(_search(composer, options, overrides, sweeps))
+        show_result(_search(composer, options, overrides, sweeps))
     elif sweeps:
-        print(_sweep(composer, options, overrides, flags, config))
+        show_result(_sweep(composer, options, overrides, flags, config))
     else:
-        print(_train(composer, [*overrides, *flags], config))
+        show_result(_train(composer, [*overrides, *flags], config))
 
 
 def _train(composer: Composer, arguments: list[str], config: DictConfig) -> str:

@@ -3,12 +3,12 @@
 import contextlib
 import gc
 import io
-import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from framework.core.console import say, table
+from framework.core.console import say, show_result, table
 from framework.core.errors import ConfigError, InterlockError, suggest
 from framework.core.storage import NO_ROOM, to_json
 from framework.runs.provenance import versions
@@ -37,15 +37,15 @@ def main(arguments: Sequence[str]) -> int:
     except InterlockError as error:
         say(f"error: {error}")
         if "--json" in arguments:
-            print(to_json((error.document or {}) | {"error": str(error)}, indent=2))
+            show_result(to_json((error.document or {}) | {"error": str(error)}, indent=2))
         return error.exit_status
     except SystemExit as done:  # --help, from argparse or Hydra
         return int(done.code or 0)
     except KeyboardInterrupt:
         say("interrupted.")
         return 130
-    except BrokenPipeError:  # as in `interlock inspect ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # in a print of Hydra's or of the user's code, which ended the work
+        return 128 + signal.SIGPIPE
     return 0
 
 
@@ -75,13 +75,15 @@ def _dispatch(name: str, *arguments: str) -> None:
 def _run(commands: dict[str, Any], name: str, arguments: Sequence[str]) -> None:
     if name in ("-h", "--help", "help"):
         rows = [_TRAIN, *((command.name, command.summary) for command in commands.values())]
-        print(f"usage: interlock COMMAND ...\n\n{table(('command', 'does'), rows)}\n\nEach command has its own --help.")
+        show_result(
+            f"usage: interlock COMMAND ...\n\n{table(('command', 'does'), rows)}\n\nEach command has its own --help."
+        )
     elif name == "--version":
-        print(versions()["interlock-train"])
+        show_result(str(versions()["interlock-train"]))
     elif name not in commands:
         raise ConfigError(f"{name} is not a command.", suggest(name, ["train", *commands], "interlock "))
     else:
         options = commands[name].parse(arguments)
         with contextlib.redirect_stdout(sys.stderr):  # a user's own code may print
             result = commands[name].run(options)
-        print(to_json(result.document, indent=2) if getattr(options, "json", False) else result.text)
+        show_result(to_json(result.document, indent=2) if getattr(options, "json", False) else result.text)

@@ -12,7 +12,7 @@ from framework.workflows.sweeps.comparison import compare
 
 def conclude(sweep: Sweep, run_jobs: Callable[[], None]) -> str:
     """A sweep is done if any job finished: finding that a setting diverges is a result."""
-    again = f"Continue with: interlock resume {sweep.folder}"
+    again = f"Continue with: {sweep.resume_command}"
     try:
         run_jobs()
     except KeyboardInterrupt:

@@ -1,5 +1,7 @@
 """Overrides as people type them, put in the form that Hydra wants."""
 
+import glob
+import os
 import re
 from collections.abc import Collection, Iterable
 
@@ -39,7 +41,7 @@ def normalised(overrides: Iterable[str], groups: Collection[str]) -> list[str]:
 
 def _normalised(override: str, groups: Collection[str]) -> str:
     key, (head, _, value) = key_of(override), override.partition("=")
-    if key in _PATH_KEYS and not head.startswith("~") and not _is_plain(override):
+    if not head.startswith("~") and _is_bare_path(key, value):
         value = quoted(value)  # paths hold brackets, accents and signs that mean something in Hydra's grammar
     elif parse(override).is_delete():
         return override
@@ -50,9 +52,16 @@ def _normalised(override: str, groups: Collection[str]) -> str:
     return f"{head}={value}" if re.match(r"hydra[./]|.*[/@]", key) else f"++{key}={value}"
 
 
-def _is_plain(override: str) -> bool:
-    try:
-        parsed = parse(override)
-    except ConfigError:
+def _is_bare_path(key: str, value: str) -> bool:
+    """Whether Hydra would take this path for something else. With a comma it is a sweep, unless it exists."""
+    if key not in _PATH_KEYS and not key.startswith("data."):
         return False
-    return parsed.is_sweep_override() or parsed.value() is None or isinstance(parsed.value(), str)
+    path = os.path.expanduser(value)  # noqa: PTH111 (pathlib raises on an unknown user)
+    exists = os.path.exists(path) or ("*" in path and any(glob.iglob(path)))  # noqa: PTH110, PTH207
+    try:
+        parsed = parse(f"{key}={value}")
+    except ConfigError:
+        return exists or key in _PATH_KEYS
+    if parsed.is_sweep_override():
+        return exists or key.startswith("hydra.")
+    return key in _PATH_KEYS and not isinstance(parsed.value(), str | None)

@@ -1,6 +1,8 @@
 """What Hydra must be told before it can read our configs."""
 
 import functools
+import itertools
+import re
 from pathlib import Path
 
 from hydra._internal.core_plugins import file_config_source
@@ -37,9 +39,15 @@ class FileConfigSource(file_config_source.FileConfigSource):
             text = read_text(path)
         except DataError as error:
             raise ConfigError(str(error)) from None
-        return ConfigResult(
-            self.provider, f"{self.scheme()}://{self.path}", OmegaConf.create(text), self._get_header_dict(text[:512])
-        )
+        header = {"package": _package_of(text) or ("_global_" if config_path.startswith("recipe/") else None)}
+        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", OmegaConf.create(text), header)
+
+
+def _package_of(text: str) -> str | None:
+    """From `# @package NAME` anywhere above the first setting. Hydra stops looking at a `---` or a comment."""
+    above = itertools.takewhile(lambda line: re.match(r"\s*(#|%|---|$)", line), text.splitlines())
+    found = re.search(r"^(?:---)?\s*#\s*@package[ \t]+(\S+)", "\n".join(above), re.MULTILINE)
+    return found[1] if found else None
 
 
 class RecipeSource(FileConfigSource):

@@ -2,15 +2,33 @@
 
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
 
+@contextlib.contextmanager
+def _reader_may_leave(stream: TextIO) -> Iterator[None]:
+    """As in `train ... | head`. The text is lost, and the work and its exit status stay as they would have been."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def show_result(text: str) -> None:
+    with _reader_may_leave(sys.stdout):
+        print(text)
+
+
 def say(text: str = "") -> None:
-    tqdm.write(text, file=sys.stderr)
+    with _reader_may_leave(sys.stderr):
+        tqdm.write(text, file=sys.stderr)
 
 
 def warn(text: str) -> None:
@@ -29,7 +47,8 @@ class _Lines(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if text.strip():
-            print(text.strip(), file=sys.stderr, flush=True)
+            with _reader_may_leave(sys.stderr):
+                print(text.strip(), file=sys.stderr)
         return len(text)
 
 

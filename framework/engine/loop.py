@@ -81,7 +81,7 @@ class Loop:
                         self._save()
                         return False
                     if self._workers.any(bool(signals)):
-                        advice = f"Continue with: interlock resume {self._run}"
+                        advice = f"Continue with: {self._run.command('resume')}"
                         raise StoppedError(
                             signals[0] if signals else signal.SIGTERM,
                             f"stopped after step {progress.step:,}, and saved.",
@@ -98,7 +98,7 @@ class Loop:
         return True
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._train_step.arrays(), dataclasses.asdict(self.progress))
+        return Checkpoint(self._train_step.arrays(), self.progress.notes())
 
     def _step(self) -> dict[str, Any]:
         """One step. After a fault that is skipped, it is taken again with the guilty slots blank."""
@@ -155,10 +155,11 @@ class Loop:
             raise error
         usable = np.setdiff1d(self._resolved.members, [*progress.quarantined, *fresh])
         if len(progress.quarantine) + len(fresh) > decided(guard.max_skipped) or not len(usable):
+            raised = f"guard.max_skipped={2 * (len(progress.quarantine) + len(fresh))}"
             raise NumericError(
                 str(error),
                 f"Skipping {len(fresh)} more would pass the budget of {guard.max_skipped} records, or leave none.",
-                f"Correct the cause, or raise guard.max_skipped: interlock resume {self._run} guard.max_skipped=N",
+                f"Correct the cause, or raise guard.max_skipped: {self._run.command('resume', raised)}",
             )
         names = join_truncated(self._resolved.index.names[record] for record in fresh)
         say(f"{first_line(error)}\n  Quarantined {names}; going on.")
@@ -172,7 +173,7 @@ class Loop:
         records = [batch.records[slot] for slot in worst[:needed]]
         names = join_truncated(self._resolved.index.names[record] for record in records)
         say(f"step {step:,}: the loss spiked to {outcome.loss:.3g}, led by {names}.")
-        say(f"  See: interlock replay {self._run} --step {step}")
+        say(f"  See: {self._run.command('replay', '--step', str(step))}")
         return records
 
     def _out_of_patience(self) -> bool:

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 import statistics
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 from framework.engine.step import Limits, Outcome, TrainStep
 from framework.plan.settings import GuardSettings
+from framework.runs.documents import Notes
 
 _REMEMBERED = 50
 _SMOOTHED = 9
@@ -30,8 +32,11 @@ class Progress:
     best_loss: float | None = None  # smoothed
 
     @classmethod
-    def from_notes(cls, notes: dict[str, Any]) -> "Progress":
+    def from_notes(cls, notes: Mapping[str, Any]) -> "Progress":
         return cls(**{field.name: notes[field.name] for field in dataclasses.fields(cls) if field.name in notes})
+
+    def notes(self) -> Notes:
+        return cast(Notes, dataclasses.asdict(self))
 
     @property
     def quarantined(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from framework.checks import Check
@@ -22,6 +22,7 @@ from framework.plan.settings import (
     SnapshotSettings,
     TrainSettings,
 )
+from framework.runs.trust import code_names
 from framework.sources import Source
 from framework.tasks import Task
 from framework.transforms import Transform
@@ -115,12 +116,3 @@ class Plan:
 
 
 KEYS = tuple(field.name for field in dataclasses.fields(Plan))
-
-
-def code_names(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Every class and function that a config names, with its key."""
-    for key, value in config.items() if isinstance(config, Mapping) else ():
-        if isinstance(value, str) and (key in ("_target_", "fn") or (f"{prefix}{key}" == "task.loss" and "." in value)):
-            yield f"{prefix}{key}", value
-        elif f"{prefix}{key}" != "model.arguments":
-            yield from code_names(value, f"{prefix}{key}.")

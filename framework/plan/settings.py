@@ -15,15 +15,15 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    epochs: Positive | Auto = "auto"
+    epochs: Annotated[float, Field(gt=0, le=1e9)] | Auto = "auto"
     """Passes over the training records. `auto` spends `gigapixels`."""
-    steps: Count | None = None
+    steps: Annotated[int, Field(gt=0, le=10**12)] | None = None
     """When set, it wins over `epochs`."""
-    gigapixels: Positive = 1.0
+    gigapixels: Annotated[float, Field(gt=0, le=1e12)] = 1.0
     """With `epochs=auto`, how many pixels the model sees in all, which is what training time follows."""
-    max_epochs: Count = 300
+    max_epochs: Annotated[int, Field(gt=0, le=10**9)] = 300
     """The most that `auto` gives. The least is 1."""
-    batch_size: Count | Auto = "auto"
+    batch_size: Annotated[int, Field(gt=0, le=2**20)] | Auto = "auto"
     """Global: over all devices and accumulation steps. `auto` is 16, or 32 from 3,000 records."""
     accumulate: Count = 1
     """Run the batch in this many parts, for one that does not fit in memory."""
@@ -116,7 +116,7 @@ class RuntimeSettings:
     """Normalise over all devices, rather than over each one's share of the batch."""
     deterministic: bool = True
     """Use only kernels that give the same bits every time."""
-    threads: Count | Auto = "auto"
+    threads: Annotated[int, Field(gt=0, le=4096)] | Auto = "auto"
     """Per op on the CPU. The count changes the order of sums, so it is saved and restored."""
     onednn: bool | Auto = "auto"
     """The fast CPU kernels. `auto` is on, except at batch size 1, where they can be a hundred times slower."""

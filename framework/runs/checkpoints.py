@@ -5,7 +5,6 @@ import json
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -13,6 +12,7 @@ import xxhash
 from framework.core.console import warn
 from framework.core.errors import ConfigError, first_line
 from framework.core.storage import to_json, write_arrays
+from framework.runs.documents import Notes
 
 KEPT = 2
 
@@ -20,7 +20,7 @@ KEPT = 2
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     arrays: dict[str, np.ndarray]
-    notes: dict[str, Any]
+    notes: Notes
 
     @property
     def step(self) -> int:

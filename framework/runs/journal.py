@@ -2,27 +2,29 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from framework.core.storage import to_json
 
+Line = TypeVar("Line", bound=Mapping[str, Any])
 
-class Journal:
+
+class Journal(Generic[Line]):
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Line]:
         return (entry for entry, _ in self._whole_lines())
 
-    def at(self, step: int) -> dict[str, Any] | None:
+    def at(self, step: int) -> Line | None:
         return next((entry for entry in self if entry["step"] == step), None)
 
     def last_step(self) -> int:
         return max((entry["step"] for entry in self), default=0)
 
-    def append(self, entry: dict[str, Any]) -> None:
+    def append(self, entry: Line) -> None:
         with self.path.open("ab") as file:
             file.write(to_json(entry).encode() + b"\n")
 
@@ -36,7 +38,7 @@ class Journal:
         with self.path.open("ab") as file:
             file.truncate(length)
 
-    def _whole_lines(self) -> Iterator[tuple[dict[str, Any], int]]:
+    def _whole_lines(self) -> Iterator[tuple[Line, int]]:
         if not self.path.exists():
             return
         with self.path.open("rb") as file:

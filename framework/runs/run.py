@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, cast
 
 from filelock import FileLock, Timeout
 
@@ -14,8 +14,10 @@ from framework.core.storage import read_json, write_json, write_text
 from framework.index.dataset import DatasetIndex
 from framework.runs import provenance, saved_config
 from framework.runs.checkpoints import Checkpoint, Checkpoints
+from framework.runs.documents import Manifest, Scores, StepLine
 from framework.runs.journal import Journal
 from framework.runs.records import DataChanges, write_records
+from framework.runs.trust import foreign_code
 
 FORMAT = 1
 
@@ -23,14 +25,19 @@ FORMAT = 1
 class Run:
     def __init__(self, folder: str | Path, shown_as: Path | None = None) -> None:
         self.folder, self._shown = Path(folder), shown_as or Path(folder)
-        self.steps = Journal(self.folder / "steps.jsonl")
-        self.evaluations = Journal(self.folder / "evaluations.jsonl")
+        self.steps = Journal[StepLine](self.folder / "steps.jsonl")
+        self.evaluations = Journal[Scores](self.folder / "evaluations.jsonl")
         self.checkpoints = Checkpoints(self.folder / "checkpoints")
 
     def __str__(self) -> str:
         """As it is typed in a shell."""
         inside = self._shown.is_absolute() and self._shown.is_relative_to(Path.cwd())
         return shlex.quote(str(self._shown.relative_to(Path.cwd()) if inside else self._shown))
+
+    def command(self, name: str, *arguments: str) -> str:
+        """A command on this run, as it must be typed."""
+        trust = ["--trust"] if self.exists and foreign_code(self.config) else []
+        return " ".join(["interlock", name, str(self), *map(shlex.quote, arguments), *trust])
 
     def stand_in(self, folder: Path) -> "Run":
         return Run(folder, shown_as=self.folder)
@@ -61,10 +68,10 @@ class Run:
         if self.exists or (self.folder / "sweep.json").exists():
             raise ConfigError(
                 f"{self} already holds a run, and a new one never overwrites it.",
-                f"Continue it with `interlock resume {self}`, or set hydra.run.dir to another folder.",
+                f"Continue it with `{self.command('resume')}`, or set hydra.run.dir to another folder.",
             )
 
-    def create(self, config: dict[str, Any], index: DatasetIndex, **facts: Any) -> None:
+    def create(self, config: dict[str, Any], index: DatasetIndex, **facts: Unpack[Manifest]) -> None:
         """The manifest comes last: a folder that has one can be resumed."""
         self.refuse_if_taken()
         text, path = saved_config.to_yaml(config), self.folder / "config.yaml"
@@ -101,10 +108,10 @@ class Run:
             lock.release()
 
     @property
-    def manifest(self) -> dict[str, Any]:
-        return self._document("manifest.json")
+    def manifest(self) -> Manifest:
+        return cast(Manifest, self._document("manifest.json"))
 
-    def note(self, **facts: Any) -> None:
+    def note(self, **facts: Unpack[Manifest]) -> None:
         write_json(self.folder / "manifest.json", self.manifest | facts)
 
     @property
@@ -126,7 +133,7 @@ class Run:
         return self.config
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Scores:
         return self._document("metrics.json") if (self.folder / "metrics.json").exists() else {}
 
     @property
@@ -138,7 +145,7 @@ class Run:
     def best(self) -> Checkpoint:
         if not self.checkpoints.best.exists():
             raise ConfigError(
-                f"{self} has no weights to use: it was never evaluated.", f"Finish it: interlock resume {self}"
+                f"{self} has no weights to use: it was never evaluated.", f"Finish it: {self.command('resume')}"
             )
         return Checkpoint.load(self.checkpoints.best)
 

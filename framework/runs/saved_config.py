@@ -1,7 +1,7 @@
 """A resolved config as YAML that Hydra can run again, and in which users' text stays text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def load(path: Path) -> dict[str, Any]:
     return migrate(_map_strings(config, lambda text: re.sub(r"(\\*)\1\\\$\{", r"\1${", text)))
 
 
-def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}

@@ -1,5 +1,6 @@
 """Rebuilding one step's batch, verifying it against its snapshot, and explaining it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def replay(
     feed = Feed(pipeline, resolved.plan.task.targets, devices)
 
     # A skipped fault leaves two snapshots: the batch that failed, and the one with blank slots that was trained on.
-    expected = [(line.get("blanked", []), line["batch_digest"])] if line else []
+    expected: list[tuple[list[int], str | None]] = [(line.get("blanked", []), line["batch_digest"])] if line else []
     if recorded.get("phase") == "training":
         expected.insert(0, (recorded["quarantined"], recorded.get("batch_digest")))
     batches = [feed.rebuilt(step, quarantine) for quarantine, _ in expected]
@@ -98,7 +99,7 @@ def _evaluate_again(
     return None
 
 
-def _healthy(step: int, line: dict[str, Any], index: DatasetIndex) -> dict[str, Any]:
+def _healthy(step: int, line: Mapping[str, Any], index: DatasetIndex) -> dict[str, Any]:
     spike = [index.names[record] for record in line.get("spike", []) if record < len(index)]
     summary = "the batch is finite and in range" + (f", and its loss was {line['loss']:.4g}." if line else ".")
     summary += f" That was a spike, led by {join_truncated(spike)}." if spike else ""

@@ -1,6 +1,5 @@
 """Continuing a run: in its own folder, or as a fork when the result would change."""
 
-import dataclasses
 import itertools
 import shutil
 from pathlib import Path
@@ -51,7 +50,7 @@ def resume(
         if data_changes and not new_data:
             raise DataError(
                 f"the data has changed since {run} began: {data_changes}.",
-                f"Restore it, or go on with the data as it is now, in a fork: interlock resume {run} --new-data",
+                f"Restore it, or go on with the data as it is now, in a fork: {run.command('resume', '--new-data')}",
             )
         resolved, start = ResolvedPlan.of(plan, index), run.checkpoints.latest()
         changes = saved_config.differences(run.config, resolved.plan.config())
@@ -103,7 +102,7 @@ def _as_origin(start: Checkpoint, same_data: bool) -> Checkpoint:
     progress = Progress(
         step=before.step, evaluated=max(before.step - 1, 0), quarantine=quarantine, lost_boxes=before.lost_boxes
     )
-    return Checkpoint(start.arrays, dataclasses.asdict(progress))
+    return Checkpoint(start.arrays, progress.notes())
 
 
 def branch(

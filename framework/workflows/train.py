@@ -97,7 +97,7 @@ def run_training(
     with (
         _disk_advice(run),
         memory_advice(),
-        devices.workers.watched(f"On every worker, continue with: interlock resume {run}"),
+        devices.workers.watched(f"On every worker, continue with: {run.command('resume')}"),
     ):
         run.note(status="running")
         try:
@@ -157,7 +157,7 @@ def summary(run: Run) -> str:
     )
     lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time{slowest}"]
     lines += [f"  report     {run.folder / 'report.html'}", f"  weights    {run.checkpoints.best}"]
-    return "\n".join([*lines, f"  next       interlock predict {run} IMAGES"])
+    return "\n".join([*lines, f"  next       {run.command('predict', 'IMAGES')}"])
 
 
 @contextlib.contextmanager
@@ -169,5 +169,5 @@ def _disk_advice(run: Run) -> Iterator[None]:
             raise
         raise ConfigError(
             f"the disk is full: cannot write to {run} ({error.strerror}). Its last checkpoint is whole.",
-            f"Make room (`interlock cache --clear` may), then continue with: interlock resume {run}",
+            f"Make room (`interlock cache --clear` may), then continue with: {run.command('resume')}",
         ) from None

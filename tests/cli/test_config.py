@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import CLASSIFIER, building, data, read
+from framework.config.overrides import normalised
+from framework.core.lazy import tf
+from tests.support import CLASSIFIER, DEMO, building, data, start
 
 SSD = "+recipe=ssd_mobilenet"
 REFUSED = {
@@ -16,6 +18,8 @@ REFUSED = {
     f"{SSD} train.batchsize=4": "train.batch_size?",
     f"{SSD} +train.batchsize=4": "train.batch_size?",
     f"{SSD} train.batch_size=many": "train.batch_size cannot be 'many'",
+    f"{SSD} train.epochs=1e308": "train.epochs cannot be 1e+308",
+    f"{SSD} train.steps={10**30}": "train.steps cannot be",
     f"{SSD} train.steps=true": "train.steps cannot be True",
     f"{SSD} guard.on_fault=skp": "Did you mean skip?",
     f"{SSD} augment.brightnes.max_delta=0.1": "augment.brightness?",
@@ -37,7 +41,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("overrides", REFUSED)
-def test_row_25_and_every_other_bad_config_is_refused_with_the_fix(cli, overrides):
+def test_bad_config_is_refused_with_the_fix(cli, overrides):
     assert REFUSED[overrides] in cli(f"train {overrides}", 2).err
     assert not Path("outputs").exists()
 
@@ -97,10 +101,39 @@ def test_stages_take_their_place_and_the_recipe_follows_the_data():
     assert type(building.plan(data.folders()).model).__name__ == "Classifier"
 
 
-def test_awkward_paths_need_no_quoting_for_hydra(cli):
-    data.folders("données (2024)")
-    cli(f"train {CLASSIFIER} data=image_folder 'data.root=données (2024)' 'hydra.run.dir=essai [1]'")
-    assert read("essai [1]/manifest.json")["status"] == "finished"
+@pytest.mark.parametrize("name", ["données (2024)", "Smith, John", "a,b", "essai [1]", "2024"])
+def test_awkward_paths_need_no_quoting_for_hydra(name):
+    data.folders(name)
+    assert building.plan(f"{CLASSIFIER} data=image_folder 'data.root={name}'").data.root == name
+
+
+def test_commas_between_paths_still_sweep():
+    assert normalised(["data.root=a,b", "hydra.run.dir=a,b"], ()) == ["++data.root=a,b", "hydra.run.dir='a,b'"]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["---\n# @package _global_", "# mine\n# @package _global_\n---", "%YAML 1.1\n--- # @package _global_", "", "---"],
+)
+def test_a_recipe_applies_however_its_file_begins(cli, header):
+    data.write("my/recipe/mine.yaml", f"{header}\ndefaults:\n  - classifier\nseed: 9\n")
+    assert yaml.safe_load(cli("train --config-dir my +recipe=mine --cfg job").out)["seed"] == 9
+
+
+def test_the_exit_status_is_true_when_nobody_reads_the_output():
+    overrides = data.folders()
+    data.write("data/a/0.png", "junk")
+    for command, status in ((f"train {CLASSIFIER} {overrides}", 3), ("check seed=x --json", 2), ("cache", 0)):
+        process = start(command)
+        process.stdout.close()
+        process.stderr.close()
+        assert process.wait() == status
+
+
+def test_asking_for_a_gpu_that_is_not_there_is_refused(cli, monkeypatch):
+    devices = tf.config.list_logical_devices("CPU")
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: devices if kind == "CPU" else [])
+    assert "sees no GPU" in cli(f"train {CLASSIFIER} {DEMO} runtime.device=gpu", 2).err
 
 
 @pytest.mark.parametrize(
@@ -109,8 +142,7 @@ def test_awkward_paths_need_no_quoting_for_hydra(cli):
         ("chek", "interlock check?"),
         ("replay", "usage: interlock replay"),
         ("resume nowhere", "is not a run"),
-        ("train runtime.device=gpu", "sees no GPU"),
     ],
 )
-def test_row_41_and_bad_usage(cli, command, advice):
+def test_bad_usage_is_refused_with_advice(cli, command, advice):
     assert advice in cli(command, 2).err

@@ -14,6 +14,12 @@ TASKS = {"detection": DETECTOR, "classification": CLASSIFIER, "segmentation": UN
 DEMO = "data.count=20"
 
 
+def shared_run(task):
+    """The overrides of the run that the `trained` fixture shares. A task outside TASKS is a recipe's name."""
+    recipe = TASKS.get(task, f"+recipe={task} model.width=0.25 input.size=[16,16] {_QUICK}")
+    return f"{recipe} {DEMO} eval.every=2 snapshots.every=1"
+
+
 def stage(function, name="mine", more=""):
     settings = f"_target_:framework.transforms.Apply,fn:tests.support.code.{function},input_range:[0,255]{more}"
     return f"+augment.{name}={{{settings}}}"

@@ -64,7 +64,7 @@ def compare(paths: Sequence[Path]) -> dict[str, Any]:
 def _of_sweep(sweep: Sweep) -> list[_Entry]:
     """A sweep knows the overrides themselves, which read better than all that follows from them."""
     if not sweep.jobs:
-        raise ConfigError(f"{sweep.folder} has no job yet.", f"Run it: interlock resume {sweep.folder}")
+        raise ConfigError(f"{sweep.folder} has no job yet.", f"Run it: {sweep.resume_command}")
     entries = []
     for job in sweep.jobs:
         overrides = [

@@ -15,7 +15,8 @@ from framework.engine.signals import stop_requests
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
-from framework.workflows.opening import plan_of, refuse_foreign_code
+from framework.runs.trust import refuse_foreign_code
+from framework.workflows.opening import plan_of
 from framework.workflows.resume import resume
 from framework.workflows.train import train
 

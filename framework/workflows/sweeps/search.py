@@ -12,7 +12,7 @@ from framework.core.schema import Count, SettingError, Whole, as_mapping, build
 from framework.core.storage import to_json
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.workflows.opening import refuse_foreign_code
+from framework.runs.trust import refuse_foreign_code
 from framework.workflows.sweeps.comparison import score_in
 from framework.workflows.sweeps.jobs import DONE, planned, run_apart
 
