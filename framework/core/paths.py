@@ -73,9 +73,21 @@ def split_named(text: str) -> str | None:
     return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
+def without_split_words(name: str) -> str:
+    """`images` for `train_images`. A name without any is left as it is."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
+    kept = [word for word in words if not split_named(word)]
+    return name if kept == words else "_".join(filter(None, kept))
+
+
 def split_of(root: Path, path: Path) -> str:
     """A lone file is training data whatever its name; in a folder, the path says."""
     return "train" if root.is_file() else split_named(name_under(root, path)) or "train"
+
+
+def split_of_image(root: Path, path: Path, layout_version: int) -> str:
+    """The folders say, and not a word in the name, as in `test_tube_1.jpg`."""
+    return split_of(root, path if layout_version < 2 else path.parent)
 
 
 class Finder:
@@ -88,6 +100,7 @@ class Finder:
     def find(self, written: str, any_suffix: bool = False) -> Path:
         """The file, or where it should have been."""
         text = written.strip().replace("\\", "/").replace("\0", "")
+        text = re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text)  # half a character can be in no file's name
         parts = [part for part in text.split("/") if part not in ("", ".")]
         absolute = bool(re.match(r"/|[A-Za-z]:/", text))
         # A path from another machine keeps its tail. A relative one may only lose folders that are not here,

@@ -1,14 +1,15 @@
 """Reading label files as people save them: any usual encoding, within limits, and never as code."""
 
-import codecs
 import gzip
 import json
 import re
 import zlib
+from math import inf
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import charset_normalizer
 import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
@@ -17,46 +18,51 @@ from framework.core.errors import DataError, first_line
 MAX_FILE_BYTES = 2 << 30
 MAX_NESTING = 64
 MAX_YAML_ALIAS_NODES = 1_000_000
+_ENCODINGS = ("utf_8", "utf_16", "cp1252")
+_UNMARKED_UTF_16 = ("utf_16_le", "utf_16_be")
 
 
 def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise _too_large(path)
-        if path.suffix.lower() == ".gz":
-            with gzip.open(path) as file:
-                content = bytearray()
-                while len(content) <= MAX_FILE_BYTES and (chunk := file.read(1 << 24)):
-                    content += chunk
-            if len(content) > MAX_FILE_BYTES:
-                raise _too_large(path)
-        else:
-            content = bytearray(path.read_bytes())
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or first_line(error)
-        raise DataError(f"cannot read {path}: {reason}.", "Check the path, or copy the file again.") from None
-    return re.sub(r"\r\n?", "\n", _decode(content)).rstrip("\x1a")
+    text = _decode(_read_bytes(path))
+    if text is None:
+        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it again as UTF-8.")
+    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
 
 
 def read_start(path: Path) -> str:
-    """Enough of a file to tell what it is."""
+    """Enough of a file to tell what it is. Empty if it is not text."""
     with path.open("rb") as file:
-        return _decode(bytearray(file.read(1 << 16)))
+        return _decode(file.read(1 << 16)) or ""
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise _too_large(path)
+        if path.suffix.lower() != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as file:
+            content = bytearray()
+            while len(content) <= MAX_FILE_BYTES and (chunk := file.read(1 << 24)):
+                content += chunk
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise DataError(f"cannot read {path}: {reason}.", "Check the path, or copy the file again.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise _too_large(path)
+    return bytes(content)
 
 
 def _too_large(path: Path) -> DataError:
     return DataError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for a label file.", "Split it up.")
 
 
-def _decode(content: bytearray) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    if len(content) > 1 and (content[0] == 0) != (content[1] == 0):
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+def _decode(content: bytes) -> str | None:
+    encodings = [*_UNMARKED_UTF_16 * (b"\0" in content), *_ENCODINGS]
+    # Labels are not prose, so no reading is turned down for looking messy.
+    matches = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=inf, preemptive_behaviour=False)
+    best = min(matches, key=lambda match: (str(match).count("\0"), match.encoding == "cp1252"), default=None)
+    return None if best is None else str(best)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -66,7 +72,7 @@ def read_lines(path: Path) -> list[str]:
 def number(value: Any) -> float:
     """A number, perhaps quoted or with a decimal comma. Raises ValueError for anything else."""
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return float(value)
+        return float(value) if abs(value) < 1e300 else float(str(value))  # a huge integer becomes infinity
     text = str(value).strip().strip("\"'").replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?\.(nan|inf)", text, re.IGNORECASE):
         text = text.replace(".", "")
@@ -91,14 +97,23 @@ def read_json_labels(path: Path) -> Any:
 
 
 def read_xml(path: Path) -> Element:
-    # The text is decoded by now, so whatever encoding the declaration names no longer applies.
-    text = re.sub(r"^\s*<\?xml[^>]*\?>", "", read_text(path))
+    """With every tag in lower case, and without its namespace."""
     try:
-        return ElementTree.fromstring(text)
+        root = _parse_xml(path)
     except DefusedXmlException:
         raise DataError(f"{path} defines XML entities, which are not read.", "Remove its DOCTYPE.") from None
     except (ParseError, ValueError) as error:
         raise DataError(f"{path} is not valid XML: {error}.", "Repair it, or export it again.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def _parse_xml(path: Path) -> Element:
+    try:
+        return ElementTree.fromstring(_read_bytes(path))
+    except (ParseError, ValueError, LookupError):  # labelling tools on Windows write Windows-1252 and do not declare it
+        return ElementTree.fromstring(read_text(path).lstrip())
 
 
 def read_yaml(path: Path) -> Any:

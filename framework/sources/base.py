@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,10 +18,12 @@ from framework.core.errors import DataError, suggest
 from framework.core.lazy import Tensor, tf
 from framework.core.paths import children
 from framework.core.ranges import Range
-from framework.core.schema import Auto, Count, SettingError
+from framework.core.schema import Auto, Count, SettingError, settings_of
+from framework.sources.ledger import Ledger
 
 Label = str | int  # a class's name, or its id in the files
 Payload = bytes | np.ndarray  # an encoded image, or pixels as [height, width] or [height, width, channels]
+Outline = Sequence[Sequence[float]] | Mapping[str, Any]  # polygons as x, y, x, y, ..., or COCO's run lengths
 NativeLoader = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
@@ -40,6 +44,7 @@ class Record:
     problem: str | None = None  # why the record cannot be read
     tags: Sequence[Label] = ()  # every class that the image shows, where it may show several or none
     fields: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)  # other labels, as numbers, by name
+    outlines: Sequence[Outline | None] = ()  # of each box's object, in the same units
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +97,13 @@ class Source:
     """Which copies of an image the automatic validation split keeps together. `near` includes re-saved and resized
     ones. `auto` is `near`, or `exact` under `validate=none`, which decodes nothing."""
 
+    splits: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Each split's folder, file, pattern or list of names under the root, as in `{train: a-*, val: b.txt}`."""
+    layout_version: Literal[1, 2] = 2
+    """1 is what runs of the first release have: any split word in a name counts, and no split list is looked for."""
+
+    keeps_ledger: ClassVar[bool] = False  # it enters the files that it reads in `ledger`, so the rest can be reported
+
     def __post_init__(self) -> None:
         if self.classes != "auto" and len(set(self.classes)) < len(self.classes):
             raise SettingError("classes names one class twice")
@@ -109,6 +121,10 @@ class Source:
 
     def records(self) -> Iterator[Record]:
         raise NotImplementedError
+
+    def skim(self) -> Iterator[Record]:
+        """The records for a quick look, without anything that only `load` needs."""
+        return self.records()
 
     def load(self, record: Record) -> Sequence[Payload]:
         """The pixels of each field, in order. Only the record's `name`, `files` and `row` are filled in."""
@@ -129,11 +145,27 @@ class Source:
         """The source that does the reading. Generated and archived data hand over to a reader of plain files."""
         return self
 
+    def record_splits(self) -> dict[str, str]:
+        """The `splits` that pick records by their names. A subclass may have a setting of that name for itself."""
+        return self.splits if settings_of(type(self))["splits"] is settings_of(Source)["splits"] else {}
+
+    def accountable_folder(self) -> Path | None:
+        """The folder in which every file must be explained."""
+        return self.path if self.path.is_dir() else None
+
+    def shared_settings(self) -> dict[str, Any]:
+        """For the source that this one hands over to."""
+        return {name: getattr(self, name) for name in settings_of(Source)}
+
+    @functools.cached_property
+    def ledger(self) -> Ledger:
+        return Ledger()
+
     @property
     def path(self) -> Path:
         if not self.root:
             raise DataError("data.root is not set.", "Set data.root=PATH to the data's folder or main file.")
-        path = Path(self.root).expanduser().resolve()
+        path = Path(os.path.expanduser(self.root)).resolve()  # noqa: PTH111 (Path raises on an unknown ~user)
         if not path.exists():
             neighbours = [entry.name for entry in children(path.parent)]
             raise DataError(

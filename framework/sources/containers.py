@@ -1,23 +1,25 @@
-"""Sources whose records lie inside files, any number to a file."""
+"""Sources whose records, or whose labels, lie inside files, any number to a file."""
 
 import dataclasses
-import glob
+import functools
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
 from framework.core.console import say
 from framework.core.errors import DataError
-from framework.core.paths import name_under, split_of, walk
-from framework.sources.base import Source
+from framework.core.paths import name_under, split_named, split_of, walk
+from framework.sources.base import Record, Source
+from framework.sources.file_kinds import is_image, is_split_list
+from framework.sources.splitting import LIST_SUFFIXES, UNLISTED, matching
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ContainerSource(Source):
     """`root` is a file, a folder, or a pattern such as `shards/train-*`."""
 
-    splits: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Each split's file or pattern under the root, as in `{train: a-*, val: b-*}`. By default the names say."""
+    keeps_ledger = True
 
     def is_container(self, path: Path) -> bool:
         raise NotImplementedError
@@ -29,23 +31,55 @@ class ContainerSource(Source):
 
     def files(self) -> dict[Path, str]:
         """Each container with its split."""
-        if self.splits:
-            return {
-                path: split
-                for split, pattern in self.splits.items()
-                for path in _matches(self.folder, pattern, f"data.splits.{split}")
-            }
-        candidates = _matches(self.folder, self._pattern, "data.root") if self._pattern else list(walk(self.path))
+        if self.splits and not self.record_splits():
+            return self._chosen
+        candidates = matching(self.folder, self._pattern, "data.root") if self._pattern else list(walk(self.path))
         found = {path: split_of(self.path, path) for path in candidates if path == self.path or self.is_container(path)}
         if not found:
             raise self.not_found(f"{type(self).__name__} files")
         return found if len(set(found.values())) > 1 else dict.fromkeys(found, "train")
 
+    def first_files(self) -> list[Path]:
+        """The containers, those of train first."""
+        files = self.files()
+        return sorted(files, key=lambda path: files[path] != "train")
+
+    def record_splits(self) -> dict[str, str]:
+        """`splits` names containers, unless it names images or lists of them."""
+        picks = (
+            is_image(path) or is_split_list(path) or (path.suffix in LIST_SUFFIXES and not self.is_container(path))
+            for path in self._chosen
+        )
+        return self.splits if all(picks) else {}
+
+    def accountable_folder(self) -> Path | None:
+        return None if self._pattern or self.splits else super().accountable_folder()
+
     def watched(self) -> list[Path]:
-        return list(self.files())
+        return [*self.files(), *self._chosen, *filter(None, [self.accountable_folder()])]
 
     def name_of(self, path: Path) -> str:
         return name_under(self.folder, path)
+
+    def records_by_file(self, read: Callable[[Path, str], Iterator[Record]]) -> Iterator[Record]:
+        """For label files. A file of all labels, beside files for each split, adds only what those leave out."""
+        files = self.files()
+        self.ledger.use(*files)
+        named = [path for path in files if split_named(self.name_of(path).lower().replace("trainval", ""))]
+        if self.layout_version < 2 or self.splits or len(named) in (0, len(files)):
+            for path, split in files.items():
+                yield from read(path, split)
+            return
+        parts = {path: list(read(path, split_of(self.path, path))) for path in named}
+        taken = {record.name for records in parts.values() for record in records}
+        has_train = any(split_of(self.path, path) == "train" for path in named)
+        for path, split in files.items():
+            records = parts[path] if path in parts else list(read(path, split))
+            if path not in parts and (repeated := sum(record.name in taken for record in records)):
+                say(f"data: {path.name} repeats {repeated:,} records of the splits' own files, which decide.")
+                rest = UNLISTED if has_train and 2 * repeated > len(records) else split
+                records = [dataclasses.replace(record, split=rest) for record in records if record.name not in taken]
+            yield from records
 
     def unreadable(self, path: Path, reason: str) -> DataError:
         """For when nothing at all can be read, so that there is no scan to report it."""
@@ -67,17 +101,16 @@ class ContainerSource(Source):
         base = str(self.root).removesuffix(self._pattern) or "."
         return Source(root=base if self._pattern else self.root).path
 
+    @functools.cached_property
+    def _chosen(self) -> dict[Path, str]:
+        return {
+            path: split
+            for split, pattern in self.splits.items()
+            for path in matching(self.folder, pattern, f"data.splits.{split}")
+        }
+
     @property
     def _pattern(self) -> str:
         """The part of the root from its first wildcard on."""
         wild = re.search(r"[^/]*[*?].*", self.root or "")
         return wild[0] if wild and not Path(str(self.root)).exists() else ""
-
-
-def _matches(folder: Path, pattern: str, setting: str) -> list[Path]:
-    names = [pattern] if (folder / pattern).exists() else sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
-    if files := [path for name in names for path in walk(folder / name)]:
-        return files
-    raise DataError(
-        f"{setting}: nothing in {folder} matches {pattern}.", "Correct the pattern, or give the folder itself."
-    )

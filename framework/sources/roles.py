@@ -13,19 +13,19 @@ _ANSWERS |= {"class", "classe", "hr", "clean", "output", "out", "digit", "catego
 _INPUT_ORDER = ("before", "pre", "a", "after", "post", "b")
 
 
-def _words(name: str) -> set[str]:
+def words_of(name: str) -> set[str]:
     return {word.removesuffix("s") for word in re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())}
 
 
 def is_answer(name: str) -> bool:
-    return bool(_words(name) & _ANSWERS)
+    return bool(words_of(name) & _ANSWERS)
 
 
 def in_input_order(names: Iterable[str]) -> tuple[str, ...]:
     """Alphabetical, except that `before` comes before `after`."""
 
     def rank(name: str) -> tuple[int, str]:
-        return next((place for place, word in enumerate(_INPUT_ORDER) if word in _words(name)), 0), name
+        return next((place for place, word in enumerate(_INPUT_ORDER) if word in words_of(name)), 0), name
 
     return tuple(sorted(names, key=rank))
 

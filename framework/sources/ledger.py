@@ -1,0 +1,41 @@
+"""What a reader used besides its records' own files, and what it saw and could not use."""
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from framework.core.errors import join_truncated
+
+Code = Literal["labels_unused", "label_unsupported", "label_detail_unread", "files_unused"]
+REFUSING: tuple[Code, ...] = ("labels_unused", "label_unsupported")
+
+
+@dataclasses.dataclass(frozen=True)
+class Remark:
+    code: Code  # of the finding that it becomes
+    message: str
+
+
+class Ledger:
+    """A reader fills this in as it goes. Entering a thing twice changes nothing, so a source can be read again."""
+
+    def __init__(self) -> None:
+        self.used: set[str] = set()  # label files, class lists and descriptions
+        self.unlabelled: set[str] = set()  # images that were taken as background, for want of a label file
+        self.left_out: set[str] = set()  # images that the data's own lists or definition leave out
+        self._places: dict[Remark, dict[str, None]] = defaultdict(dict)
+
+    def use(self, *paths: Path) -> None:
+        self.used.update(map(os.path.normpath, paths))
+
+    def remark(self, code: Code, message: str, place: str = "") -> None:
+        """The places of one message are counted together."""
+        self._places[Remark(code, message)][place] = None
+
+    def remarks(self) -> Iterator[Remark]:
+        for remark, places in self._places.items():
+            where = f" ({len(places):,}: {join_truncated(places, 2)})" if any(places) else ""
+            yield Remark(remark.code, remark.message + where)
