@@ -15,6 +15,7 @@ OLD_VALUES: dict[str, Any] = {
     "data.mask_coding": "stored",
     "data.full_tiff": False,
     "data.group_copies": "none",
+    "data.layout_version": 1,
 }
 
 
