@@ -53,8 +53,6 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    for name in ("TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS"):  # a plan exports its runtime settings
-        monkeypatch.setenv(name, os.environ.get(name, "0"))
     if not request.node.get_closest_marker("charts"):
         monkeypatch.setattr(charts, "_chart", lambda *_: "")
     if request.node.get_closest_marker("gpu") and not tf.config.list_physical_devices("GPU"):

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from framework.cli.process import set_up_process
 from framework.config.composer import Composer
 from framework.config.overrides import key_of, normalised, parse
 from framework.core.errors import ConfigError
 from framework.plan.plan import Plan
+from framework.runs.run import Run
 from framework.workflows.opening import Amend
 
 Argument = tuple[str, dict[str, Any]]
@@ -78,11 +80,20 @@ def command(*arguments: Argument) -> Callable[[Callable[[Options], Result]], Com
 
 
 def _settings(options: Options) -> list[str]:
-    return [override for override in options.overrides if key_of(override) != "hydra.run.dir"]
+    return [override for override in getattr(options, "overrides", []) if key_of(override) != "hydra.run.dir"]
 
 
 def plan_from(options: Options) -> Plan:
-    return Plan.of(Composer(options.config_dir).compose(_settings(options)))
+    config = Composer(options.config_dir).compose(_settings(options))
+    set_up_process(config)
+    return Plan.of(config)
+
+
+def run_from(options: Options) -> Run:
+    """The process gets the threads and kernels that the run had."""
+    run = Run.open(options.run)
+    set_up_process(amend_from(options)(run.config))
+    return run
 
 
 def amend_from(options: Options) -> Amend:

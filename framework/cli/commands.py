@@ -20,7 +20,9 @@ from framework.cli.command import (
     command,
     output_folder,
     plan_from,
+    run_from,
 )
+from framework.cli.process import set_up_process
 from framework.cli.sweeping import conclude
 from framework.config.composer import Composer
 from framework.core.cache import KINDS, cache_root, folder_bytes
@@ -91,7 +93,7 @@ def resume_command(options: Options) -> Result:
     """Continue a run or a sweep. Overrides that change the result fork the run."""
     if Sweep.is_at(options.run):
         return Result(_resume_sweep(Sweep.open(options.run), options))
-    run = resume(Run.open(options.run), amend_from(options), options.trust, chosen_folder(options), options.new_data)
+    run = resume(run_from(options), amend_from(options), options.trust, chosen_folder(options), options.new_data)
     return Result(summary(run))
 
 
@@ -99,14 +101,17 @@ def _resume_sweep(sweep: Sweep, options: Options) -> str:
     if options.overrides:
         raise ConfigError("a sweep resumes as it was planned.", "To change one job, resume its own folder.")
     if options.job is not None:
-        return summary(jobs.run_here(sweep, options.job, options.trust))
+        job = jobs.job_numbered(sweep, options.job)
+        run = sweep.run_of(job)
+        set_up_process(run.config if run.exists else job.config)
+        return summary(jobs.run_here(sweep, job, options.trust))
     return conclude(sweep, lambda: (search.search if sweep.search else jobs.finish)(sweep, options.trust))
 
 
 @command(RUN, OVERRIDES, CONFIG_DIR, OUT, TRUST, JSON)
 def reproduce_command(options: Options) -> Result:
     """Train a run again from its saved config, and compare step by step."""
-    document = reproduce(Run.open(options.run), output_folder(options, "reproduce"), amend_from(options), options.trust)
+    document = reproduce(run_from(options), output_folder(options, "reproduce"), amend_from(options), options.trust)
     changed = "".join(f"\n  although this changed: {change}" for change in document["changed"])
     return Result(f"identical, over {count(document['steps_compared'], 'step')}{changed}", document)
 
@@ -114,7 +119,7 @@ def reproduce_command(options: Options) -> Result:
 @command(RUN, OVERRIDES, argument("--step", "by default, the last incident's", type=int), CONFIG_DIR, OUT, TRUST, JSON)
 def replay_command(options: Options) -> Result:
     """Rebuild a step's batch, verify it against its snapshot, and explain it."""
-    document = replay(Run.open(options.run), options.step, chosen_folder(options), amend_from(options), options.trust)
+    document = replay(run_from(options), options.step, chosen_folder(options), amend_from(options), options.trust)
     lines = [
         f"step {document['step']:,} matches its snapshot: {document['summary']}",
         document.get("advice"),
@@ -144,7 +149,7 @@ def compare_command(options: Options) -> Result:
 @command(RUN, OVERRIDES, CONFIG_DIR, TRUST, JSON)
 def evaluate_command(options: Options) -> Result:
     """Score the best checkpoint. eval.split=test picks the split, and data.root= other data."""
-    metrics = evaluate(Run.open(options.run), amend_from(options), options.trust)
+    metrics = evaluate(run_from(options), amend_from(options), options.trust)
     return Result(wording.scores(metrics), metrics)
 
 
@@ -162,7 +167,7 @@ def predict_command(options: Options) -> Result:
     if not 0 <= options.min_score <= 1:
         raise ConfigError(f"--min-score cannot be {options.min_score}.", "Give a score from 0 to 1.")
     inference, folder = (
-        open_inference(Run.open(options.run), trust=options.trust, min_score=options.min_score),
+        open_inference(run_from(options), trust=options.trust, min_score=options.min_score),
         output_folder(options, "predict"),
     )
     entries = predict(inference, options.paths, folder, options.min_score, not options.no_draw)
@@ -182,7 +187,7 @@ def predict_command(options: Options) -> Result:
 )
 def export_command(options: Options) -> Result:
     """Write a SavedModel or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
-    inference = open_inference(Run.open(options.run), amend_from(options), options.trust)
+    inference = open_inference(run_from(options), amend_from(options), options.trust)
     document = export(inference, options.format, options.out, options.int8, options.size and tuple(options.size))
     gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())
     return Result(
@@ -205,7 +210,9 @@ def doctor_command(options: Options) -> Result:
     """Report versions, devices and memory, and run a test convolution."""
 
     def plan_for(recipe: str, *overrides: str) -> Plan:
-        return Plan.of(Composer().compose([f"recipe={recipe}", *overrides, *options.overrides]))
+        config = Composer().compose([f"recipe={recipe}", *overrides, *options.overrides])
+        set_up_process(config)
+        return Plan.of(config)
 
     rows = [*examine(plan_for("classifier")), *(self_checks(plan_for) if options.full else ())]
     return Result(table(("what", "found"), rows))

@@ -2,24 +2,26 @@
 
 import argparse
 import contextlib
-import os
+import io
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from unittest import mock
+from typing import TextIO
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from framework.cli.process import set_up_process
 from framework.cli.sweeping import conclude
-from framework.config.composer import Composer
+from framework.config.composer import Composer, Config
 from framework.config.grid import expand, settings_in
+from framework.config.hydra_internals import get_args_parser
 from framework.config.overrides import quoted
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
+from framework.core.lazy import environment
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
@@ -53,26 +55,61 @@ def run_app(arguments: Sequence[str]) -> None:
     config = composer.load(overrides, RunMode.MULTIRUN if sweeps else RunMode.RUN)
     sweeps = sweeps or config.hydra.mode == RunMode.MULTIRUN
     if "search" in config:
-        show_result(_search(composer, options, overrides, sweeps))
+        show_result(_search(composer, options, overrides, flags, sweeps))
     elif sweeps:
         show_result(_sweep(composer, options, overrides, flags, config))
     else:
-        show_result(_train(composer, [*overrides, *flags], config))
+        show_result(_train(composer, [*overrides, *flags]))
 
 
-def _train(composer: Composer, arguments: list[str], config: DictConfig) -> str:
-    plan = Plan.of(composer.resolved(config))  # first, since Hydra makes the folder before it calls us
-    folders: list[Path] = []
+def _train(composer: Composer, arguments: list[str]) -> str:
+    def task(values: Config, folder: Path, launched_from: Path) -> str:
+        set_up_process(values)
+        with contextlib.chdir(launched_from):  # paths and modules mean what they did when they were typed
+            plan = Plan.of(values)
+            plan = plan.anchored() if HydraConfig.get().job.chdir else plan
+        return summary(train(plan, folder))
 
-    def note_folder(_config: DictConfig) -> None:
-        folders.append(Path(HydraConfig.get().run.dir))
+    return _as_hydra_job(composer, arguments, task)
 
-    _launch(composer, arguments, note_folder)
-    try:
-        return summary(train(plan, folders[0]))
-    finally:
-        with contextlib.suppress(OSError):
-            folders[0].rmdir()  # only if nothing came to be written
+
+def _as_hydra_job(composer: Composer, arguments: list[str], task: Callable[[Config, Path, Path], str]) -> str:
+    """Inside `hydra.job.env_set`, `chdir` and Hydra's callbacks. `task` gets the config, its folder and our own."""
+    results, command, launched_from = list[str](), sys.argv, Path.cwd()
+
+    def job(config: DictConfig) -> str:
+        sys.argv, settings = command, HydraConfig.get()
+        output = Path(settings.runtime.output_dir)
+        afterwards.callback(_remove_if_empty, output, launched_from)  # Hydra makes it before the config is checked
+        try:
+            folder = output if settings.job.chdir else Path(settings.run.dir)
+            results.append(task(composer.resolved(config), folder, launched_from))
+        finally:
+            afterwards.enter_context(contextlib.redirect_stderr(_WithoutJobBanner(sys.stderr)))
+        return results[0]
+
+    with contextlib.ExitStack() as afterwards:
+        _launch(composer, arguments, job)
+    return results[0]
+
+
+class _WithoutJobBanner(io.StringIO):
+    """Hydra lists the overrides of a job that failed, above our own message."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__()
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return len(text) if text.startswith("Error executing job with overrides") else self._stream.write(text)
+
+
+def _remove_if_empty(folder: Path, launched_from: Path) -> None:
+    """With the parents that it leaves empty, below the working folder."""
+    with contextlib.suppress(OSError):
+        for path in (folder, *(parent for parent in folder.parents if launched_from in parent.parents)):
+            if path != launched_from:
+                path.rmdir()
 
 
 def _sweep(
@@ -96,10 +133,12 @@ def _sweep(
 def _run_job(_config: DictConfig) -> None:
     """Called by Hydra's launcher, which may be in another process or on another machine."""
     settings = HydraConfig.get()
-    jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), settings.job.num)
+    jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), settings.job.num, modules_in=Path(settings.runtime.cwd))
 
 
-def _search(composer: Composer, options: argparse.Namespace, overrides: list[str], sweeps: bool) -> str:
+def _search(
+    composer: Composer, options: argparse.Namespace, overrides: list[str], flags: list[str], sweeps: bool
+) -> str:
     config = composer.load(overrides)
     with composer.explaining():
         folder = Path(
@@ -108,9 +147,16 @@ def _search(composer: Composer, options: argparse.Namespace, overrides: list[str
             else config.hydra.run.dir
         )
     Run(folder).refuse_if_taken()
-    sweep = search.plan_search(composer.resolved(config), folder, _config_flags(options), settings_in(overrides))
-    sweep.save()
-    return conclude(sweep, lambda: search.search(sweep, trust=True))
+
+    def task(values: Config, folder: Path, launched_from: Path) -> str:
+        with contextlib.chdir(launched_from):
+            sweep = search.plan_search(values, folder, _config_flags(options), settings_in(overrides))
+            sweep.save()
+            return conclude(sweep, lambda: search.search(sweep, trust=True))
+
+    as_one_job = [f"hydra.run.dir={quoted(str(folder))}", "hydra.mode=RUN"]  # we launch the trials ourselves
+    flags = [flag for flag in flags if flag not in ("-m", "--multirun")]
+    return _as_hydra_job(composer, [*overrides, *as_one_job, *flags], task)
 
 
 def _config_flags(options: argparse.Namespace) -> list[str]:
@@ -122,12 +168,12 @@ def _config_flags(options: argparse.Namespace) -> list[str]:
     return [word for flag, value in given.items() if value for word in (flag, value)]
 
 
-def _launch(composer: Composer, arguments: list[str], task: Callable[[DictConfig], None] = _run_job) -> None:
+def _launch(composer: Composer, arguments: list[str], task: Callable[[DictConfig], object] = _run_job) -> None:
     app = hydra.main(str(composer.home), composer.name, version_base="1.3")(task)
     # Hydra reads the process's own arguments, and prints its errors itself unless it is told to raise them.
-    as_hydra_expects = (
-        mock.patch.object(sys, "argv", ["train", *arguments]),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-    )
-    with as_hydra_expects[0], as_hydra_expects[1], composer.explaining():
-        app()
+    command, sys.argv = sys.argv, ["train", *arguments]
+    try:
+        with environment({"HYDRA_FULL_ERROR": "1"}), composer.explaining():
+            app()
+    finally:
+        sys.argv = command

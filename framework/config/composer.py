@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -17,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from framework.config import overrides as grammar
+from framework.config.hydra_internals import config_loader
 from framework.config.registration import CONF, RECIPES, register
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
@@ -36,12 +34,10 @@ class Composer:
         self.name = name or "config"
         self.home = _folder(config_path, "--config-path") if config_path else CONF
         self.is_ours = self.home == CONF and self.name.removesuffix(".yaml") == "config"
-        search_path = create_config_search_path(f"file://{self.home}")
-        if config_dir:
-            own = _folder(config_dir, "--config-dir")
+        own = _folder(config_dir, "--config-dir") if config_dir else None
+        if own:
             _warn_of_clashes(own)
-            search_path.prepend("command-line", f"file://{own}", SearchPathQuery(provider="schema"))
-        self.loader = ConfigLoaderImpl(search_path)
+        self.loader = config_loader(self.home, own)
 
     def prepared(self, overrides: Sequence[str]) -> list[str]:
         """The overrides as Hydra is to get them."""
@@ -62,9 +58,7 @@ class Composer:
         return self.resolved(self.load(self.prepared(overrides)))
 
     def resolved(self, config: DictConfig) -> Config:
-        if "hydra" in config:
-            HydraConfig.instance().set_config(config)  # for ${hydra:runtime.cwd} and its like
-        with self.explaining():
+        with _as_hydras_config(config), self.explaining():
             values = {str(key): config[key] for key in config if key != "hydra"}
             plain = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
@@ -120,6 +114,19 @@ class Composer:
                 return named or (RECIPE_FOR[source.underlying().contents().task] if source.root else "ssd_mobilenet")
         except InterlockError:  # the real pass will say what is wrong
             return named or "ssd_mobilenet"
+
+
+@contextlib.contextmanager
+def _as_hydras_config(config: DictConfig) -> Iterator[None]:
+    """For ${hydra:runtime.cwd} and its like."""
+    current = HydraConfig.instance()
+    theirs = current.cfg
+    if "hydra" in config:
+        current.set_config(config)
+    try:
+        yield
+    finally:
+        current.cfg = theirs
 
 
 def _delete(config: Any, key: str) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from omegaconf import DictConfig, open_dict
 
 from framework.config.composer import Composer, Config
+from framework.config.hydra_internals import grid_jobs
 from framework.config.overrides import key_of, parse
 from framework.core.errors import ConfigError
 
@@ -25,9 +25,8 @@ def expand(composer: Composer, config: DictConfig) -> Iterator[tuple[str, dict[s
         )
     arguments = [*(f"{key}={value}" for key, value in (sweeper.params or {}).items()), *config.hydra.overrides.task]
     with composer.explaining():
-        batches = BasicSweeper.split_arguments(list(map(parse, arguments)), None)
-        for number, overrides in enumerate(overrides for batch in batches for overrides in batch):
-            job = composer.loader.load_sweep_config(config, list(overrides))
+        for number, overrides in enumerate(grid_jobs(list(map(parse, arguments)))):
+            job = composer.loader.load_sweep_config(config, overrides)
             with open_dict(job):
                 job.hydra.job.num = job.hydra.job.id = number
             values = composer.resolved(job)

@@ -5,8 +5,6 @@ import itertools
 import re
 from pathlib import Path
 
-from hydra._internal.core_plugins import file_config_source
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
@@ -16,6 +14,7 @@ from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
+from framework.config.hydra_internals import HydrasFileSource, replace_source
 from framework.core.errors import ConfigError, DataError
 from framework.core.schema import dump
 from framework.core.text import read_text, read_yaml
@@ -26,7 +25,7 @@ _HOME = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.
 CONF, RECIPES = _HOME / "conf", _HOME / "recipes"
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
+class FileConfigSource(HydrasFileSource):
     """Reads config files as label files are read: in any usual encoding, and within the same limits.
 
     It must have the name of the class that it replaces, or a launcher's worker refuses to register that one.
@@ -89,7 +88,7 @@ def _demo_task(task_target: str) -> str:
 def register() -> None:
     setup_globals()
     Plugins.instance().register(RecipeSource)
-    SourcesRegistry.instance().types[FileConfigSource.scheme()] = FileConfigSource  # after Hydra's plugins load
+    replace_source(FileConfigSource)  # after Hydra's plugins load
     Plugins.instance().register(RecipeSearchPath)
     ConfigStore.instance().store("settings", {"seed": 0} | {name: dump(kind()) for name, kind in SECTIONS.items()})
     OmegaConf.register_new_resolver("demo_task", _demo_task, replace=True)

@@ -10,17 +10,17 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from framework.core.parallel import cpu_count
+
 Tensor: TypeAlias = Any
 
-# Set now, because a user's own module may import TensorFlow before we do.
-os.environ["KERAS_BACKEND"] = "tensorflow"
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-_QUIET = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+# What TensorFlow reads as it is imported. The user's own values win, but for the backend.
+IMPORT_SETTINGS = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
+BACKEND = {"KERAS_BACKEND": "tensorflow"}
 
 
 @contextlib.contextmanager
@@ -43,14 +43,46 @@ def native_logs_held_back() -> Iterator[None]:
 
 def import_quietly(name: str) -> ModuleType:
     """Import a module that is, or may bring in, TensorFlow."""
-    if name in sys.modules or not _QUIET:
+    if name in sys.modules:
         return importlib.import_module(name)
-    with native_logs_held_back():
-        module = importlib.import_module(name)
-        if "tensorflow" in sys.modules:
-            sys.modules["tensorflow"].config.list_physical_devices()
-            logging.getLogger("tensorflow").setLevel(logging.ERROR)
-    return module
+    settings = {key: os.environ.get(key, value) for key, value in IMPORT_SETTINGS.items()}
+    with environment(settings | BACKEND):
+        if settings["TF_CPP_MIN_LOG_LEVEL"] != "3" or "tensorflow" in sys.modules:
+            return importlib.import_module(name)
+        with native_logs_held_back():
+            module = importlib.import_module(name)
+            if "tensorflow" in sys.modules:
+                sys.modules["tensorflow"].config.list_physical_devices()
+                logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        return module
+
+
+@contextlib.contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """These environment variables, for a while."""
+    before = {key: os.environ.get(key) for key in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
+
+
+def onednn_is_on() -> bool:
+    """In this process: as TensorFlow started, or as it is going to."""
+    if "tensorflow" in sys.modules:
+        return bool(import_quietly("tensorflow.python.util._pywrap_util_port").IsMklEnabled())
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() in ("1", "true")
+
+
+def op_threads() -> int:
+    """Likewise."""
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() if "tensorflow" in sys.modules else 0
+    return chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cpu_count()
 
 
 class _LazyModule:

@@ -12,8 +12,11 @@ from typing import Any
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
 from framework.engine.cluster import cluster_strategy
+from framework.engine.isolation import set_op_determinism
 from framework.engine.workers import WorkerGroup
 from framework.plan.settings import RuntimeSettings
+
+_GPU_STEPS_AHEAD = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,16 +25,16 @@ class Devices:
     xla: bool
     precision: str
     sync_batch_norm: bool
+    steps_ahead: int = 0
     cluster: Any = None  # the strategy that spans several workers
     workers: WorkerGroup = dataclasses.field(default_factory=WorkerGroup)
 
     @classmethod
     def start(cls, runtime: RuntimeSettings, training: bool = False) -> "Devices":
         """For `training` on several workers, this must come before any other op."""
-        rank, size = runtime.rank_and_size()
-        cluster = cluster_strategy(rank, runtime.timeout) if training and size > 1 else None
-        if runtime.deterministic:
-            tf.config.experimental.enable_op_determinism()
+        rank, size = runtime.rank_and_size() if training else (0, 1)
+        cluster = cluster_strategy(rank, runtime.timeout) if size > 1 else None
+        set_op_determinism(runtime.deterministic)
         gpus = [] if runtime.device == "cpu" else tf.config.list_logical_devices("GPU")
         if runtime.device == "gpu" and not gpus:
             raise ConfigError(
@@ -47,9 +50,14 @@ class Devices:
             cluster=cluster,
             workers=WorkerGroup(cluster, rank, size) if cluster else WorkerGroup(),
             xla=bool(gpus) and not runtime.sync_batch_norm if runtime.xla == "auto" else runtime.xla,
+            steps_ahead=_GPU_STEPS_AHEAD * bool(gpus) if runtime.steps_ahead == "auto" else runtime.steps_ahead,
             precision="float32" if runtime.precision == "auto" else runtime.precision,
             sync_batch_norm=runtime.sync_batch_norm and (several or cluster is not None),
         )
+
+    @property
+    def on_gpu(self) -> bool:
+        return "GPU" in self.names[0]
 
     @property
     def replicas(self) -> int:
@@ -88,19 +96,25 @@ def why_no_gpu() -> str:
     return 'The driver is there, so CUDA\'s libraries are probably missing. In a clone, run: pip install ".[gpu]"'
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return _has_no_algorithm(error) or "OOM when allocating" in str(error) or "Out of memory" in str(error)
+
+
+def _has_no_algorithm(error: Exception) -> bool:
+    return "No algorithm worked" in str(error) or "Failed to get convolution algorithm" in str(error)
+
+
 @contextlib.contextmanager
 def memory_advice() -> Iterator[None]:
     """Turn a device's ways of running out of memory into the settings to change."""
     try:
         yield
     except Exception as error:
-        text = str(error)
-        no_algorithm = "No algorithm worked" in text or "Failed to get convolution algorithm" in text
-        if not (no_algorithm or "OOM when allocating" in text or "Out of memory" in text):
+        if not is_out_of_memory(error):
             raise
         raise ConfigError(
             'cuDNN reports "No algorithm worked", which nearly always means that the GPU is out of memory.'
-            if no_algorithm
+            if _has_no_algorithm(error)
             else "the device ran out of memory.",
             "Set train.accumulate=2 to run the batch in parts, or lower train.batch_size or input.size,",
             "or set runtime.precision=mixed_float16. `nvidia-smi` shows whether another process holds the GPU.",

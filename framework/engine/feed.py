@@ -45,7 +45,7 @@ class Feed:
 
     def __init__(self, pipeline: TrainingPipeline, targets: Targets, devices: Devices) -> None:
         self.pipeline, self._targets, self._workers = pipeline, targets, devices.workers
-        self._gpu = devices.names[0] if "GPU" in devices.names[0] else None
+        self._gpu = devices.names[0] if devices.on_gpu else None
         self._traced: dict[frozenset[int], Any] = {}
 
     def batches(self, first_step: int, quarantine: Collection[int]) -> Iterator[Batch]:

@@ -1,7 +1,7 @@
 """What is written about each step: its line in `steps.jsonl`, TensorBoard's curves, and the progress bar."""
 
 import errno
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from framework.core.console import progress
 from framework.core.lazy import tf
 from framework.engine.step import Outcome
 from framework.pipeline.batch import Batch
+from framework.runs.documents import Scores, StepLine
 from framework.runs.run import Run
 
 _CURVE_EVERY = 25
@@ -21,33 +22,31 @@ def short(value: float) -> float:
     return float(str(np.float32(value)))
 
 
-def describe_batch(step: int, batch: Batch, quarantine: Collection[int]) -> dict[str, Any]:
+def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[int]) -> StepLine:
     """Enough, with the config and the data, to rebuild the batch and to verify it."""
-    line: dict[str, Any] = {"step": step, "records": batch.records, "batch_digest": batch.digest}
-    partners = batch["records"][:, 1:]
+    pixels, partners = batch["pixels"], batch["records"][:, 1:]
+    line: StepLine = {
+        "step": step,
+        "records": batch.records,
+        "batch_digest": batch.digest,
+        "loss": short(outcome.loss),
+        **{f"loss_{name}": short(value) for name, value in outcome.terms.items()},  # type: ignore[typeddict-item]
+        "grad_norm": short(outcome.gradient_norm) if outcome.updated else None,
+        "learning_rate": short(outcome.rate),
+        "pixels": {
+            "min": short(pixels[:, 0].min()),
+            "mean": short(pixels[:, 1].mean()),
+            "max": short(pixels[:, 2].max()),
+        },
+    }
     if (partners >= 0).any():
         line["mixed"] = partners[partners >= 0].tolist()
     if not batch["weight"].all():
         line["blanked"] = sorted(set(quarantine) & set(batch["records"].ravel().tolist()))
-    return line
-
-
-def describe_step(batch: Batch, outcome: Outcome, rate: float) -> dict[str, Any]:
-    pixels, counts = batch["pixels"], batch["class_counts"].sum(0)
-    line: dict[str, Any] = {
-        "loss": short(outcome.loss),
-        **{f"loss_{name}": short(value) for name, value in outcome.terms.items()},
-    }
-    line |= {"grad_norm": short(outcome.gradient_norm) if outcome.updated else None, "learning_rate": short(rate)}
-    line["pixels"] = {
-        "min": short(pixels[:, 0].min()),
-        "mean": short(pixels[:, 1].mean()),
-        "max": short(pixels[:, 2].max()),
-    }
-    if len(counts):
+    if len(counts := batch["class_counts"].sum(0)):
         line["labels"] = {"count": round(float(counts.sum())), "classes": int((counts > 0).sum())}
-    if 0 < len(counts) <= _CLASSES_LISTED:
-        line["labels"]["per_class"] = np.rint(counts).astype(int).tolist()
+        if len(counts) <= _CLASSES_LISTED:
+            line["labels"]["per_class"] = np.rint(counts).astype(int).tolist()
     return line
 
 
@@ -57,14 +56,14 @@ class RunLogger:
         self._bar = progress("train", unit=" steps", initial=first_step, total=steps)
         self._board = tf.summary.create_file_writer(str(run.folder / "tensorboard"))
 
-    def step(self, line: dict[str, Any]) -> None:
+    def step(self, line: StepLine) -> None:
         self._run.steps.append(line)
         self._bar.set_postfix_str(f"loss {line['loss']:.3f}", refresh=False)
         self._bar.update()
         if line["step"] % _CURVE_EVERY == 0 or line["step"] in (1, self._last):
             self._curves("train", line)
 
-    def evaluation(self, metrics: dict[str, Any]) -> None:
+    def evaluation(self, metrics: Scores) -> None:
         scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}
         self._run.evaluations.append(scores)
         self._curves("val", scores)
@@ -76,7 +75,7 @@ class RunLogger:
         except tf.errors.OpError:  # the disk is full, and that is being reported already
             return
 
-    def _curves(self, prefix: str, entry: dict[str, Any]) -> None:
+    def _curves(self, prefix: str, entry: Mapping[str, Any]) -> None:
         summary = tf.compat.v1.Summary()  # one op for all: `tf.summary.scalar` takes a millisecond for each
         for name, value in entry.items():
             if isinstance(value, float):

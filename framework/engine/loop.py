@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import signal
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ from framework.core.lazy import tf
 from framework.core.schema import decided
 from framework.engine.evaluation import EvaluationError, Evaluator
 from framework.engine.feed import Feed
-from framework.engine.logger import RunLogger, describe_batch, describe_step
-from framework.engine.optimizer import rate_at
+from framework.engine.launcher import Launcher
+from framework.engine.logger import RunLogger, step_line
 from framework.engine.progress import Progress
 from framework.engine.recalibration import Recalibrator
 from framework.engine.signals import stop_requests
@@ -24,6 +23,7 @@ from framework.engine.step import Outcome, TrainStep
 from framework.pipeline.batch import Batch
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.checkpoints import Checkpoint
+from framework.runs.documents import StepLine
 from framework.runs.run import Run
 from framework.runs.snapshots import Snapshots
 
@@ -34,6 +34,7 @@ class StepFailure:
     before: Checkpoint
     batch: Batch | None = None  # None when the pipeline could not make it, and in evaluation
     evaluation: EvaluationError | None = None
+    error: Exception | None = None  # what an op raised in the step, such as the user's own assertion
 
 
 # Investigates a fault. Gives the guilty records, and the error to halt with.
@@ -56,10 +57,8 @@ class Loop:
         self._feed, self._train_step, self._evaluator, self._explain = feed, train_step, evaluator, explain
         self._workers = train_step.devices.workers
         self._recalibrator = Recalibrator(train_step, feed, self._total)
-        self._batches: Iterator[Batch] | None = None
-        self._warmed_up = False  # the first step traces and compiles, so it is not timed
+        self.launcher = Launcher(feed, train_step, self._total)
         self.progress = Progress.from_notes(start.notes) if start else Progress()
-        self.seconds = {"input": 0.0, "step": 0.0}
         if start:
             self._train_step.restore(start.arrays)
         run.steps.keep_until(self.progress.step)
@@ -68,19 +67,20 @@ class Loop:
         self._snapshots = Snapshots(run.folder / "snapshots", settings.every, settings.latest, settings.budget_gb * 1e9)
         self._logger = RunLogger(run, self.progress.step, self._total)
 
-    def run(self, enough: Callable[[dict[str, Any]], bool] = lambda _: False) -> bool:
+    def run(self, enough: Callable[[StepLine], bool] | None = None) -> bool:
         """Train to the end, or until `enough` says so of a step's line. Returns whether it reached the end."""
-        progress = self.progress
+        progress, stopping = self.progress, False
         with stop_requests() as signals, contextlib.closing(self._logger), contextlib.closing(self._snapshots):
             try:
                 self._evaluate_if_due()
                 while progress.step < self._total and not self._out_of_patience():
-                    line = self._step()
+                    line = self._step(ahead=not (enough or stopping))
                     self._evaluate_if_due()
-                    if enough(line):
+                    if enough and enough(line):
                         self._save()
                         return False
-                    if self._workers.any(bool(signals)):
+                    stopping = self._workers.any(bool(signals))
+                    if stopping and self.launcher.is_idle:
                         advice = f"Continue with: {self._run.command('resume')}"
                         raise StoppedError(
                             signals[0] if signals else signal.SIGTERM,
@@ -90,36 +90,30 @@ class Loop:
                     if progress.step % self._plan.train.checkpoint_every == 0:
                         self._save()
             except InterlockError:
-                self._save()
+                if self.launcher.is_idle:
+                    self._save()
                 raise
             finally:
-                self._batches = None
+                self.launcher.reset()
             self._save()
         return True
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self._train_step.arrays(), self.progress.notes())
 
-    def _step(self) -> dict[str, Any]:
+    def _step(self, ahead: bool = False) -> StepLine:
         """One step. After a fault that is skipped, it is taken again with the guilty slots blank."""
         progress, step = self.progress, self.progress.step + 1
-        rate = rate_at(self._plan.optimizer, step, self._total)
         progress.weigh(self._train_step)
         while True:
-            began = time.perf_counter()
-            batch = self._next_batch(step)
-            fed = time.perf_counter()
-            if batch is not None and batch["is_valid"].all():
-                outcome = self._train_step.step(batch, rate, progress.limits(self._plan.guard))
-                if outcome.is_valid:
-                    break
-            self._handle(StepFailure(step, self.checkpoint(), batch and self._whole(step, batch, progress.quarantined)))
-        if self._warmed_up:
-            self.seconds["input"] += fed - began
-            self.seconds["step"] += time.perf_counter() - fed
-        self._warmed_up = True
+            last = self._last_to_launch() if ahead else step
+            batch, outcome = self.launcher.take(step, last, progress.limits(self._plan.guard), progress.quarantined)
+            if batch and outcome and outcome.is_valid:
+                break
+            whole = batch and self._whole(step, batch, progress.quarantined)
+            self._handle(StepFailure(step, self.checkpoint(), whole, error=outcome.error if outcome else None))
 
-        line = describe_batch(step, batch, progress.quarantined) | describe_step(batch, outcome, rate)
+        line = step_line(step, batch, outcome, progress.quarantined)
         if progress.is_spike(outcome.loss, self._plan.guard):
             line["spike"] = self._report_spike(step, batch, outcome)
         for stage, lost in zip(self._feed.pipeline.stages, batch["lost"].sum(0).tolist(), strict=True):
@@ -132,14 +126,12 @@ class Loop:
             self._snapshots.offer(step, lambda: self._whole(step, batch, quarantine).arrays())
         return line
 
-    def _next_batch(self, step: int) -> Batch | None:
-        if self._batches is None:
-            self._batches = self._feed.batches(step, self.progress.quarantined)
-        try:
-            share = next(self._batches)
-        except tf.errors.OpError:
-            share = None
-        return self._workers.joined(share)
+    def _last_to_launch(self) -> int:
+        """The device must not pass a step whose state the host needs, or one whose limits are not known yet."""
+        step, plan = self.progress.step + 1, self._plan
+        ahead = min(self._train_step.devices.steps_ahead, self.progress.steps_ahead(plan.guard))
+        to_pauses = (-step % every for every in (decided(plan.eval.every), plan.train.checkpoint_every))
+        return min(step + min(ahead, *to_pauses), self._total)
 
     def _whole(self, step: int, batch: Batch, quarantine: list[int]) -> Batch:
         """A worker has the pixels of its own share only, but can make the rest."""
@@ -164,7 +156,7 @@ class Loop:
         names = join_truncated(self._resolved.index.names[record] for record in fresh)
         say(f"{first_line(error)}\n  Quarantined {names}; going on.")
         progress.quarantine += [(record, fault.step) for record in fresh]
-        self._batches = None
+        self.launcher.reset()
 
     def _report_spike(self, step: int, batch: Batch, outcome: Outcome) -> list[int]:
         """The records that make up half of the loss, three at most."""

@@ -1,9 +1,8 @@
 """A Keras model as a pure function of its state. Nothing changes until the step has seen that all is finite."""
 
-import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from framework.core.errors import ConfigError, suggest
 from framework.core.lazy import Tensor, keras, tf
 from framework.engine.devices import Devices
+from framework.engine.isolation import own_keras_session
 from framework.models import Model
 from framework.tasks import Task
 
@@ -39,9 +39,23 @@ class FlatLayout:
         ]
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return tf.concat(
-            [tf.zeros([0]), *(part if part.shape.rank == 1 else tf.reshape(part, [-1]) for part in parts)], 0
-        )
+        flat = [part if part.shape.rank == 1 else tf.reshape(part, [-1]) for part in parts]
+        return tf.concat(flat, 0) if flat else tf.zeros([0])
+
+    def assign(self, flat: Tensor) -> None:
+        for variable, part in zip(self.variables, self.split(flat), strict=True):
+            variable.assign(part)
+
+    def read(self) -> Tensor:
+        return self.join([tf.identity(variable.value) for variable in self.variables])
+
+    def constrained(self, flat: Tensor) -> Tensor:
+        """With each variable's Keras constraint applied."""
+        constraints = [variable.constraint for variable in self.variables]
+        if not any(constraints):
+            return flat
+        parts = zip(constraints, self.split(flat), strict=True)
+        return self.join([constraint(part) if constraint else part for constraint, part in parts])
 
     def named(self, flat: Tensor) -> dict[str, np.ndarray]:
         parts = np.split(np.asarray(flat), np.cumsum(self.sizes, dtype=int))
@@ -54,9 +68,7 @@ class FlatLayout:
 
 class Network:
     def __init__(self, task: Task, seed: int, devices: Devices) -> None:
-        keras.backend.clear_session(free_memory=False)  # layers without a name are then numbered alike in every process
-        keras.utils.set_random_seed(seed % 2**32)
-        with _precision(devices.precision), tf.device(devices.names[0]):
+        with own_keras_session(seed, devices.precision), tf.device(devices.names[0]):
             self.model = task.model.build(task.problem)
             _refuse_wrong_output(self.model, task)
         self.layers = [layer for layer in self.model._flatten_layers() if not list(layer._flatten_layers(False))]
@@ -75,7 +87,7 @@ class Network:
             layer for layer in self.layers if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         ]
 
-    def __call__(self, state: ModelState, image: Tensor, training: bool) -> tuple[Tensor, ModelState, Tensor]:
+    def __call__(self, state: ModelState, image: Tensor, training: bool) -> tuple[Any, ModelState, Tensor]:
         """The outputs in float32, the state after the pass, and the sum of the model's own penalties, if any."""
         held = [*self.statistics.variables, *self._seeds]
         values = dict(zip(map(id, held), [*self.statistics.split(state.statistics), *state.seeds], strict=True))
@@ -91,11 +103,16 @@ class Network:
         statistics = self.statistics.join([values[id(variable)] for variable in self.statistics.variables])
         after = ModelState(state.weights, statistics, tuple(values[id(seed)] for seed in self._seeds))
         penalty = tf.add_n([tf.cast(tf.reduce_sum(value), tf.float32) for value in penalties]) if penalties else None
-        return tf.cast(outputs, tf.float32), after, penalty
+        return tf.nest.map_structure(lambda values: tf.cast(values, tf.float32), outputs), after, penalty
 
     def initial_state(self) -> ModelState:
         variables = [*self.weights.variables, *self.statistics.variables, *self._seeds]
         return self.state_from({f"model/{self._names[id(variable)]}": variable.numpy() for variable in variables})
+
+    def assign(self, state: ModelState) -> None:
+        """Put a state into the Keras model, for code that looks at the model itself."""
+        self.weights.assign(state.weights)
+        self.statistics.assign(state.statistics)
 
     def arrays(self, state: ModelState) -> dict[str, np.ndarray]:
         named = self.weights.named(state.weights) | self.statistics.named(state.statistics)
@@ -125,15 +142,6 @@ class Network:
         return ModelState(
             flat(self.weights), flat(self.statistics), tuple(tf.constant(stored(seed)) for seed in self._seeds)
         )
-
-
-@contextlib.contextmanager
-def _precision(name: str) -> Iterator[None]:
-    keras.config.set_dtype_policy(name)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy("float32")
 
 
 def _freeze(layers: list[Any], model: Model) -> None:

@@ -1,6 +1,7 @@
 """The part of a run's state that lives on the host. It is saved in every checkpoint."""
 
 import dataclasses
+import itertools
 import math
 import statistics
 from collections.abc import Mapping
@@ -59,6 +60,15 @@ class Progress:
 
     def limits(self, guard: GuardSettings) -> Limits:
         return Limits(self.loss_limit(guard), guard.weight_growth * self.weight_norm)
+
+    def steps_ahead(self, guard: GuardSettings) -> int:
+        """How many steps after the next are sure to have the same limits as it, whatever their losses."""
+        if self.best_loss is None:
+            return 0
+        limit = max(guard.divergence_factor * self.best_loss, 3 * self.first_loss)
+        streak = len(list(itertools.takewhile(lambda loss: loss > limit, reversed(self.losses))))
+        needed = min(guard.divergence_steps - 1, _REMEMBERED)
+        return max(min(needed - streak - 1, -(self.step + 1) % _WEIGH_EVERY), 0)
 
     def is_spike(self, loss: float, guard: GuardSettings) -> bool:
         """Late in training a batch with one hard example is many times the median, and no news."""

@@ -38,7 +38,8 @@ class Recalibrator:
     def weights(self, quarantine: Collection[int]) -> ModelState:
         state = self._train_step.state
         with tf.device(self._train_step.devices.names[0]):
-            return self._recalibrated(state.model._replace(weights=state.average), quarantine)
+            average = self._train_step.network.weights.constrained(state.average)  # a mean of unit norms is shorter
+            return self._recalibrated(state.model._replace(weights=average), quarantine)
 
     def _recalibrated(self, state: ModelState, quarantine: Collection[int]) -> ModelState:
         share = self._learnt_share

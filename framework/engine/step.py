@@ -1,4 +1,9 @@
-"""The training step: forward, per-example losses, gradient, and then an update or no change at all."""
+"""The training step: forward, per-example losses, gradient, and then an update or no change at all.
+
+The device decides. A step that fails there raises a flag in the state, and no later step changes anything until the
+host has seen it. So the host may launch steps ahead and read their outcomes late, and still finds the state from just
+before the failure.
+"""
 
 import dataclasses
 import math
@@ -6,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from framework.core.console import say
 from framework.core.errors import ConfigError, InterlockError
-from framework.core.lazy import Tensor, tf
+from framework.core.lazy import Tensor, onednn_is_on, tf
 from framework.core.schema import decided
-from framework.engine.devices import Devices
+from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.network import ModelState, Network
-from framework.engine.optimizer import Moments, update
+from framework.engine.optimizer import Slots, update_rule
+from framework.engine.purity import refuse_stateful_draws
 from framework.pipeline.batch import Batch
 from framework.pipeline.stage_runner import StageError
 from framework.plan.plan import Plan
@@ -24,10 +31,11 @@ class State(NamedTuple):
     """Everything on the device that a step may change."""
 
     model: ModelState
-    moments: Moments
+    slots: Slots
     average: Tensor
     updates: Tensor
     loss_scale: Tensor
+    faulted: Tensor
 
 
 class Limits(NamedTuple):
@@ -52,10 +60,27 @@ class Outcome:
     terms: dict[str, float]
     example_losses: np.ndarray
     gradient_norm: float
+    rate: float = math.nan
+    error: Exception | None = None  # what an op raised, such as the user's own assertion
 
     @property
     def loss(self) -> float:
         return float(np.float32(sum(self.terms.values())))
+
+
+class Report(NamedTuple):
+    """What the device says of a step."""
+
+    figures: Tensor  # in one transfer: whether the forward pass was valid and all was finite; gradient norm; rate
+    terms: dict[str, Tensor]
+
+
+class Launched(NamedTuple):
+    """A step whose outcome the host has not read yet."""
+
+    inputs: dict[str, Any]
+    controls: Tensor
+    report: Report | Exception
 
 
 def model_inputs(batch: Batch) -> dict[str, Any]:
@@ -81,37 +106,61 @@ class TrainStep:
         network = Network(plan.task, plan.seed, devices)
         self.plan, self.network, self.devices = plan, network, devices
         self._strategy, self._scaling = devices.strategy(), devices.precision == "mixed_float16"
-        self._decayed = network.weights.each([len(shape) > 1 for shape in network.weights.shapes])
+        self._doubles = onednn_is_on() and not devices.on_gpu
         with tf.device(devices.names[0]):
             model = network.initial_state()
-            zeros, scale = tf.zeros_like(model.weights), _FIRST_LOSS_SCALE if self._scaling else 1.0
-            self.state = State(
-                model, Moments(zeros, zeros), model.weights, tf.constant(0, tf.int64), tf.constant(scale)
-            )
+            _refuse_stateful_model(plan, network, model)
+            self._rule = update_rule(plan.optimizer, network.weights)
+            self.state = self._fresh(model)
         self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and not self._strategy)
         compiled = tf.function(self._accumulated, autograph=False, jit_compile=True)
         self._replica_pass = compiled if devices.xla else tf.autograph.experimental.do_not_convert(self._accumulated)
 
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
-        """The new state is kept only if the device found it finite. Unlike an assertion, that works under XLA."""
-        controls = [rate, *(limits or Limits()), divisor_of(batch.tensors)]
+        return self.read(self.launch(batch, rate, limits))
+
+    def launch(self, batch: Batch, rate: float, limits: Limits | None = None) -> Launched:
+        """Queue a step on the device, without waiting for it."""
+        inputs = model_inputs(batch.share or batch)
         with tf.device(self.devices.names[0]):
-            state, verdict, terms = self._step(
-                self.state, model_inputs(batch.share or batch), tf.constant(controls, tf.float32)
-            )
-        forward_valid, finite, norm = verdict.numpy().tolist()
-        terms = {name: values.numpy() for name, values in terms.items()}
-        # In float16 a gradient that overflows only means that the loss scale is too high.
-        rescale = self._scaling and forward_valid and not finite and float(self.state.loss_scale) > 1
-        if rescale:
-            self.state = self.state._replace(loss_scale=self.state.loss_scale / 2)
-        elif forward_valid and finite:
-            self.state = state
+            controls = tf.constant([rate, *(limits or Limits()), divisor_of(batch.tensors)], tf.float32)
+            try:
+                self.state, report = self._step(self.state, inputs, controls)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
+                if is_out_of_memory(error) or self.devices.cluster:  # the other workers would not hear of it
+                    raise
+                self._set(faulted=True)
+                report = error
+        return Launched(inputs, controls, report)
+
+    def read(self, launched: Launched) -> Outcome:
+        """Read in the order of launching. After a step that did not update, those launched since it are void."""
+        if isinstance(launched.report, Exception):
+            self._set(faulted=False)
+            return Outcome(False, False, {}, np.zeros(0, np.float32), math.nan, error=launched.report)
+        forward_valid, finite, norm, rate = launched.report.figures.numpy().tolist()
+        is_valid = updated = bool(forward_valid and finite)
+        if not updated:
+            self._set(faulted=False)
+            if forward_valid and self._only_overflowed(launched):
+                self._set(loss_scale=float(self.state.loss_scale) / 2)
+                is_valid = True
+        terms = {name: values.numpy() for name, values in launched.report.terms.items()}
         with np.errstate(all="ignore"):
             sums = {name: float(values.sum()) for name, values in terms.items()}
-            return Outcome(
-                bool(rescale or (forward_valid and finite)), not rescale, sums, np.sum(list(terms.values()), 0), norm
-            )
+            return Outcome(is_valid, updated, sums, np.sum(list(terms.values()), 0), norm, rate)
+
+    def _only_overflowed(self, launched: Launched) -> bool:
+        """In float16 the loss scale may just be too high. Then the same step is finite without it."""
+        if float(self.state.loss_scale) <= 1:
+            return False
+        with tf.device(self.devices.names[0]):
+            unscaled = self.state._replace(loss_scale=tf.constant(1.0))
+            return bool(self._step(unscaled, launched.inputs, launched.controls)[1].figures[1])
+
+    def _set(self, **values: float) -> None:
+        with tf.device(self.devices.names[0]):
+            self.state = self.state._replace(**{name: tf.constant(value) for name, value in values.items()})
 
     def terms(
         self, model: ModelState, inputs: dict[str, Any], divisor: Tensor
@@ -142,9 +191,17 @@ class TrainStep:
         passes: list[Pass] = []
         for part in _divided(inputs, self.plan.train.accumulate):
             with tf.control_dependencies([passes[-1].gradient] if passes else []):  # one part in memory at a time
-                passes.append(self.one_pass(passes[-1].model if passes else model, part, divisor, scale))
+                passes.append(self._fast_pass(passes[-1].model if passes else model, part, divisor, scale))
         terms = {name: tf.concat([done.terms[name] for done in passes], 0) for name in passes[0].terms}
         return Pass(tf.add_n([done.gradient for done in passes]), terms, passes[-1].model)
+
+    def _fast_pass(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
+        """oneDNN can be a hundred times slower on a batch of one, so that goes with a copy of itself at weight 0."""
+        if not self._doubles or inputs["weight"].shape[0] != 1:
+            return self.one_pass(model, inputs, divisor, scale)
+        pair = take(inputs, np.zeros(2, int)) | {"weight": tf.pad(inputs["weight"], [[0, 1]])}
+        done = self.one_pass(model, pair, divisor, scale)
+        return done._replace(terms={name: values[:1] for name, values in done.terms.items()})
 
     def _whole_batch(self, state: State, inputs: dict[str, Any], divisor: Tensor) -> Pass:
         strategy = self._strategy
@@ -162,65 +219,85 @@ class TrainStep:
             strategy.reduce("sum", done.gradient, None), terms, ModelState(state.model.weights, statistics, seeds)
         )
 
-    def _compute(
-        self, state: State, inputs: dict[str, Any], controls: Tensor
-    ) -> tuple[State, Tensor, dict[str, Tensor]]:
-        settings, (rate, loss_limit, norm_limit, divisor) = self.plan.optimizer, tf.unstack(controls)
-        gradient, terms, model = self._whole_batch(state, inputs, divisor)
-        norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
-        if settings.clip_norm:
-            gradient *= settings.clip_norm / tf.maximum(norm, settings.clip_norm)
-        updates = state.updates + 1
-        count = tf.cast(updates, tf.float32)
-        weights, moments = update(settings, model.weights, gradient, state.moments, self._decayed, rate, count)
-        decay = tf.minimum(settings.average, (1 + count) / (10 + count))  # short runs must forget their start
-        scale = state.loss_scale
-        if self._scaling:
-            scale = tf.where(updates % _GROW_SCALE_EVERY == 0, tf.minimum(2 * scale, 2.0**24), scale)
-        after = State(
-            model._replace(weights=weights), moments, weights + decay * (state.average - weights), updates, scale
-        )
+    def _compute(self, state: State, inputs: dict[str, Any], controls: Tensor) -> tuple[State, Report]:
+        rate, loss_limit, norm_limit, divisor = tf.unstack(controls)
+        done = self._whole_batch(state, inputs, divisor)
+        norm = tf.sqrt(tf.reduce_sum(tf.square(done.gradient)))
+        after, rate = self._updated(state, done, norm, rate)
 
-        # Sums, because they keep a NaN where a maximum under XLA does not.
-        loss = tf.reduce_sum(tf.add_n(list(terms.values())))
-        forward_valid = tf.math.is_finite(loss + tf.reduce_sum(0 * model.statistics)) & (loss <= loss_limit)
+        # Flags and not assertions, which XLA drops. Sums, which keep a NaN where a maximum under XLA does not.
+        loss, weights = tf.reduce_sum(tf.add_n(list(done.terms.values()))), after.model.weights
+        forward_valid = tf.math.is_finite(loss + tf.reduce_sum(0 * done.model.statistics)) & (loss <= loss_limit)
         norm_limit = tf.maximum(norm_limit, math.sqrt(weights.shape[0]))  # small weights may well grow tenfold
         forward_valid &= ~(tf.math.is_finite(norm) & (tf.norm(weights) > norm_limit))
-        finite = tf.math.is_finite(
-            norm + tf.reduce_sum(after.average) + tf.reduce_sum(moments.first) + tf.reduce_sum(moments.second)
-        )
-        return after, tf.stack([tf.cast(forward_valid, tf.float32), tf.cast(finite, tf.float32), norm]), terms
+        held = [values for values in (after.average, *after.slots.values()) if values.dtype.is_floating]
+        finite = tf.math.is_finite(norm + tf.add_n([tf.reduce_sum(tf.cast(values, tf.float32)) for values in held]))
+        figures = tf.stack([tf.cast(forward_valid, tf.float32), tf.cast(finite, tf.float32), norm, rate])
+
+        keep, before = forward_valid & finite & ~state.faulted, state._replace(faulted=tf.constant(True))
+        if self.devices.steps_ahead:  # a branch would make the host wait for the flag
+            kept = tf.nest.map_structure(lambda new, old: tf.where(keep, new, old), after, before)
+        else:  # and a selection copies the whole state
+            kept = tf.cond(keep, lambda: after, lambda: before)
+        return kept, Report(figures, done.terms)
+
+    def _updated(self, state: State, done: Pass, norm: Tensor, rate: Tensor) -> tuple[State, Tensor]:
+        settings, gradient, scale, updates = self.plan.optimizer, done.gradient, state.loss_scale, state.updates + 1
+        if settings.clip_norm:
+            gradient *= settings.clip_norm / tf.maximum(norm, settings.clip_norm)
+        count = tf.cast(updates, tf.float32)
+        weights, slots, rate = self._rule.update(state.model.weights, gradient, state.slots, rate, count)
+        decay = tf.minimum(settings.average, (1 + count) / (10 + count))  # short runs must forget their start
+        average = weights + decay * (state.average - weights)
+        if self._scaling:
+            scale = tf.where(updates % _GROW_SCALE_EVERY == 0, tf.minimum(2 * scale, 2.0**24), scale)
+        return State(done.model._replace(weights=weights), slots, average, updates, scale, state.faulted), rate
 
     def arrays(self) -> dict[str, np.ndarray]:
         state = self.state
-        others = {"first": state.moments.first, "second": state.moments.second, "average": state.average}
-        others |= {"updates": state.updates, "loss_scale": state.loss_scale}
-        return self.network.arrays(state.model) | {
-            f"optimizer/{name}": np.asarray(values) for name, values in others.items()
-        }
+        others = state.slots | {"average": state.average, "updates": state.updates, "loss_scale": state.loss_scale}
+        named = {f"optimizer/{name}": np.asarray(values) for name, values in others.items()}
+        return self.network.arrays(state.model) | named
 
     def weight_norm(self) -> float:
         return float(np.linalg.norm(np.asarray(self.state.model.weights, np.float64)))
 
     def start_from(self, arrays: dict[str, np.ndarray]) -> None:
-        """Take a model's weights, and leave the optimizer fresh."""
+        """Take a model's weights, with a fresh optimizer."""
         with tf.device(self.devices.names[0]):
-            model = self.network.state_from(arrays)
-        self.state = self.state._replace(model=model, average=model.weights)
+            self.state = self._fresh(self.network.state_from(arrays))
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         self.start_from(arrays)
-        if arrays["optimizer/first"].shape != self.state.average.shape:
+        fresh, saved = self.state, {name.removeprefix("optimizer/"): values for name, values in arrays.items()}
+        if saved["average"].shape != fresh.average.shape:
             raise ConfigError(
                 "the checkpoint was made with other layers frozen.", "Start a new run with model.weights=RUN"
             )
+        fits = all(name in saved and saved[name].shape == values.shape for name, values in fresh.slots.items())
+        if not fits:
+            say("optimizer: the checkpoint holds the state of another, so this one starts afresh.")
         with tf.device(self.devices.names[0]):
-            first, second, average, updates, scale = (
-                tf.constant(arrays[f"optimizer/{name}"])
-                for name in ("first", "second", "average", "updates", "loss_scale")
+            self.state = fresh._replace(
+                slots={name: tf.constant(saved[name]) for name in fresh.slots} if fits else fresh.slots,
+                average=tf.constant(saved["average"]),
+                updates=tf.constant(saved["updates"]),
+                loss_scale=tf.constant(saved["loss_scale"]) if self._scaling else fresh.loss_scale,
             )
-            scale = scale if self._scaling else tf.ones_like(scale)
-            self.state = State(self.state.model, Moments(first, second), average, updates, scale)
+
+    def _fresh(self, model: ModelState) -> State:
+        scale = tf.constant(_FIRST_LOSS_SCALE if self._scaling else 1.0)
+        slots = self._rule.first_slots(model.weights)
+        return State(model, slots, model.weights, tf.constant(0, tf.int64), scale, tf.constant(False))
+
+
+def _refuse_stateful_model(plan: Plan, network: Network, state: ModelState) -> None:
+    model, problem = plan.model, plan.task.problem
+    if not getattr(model, "fn", type(model).__module__).startswith(
+        "framework.models."
+    ):  # ours are tested, and tracing takes seconds
+        image = tf.TensorSpec([2, *problem.size, problem.channels])
+        refuse_stateful_draws("the model", lambda image: network(state, image, training=True)[0], image)
 
 
 def _refuse_indivisible(train: TrainSettings, replicas: int) -> None:

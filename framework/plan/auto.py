@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-import os
 
 import numpy as np
 
 from framework.core.boxes import ordered
-from framework.core.parallel import cpu_count
 from framework.core.ranges import UNBOUNDED, is_bounded
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
@@ -57,7 +55,7 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
 
 def settle_schedule(plan: Plan, epoch_length: int) -> Plan:
     """What depends on how many records the checks left."""
-    train, runtime = plan.train, plan.runtime
+    train = plan.train
     if train.batch_size == "auto":
         batch_size = 32 if epoch_length >= 3000 else 16
         train = dataclasses.replace(train, batch_size=math.ceil(batch_size / train.accumulate) * train.accumulate)
@@ -67,19 +65,11 @@ def settle_schedule(plan: Plan, epoch_length: int) -> Plan:
     plan = dataclasses.replace(plan, train=train)
     every = max(math.ceil(total_steps(plan, epoch_length) / 5), 100) if plan.eval.every == "auto" else plan.eval.every
     budget = max(epoch_length // 100, 5) if plan.guard.max_skipped == "auto" else plan.guard.max_skipped
-    if runtime.threads == "auto":
-        runtime = dataclasses.replace(
-            runtime, threads=int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cpu_count()
-        )
-    if runtime.onednn == "auto":
-        at_once = decided(train.batch_size) // train.accumulate // runtime.rank_and_size()[1]
-        wanted = os.environ["TF_ENABLE_ONEDNN_OPTS"].lower() in ("1", "true")
-        runtime = dataclasses.replace(runtime, onednn=wanted and at_once > 1)
     return dataclasses.replace(
         plan,
         eval=dataclasses.replace(plan.eval, every=every),
         guard=dataclasses.replace(plan.guard, max_skipped=budget),
-        runtime=runtime,
+        runtime=plan.runtime.settled(),
     )
 
 

@@ -3,16 +3,18 @@
 import dataclasses
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from framework.checks import Check
 from framework.core.errors import ConfigError, suggest
-from framework.core.schema import Whole, build, build_target, convert, dump, dump_target, function_named
+from framework.core.schema import Whole, as_mapping, build, build_target, convert, dump, dump_target, function_named
 from framework.models import Model
 from framework.pipeline.chain import READ, check_ranges
 from framework.pipeline.frames import CacheSettings
 from framework.pipeline.framing import Framing
 from framework.plan.inheritance import refuse_misfit_weights
+from framework.plan.keras_parts import check_keras_parts
 from framework.plan.ordering import build_stages
 from framework.plan.settings import (
     EvalSettings,
@@ -57,6 +59,8 @@ class Plan:
     train: TrainSettings
     optimizer: OptimizerSettings
     eval: EvalSettings
+    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+    callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)
     guard: GuardSettings
     snapshots: SnapshotSettings
     cache: CacheSettings
@@ -68,9 +72,6 @@ class Plan:
             if key not in KEYS:
                 raise ConfigError(f"{key} is not a setting.", suggest(key, [*KEYS, "recipe"]))
         sections: dict[str, Any] = {name: build(kind, config.get(name, {}), name) for name, kind in SECTIONS.items()}
-        if sections["train"].batch_size == sections["train"].accumulate and sections["runtime"].onednn == "auto":
-            sections["runtime"] = dataclasses.replace(sections["runtime"], onednn=False)
-        sections["runtime"].export()  # before a user's own class can import TensorFlow
         task = build_target(Task, config.get("task"), "task")
         plan = cls(
             seed=convert(Whole, config.get("seed", 0), "seed"),
@@ -79,12 +80,15 @@ class Plan:
             augment=build_stages(Transform, config.get("augment"), "augment", [READ]),
             model=build_target(Model, config.get("model"), "model"),
             task=task,
+            metrics=_named(config, "metrics"),
+            callbacks=_named(config, "callbacks"),
             **sections,
         )
         plan.check()
         for where, name in code_names(config):
             if not where.endswith("_target_"):
                 function_named(name, where)
+        check_keras_parts(plan.optimizer.keras, plan.callbacks, plan.metrics)  # last, as it may import Keras
         return plan
 
     def check(self) -> None:
@@ -102,6 +106,13 @@ class Plan:
         if batch != "auto" and batch % parts:
             raise ConfigError(f"train.batch_size={batch} cannot be divided into train.accumulate={parts} equal parts.")
 
+    def anchored(self) -> "Plan":
+        """With its paths made absolute, to be used from another working folder."""
+        data, weights = dataclasses.replace(self.data, root=self.data.resolve().root), self.model.weights
+        if weights and Path(weights).exists():
+            weights = str(Path(weights).resolve())
+        return dataclasses.replace(self, data=data, model=dataclasses.replace(self.model, weights=weights))
+
     @property
     def data_name(self) -> str:
         return "data." + re.sub(r"(?<!^)(?=[A-Z])", "_", type(self.data).__name__).lower()
@@ -116,3 +127,9 @@ class Plan:
 
 
 KEYS = tuple(field.name for field in dataclasses.fields(Plan))
+
+
+def _named(config: Mapping[str, Any], section: str) -> dict[str, Any]:
+    """An entry that is null is switched off."""
+    entries = as_mapping(config.get(section) or {}, section)
+    return {str(name): values for name, values in entries.items() if values is not None}

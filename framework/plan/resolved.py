@@ -48,7 +48,6 @@ class ResolvedPlan:
         findings = scan(index, plan.validate, view)
         members = epoch_members(index, plan.train.balance) if "train" in index.split_names else index.indices(ALL)
         plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1))
-        plan.runtime.export()
         return cls(plan, index, view, findings, members)
 
     @property

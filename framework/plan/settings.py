@@ -3,12 +3,13 @@
 import dataclasses
 import json
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from framework.core.errors import ConfigError
-from framework.core.schema import Auto, Count, Fraction, NonNegative, Positive, SettingError, Whole
+from framework.core.lazy import onednn_is_on, op_threads
+from framework.core.schema import Auto, Count, Fraction, NonNegative, Positive, SettingError, Whole, convert
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
@@ -61,6 +62,26 @@ class OptimizerSettings:
     """Where `cosine` and `exponential` end, as a share of `learning_rate`."""
     milestones: tuple[tuple[Fraction, NonNegative], ...] = ()
     """For `stepped`: pairs of a share of all steps, and the share of `learning_rate` from there on."""
+    keras: dict[str, Any] | None = None
+    """Any Keras optimizer in place of `name`, as in `{_target_: keras.optimizers.Lion, weight_decay: 0.1}`.
+    `clip_norm` and `average` still apply. So does our schedule, unless its `learning_rate` is a Keras schedule."""
+
+    def __post_init__(self) -> None:
+        if self.keras and "learning_rate" in self.keras and not self.has_keras_schedule:
+            arguments = dict(self.keras)  # the rate has one home, which sweeps and advice name
+            rate = convert(NonNegative, arguments.pop("learning_rate"), "optimizer.keras.learning_rate")
+            object.__setattr__(self, "learning_rate", rate)
+            object.__setattr__(self, "keras", arguments)
+
+    @property
+    def has_keras_schedule(self) -> bool:
+        return isinstance((self.keras or {}).get("learning_rate"), dict)
+
+    def unused_by_keras(self) -> list[str]:
+        """The settings of our own rules that someone has set."""
+        defaults = OptimizerSettings()
+        names = ("weight_decay", "momentum", "square_decay", "epsilon")
+        return [f"optimizer.{name}" for name in names if getattr(self, name) not in (0, getattr(defaults, name))]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,6 +92,11 @@ class EvalSettings:
     """In steps. `auto` is five times a run, and at least 100 steps apart."""
     recalibrate: Whole = 16
     """Measure batch norm's statistics afresh on this many training batches before each evaluation."""
+    metric: str | None = None
+    """The score that picks the best checkpoint, stops early, and ranks runs: one of the task's, `loss`, or a name
+    under `metrics`. Null is the task's usual one."""
+    direction: Literal["max", "min"] | None = None
+    """Which end of it is better. Needed only for a metric of your own."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,6 +140,9 @@ class RuntimeSettings:
     """With `multi_worker`, how many seconds to wait for another worker; at the start, ten times as many."""
     sync_batch_norm: bool = False
     """Normalise over all devices, rather than over each one's share of the batch."""
+    steps_ahead: Annotated[int, Field(ge=0, le=64)] | Auto = "auto"
+    """Launch this many more steps before reading one's outcome, so that the device never waits for the host.
+    It changes no result. `auto` is 2 on a GPU and 0 on a CPU."""
     deterministic: bool = True
     """Use only kernels that give the same bits every time."""
     threads: Annotated[int, Field(gt=0, le=4096)] | Auto = "auto"
@@ -140,12 +169,17 @@ class RuntimeSettings:
                 "or set runtime.strategy=auto",
             ) from None
 
-    def export(self) -> None:
-        """TensorFlow reads these once, when it starts."""
-        if self.threads != "auto":
-            os.environ["TF_NUM_INTRAOP_THREADS"] = str(self.threads)
-        if self.onednn != "auto":
-            os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(self.onednn))
+    def as_in_this_process(self) -> "RuntimeSettings":
+        """TensorFlow reads these two once, and only the command line sets them for it."""
+        return dataclasses.replace(self, threads=op_threads(), onednn=onednn_is_on())
+
+    def settled(self) -> "RuntimeSettings":
+        actual = self.as_in_this_process()
+        return dataclasses.replace(
+            self,
+            threads=actual.threads if self.threads == "auto" else self.threads,
+            onednn=actual.onednn if self.onednn == "auto" else self.onednn,
+        )
 
     def __post_init__(self) -> None:
         if self.xla is True and self.sync_batch_norm:

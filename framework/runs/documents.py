@@ -81,4 +81,4 @@ class Notes(TypedDict, total=False):
     inputs: list[dict[str, Any]]
     class_ids: list[int]
     enlargement: float
-    frame: tuple[int, int]
+    frame: Any

@@ -31,7 +31,7 @@ class Run:
 
     def __str__(self) -> str:
         """As it is typed in a shell."""
-        inside = self._shown.is_absolute() and self._shown.is_relative_to(Path.cwd())
+        inside = Path.cwd() in self._shown.parents
         return shlex.quote(str(self._shown.relative_to(Path.cwd()) if inside else self._shown))
 
     def command(self, name: str, *arguments: str) -> str:

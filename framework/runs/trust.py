@@ -21,8 +21,12 @@ def code_names(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield from code_names(value, f"{where}.")
 
 
+def is_trusted(name: str) -> bool:
+    return name.startswith(_TRUSTED) and _SENDS_DATA not in name
+
+
 def foreign_code(config: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(key, name) for key, name in code_names(config) if not name.startswith(_TRUSTED) or _SENDS_DATA in name]
+    return [(key, name) for key, name in code_names(config) if not is_trusted(name)]
 
 
 def refuse_foreign_code(config: Mapping[str, Any], trust: bool, typed: Collection[tuple[str, str]] = ()) -> None:

@@ -8,11 +8,12 @@ from framework.core.storage import plain
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
+from framework.runs.documents import Manifest, StepLine
 from framework.runs.run import Run
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
-from framework.workflows.resume import branch
+from framework.workflows.resume import inherit
 from framework.workflows.train import build_step, create, run_training, writing
 
 _BATCH_KEYS = ("records", "batch_digest", "blanked")
@@ -35,7 +36,7 @@ class _Comparison:
         self.compared = 0
         self.difference: tuple[int, str] | None = None
 
-    def __call__(self, line: dict[str, Any]) -> bool:
+    def __call__(self, line: StepLine) -> bool:
         line, expected = plain(line), next(self._lines, None)
         if expected is None:
             self.difference = None if self._stop_at is not None else (line["step"], "length")
@@ -67,10 +68,9 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
         copy.refuse_if_taken()
         devices, reader = preflight(resolved, copy.folder, training=True)
         train_step = build_step(resolved, devices)
-        if origin and origin.step:
-            branch(run, copy, resolved, train_step, origin, reproduces=str(run.folder.resolve()))
-        else:
-            create(copy, resolved, train_step, origin, reproduces=str(run.folder.resolve()))
+        facts: Manifest = inherit(run, copy, origin.step) if origin and origin.step else {}
+        facts["reproduces"] = str(run.folder.resolve())
+        create(copy, resolved, train_step, origin, **facts)
         try:
             run_training(copy, resolved, reader, train_step, origin, comparison)
         except (NumericError, DataError):

@@ -11,10 +11,10 @@ from framework.core.storage import write_text
 from framework.engine.devices import Devices
 from framework.engine.feed import open_reader
 from framework.engine.progress import Progress
-from framework.engine.step import TrainStep
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
+from framework.runs.documents import Manifest
 from framework.runs.run import Run
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
@@ -33,6 +33,7 @@ _NEUTRAL = (
     "runtime.device",
     "runtime.strategy",
     "runtime.timeout",
+    "runtime.steps_ahead",
     "eval.split",
 )
 
@@ -70,7 +71,7 @@ def resume(
             if start:
                 train_step.restore(start.arrays)  # refuses a model that the weights do not fit
                 start = _as_origin(start, same_data=not data_changes)
-            branch(run, written, resolved, train_step, start)
+            create(written, resolved, train_step, start, **inherit(run, written, start.step if start else 0))
             run_training(written, resolved, reader, train_step, start)
     return fork
 
@@ -105,11 +106,8 @@ def _as_origin(start: Checkpoint, same_data: bool) -> Checkpoint:
     return Checkpoint(start.arrays, progress.notes())
 
 
-def branch(
-    parent: Run, fork: Run, resolved: ResolvedPlan, train_step: TrainStep, origin: Checkpoint | None, **facts: Any
-) -> None:
+def inherit(parent: Run, fork: Run, step: int) -> Manifest:
     """Give a new run its own copy of all that came before its origin, so that it needs no other folder."""
-    step = origin.step if origin else 0
     lineage = [ancestor for ancestor in parent.manifest.get("lineage", []) if ancestor["step"] < step]
     if step:
         lineage.append({"step": step})
@@ -123,10 +121,4 @@ def branch(
         for folder, incident in parent.incidents.items():
             if incident["step"] <= step:
                 shutil.copytree(folder, fork.folder / "incidents" / folder.name, dirs_exist_ok=True)
-    create(
-        fork,
-        resolved,
-        train_step,
-        origin,
-        **({"parent": {"run": str(parent.folder.resolve()), "step": step}, "lineage": lineage} | facts),
-    )
+    return {"parent": {"run": str(parent.folder.resolve()), "step": step}, "lineage": lineage}

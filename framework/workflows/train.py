@@ -1,11 +1,12 @@
 """Training a run to its end, and leaving its folder in order however that comes."""
 
 import contextlib
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
@@ -24,20 +25,21 @@ from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.run_page import write_run_page
 from framework.runs.checkpoints import Checkpoint
+from framework.runs.documents import Manifest, StepLine
 from framework.runs.run import Run
 from framework.workflows.check import preflight
 from framework.workflows.incidents import explain
 from framework.workflows.review import review
 
 _LONG_WAIT, _WORTH_TIMING = 0.25, 2.0  # a share of the time, and seconds
-Enough = Callable[[dict[str, Any]], bool]
+Enough = Callable[[StepLine], bool]
 
 
 def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     run = Run(folder)
     if plan.runtime.rank_and_size()[0] == 0:
         run.refuse_if_taken()
-    resolved = ResolvedPlan.of(plan)
+    resolved = ResolvedPlan.of(_as_it_can_run(plan))
     with writing(run, plan) as written:
         written.refuse_if_taken()
         devices, reader = preflight(resolved, written.folder, training=True)
@@ -46,6 +48,18 @@ def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
         create(written, resolved, train_step, origin)
         run_training(written, resolved, reader, train_step, origin, enough)
     return run
+
+
+def _as_it_can_run(plan: Plan) -> Plan:
+    """A run records the threads and kernels that it really had, or it could not be reproduced."""
+    asked, actual = plan.runtime.settled(), plan.runtime.as_in_this_process()
+    if asked != actual:
+        warn(
+            f"this process runs TensorFlow with runtime.threads={actual.threads} runtime.onednn={actual.onednn}, "
+            "so the run does too. To change that, use the `train` command, or start Python with "
+            f"TF_NUM_INTRAOP_THREADS={asked.threads} TF_ENABLE_ONEDNN_OPTS={int(asked.onednn is True)}"
+        )
+    return dataclasses.replace(plan, runtime=actual)
 
 
 def build_step(resolved: ResolvedPlan, devices: Devices) -> TrainStep:
@@ -72,7 +86,9 @@ def writing(run: Run, plan: Plan) -> Iterator[Run]:
         yield run.stand_in(Path(folder))
 
 
-def create(run: Run, resolved: ResolvedPlan, train_step: TrainStep, origin: Checkpoint | None, **facts: Any) -> None:
+def create(
+    run: Run, resolved: ResolvedPlan, train_step: TrainStep, origin: Checkpoint | None, **facts: Unpack[Manifest]
+) -> None:
     parameters = sum(train_step.network.weights.sizes)
     facts |= {"steps": resolved.steps, "parameters": parameters, "devices": train_step.devices.facts()}
     if origin:
@@ -104,7 +120,7 @@ def run_training(
             loop = Loop(
                 resolved, run, feed=feed, train_step=train_step, evaluator=evaluator, explain=explained, start=start
             )
-            finished = loop.run(enough or (lambda _: False))
+            finished = loop.run(enough)
         except (NumericError, DataError):
             run.note(status="halted")
             write_run_page(run, resolved)
@@ -132,9 +148,9 @@ def _finish(run: Run, resolved: ResolvedPlan, loop: Loop, pipeline: TrainingPipe
     """The status comes last, so a kill at any point here leaves a run that `resume` completes."""
     best = Checkpoint.load(run.checkpoints.best)
     write_json(run.folder / "metrics.json", best.notes["metrics"])
-    waited = loop.seconds["input"] / max(sum(loop.seconds.values()), 1e-9)
+    waited = loop.launcher.seconds["input"] / max(sum(loop.launcher.seconds.values()), 1e-9)
     run.note(weights_digest=loop.checkpoint().weights_digest, lost_boxes=loop.progress.lost_boxes, input_wait=waited)
-    if waited > _LONG_WAIT and loop.seconds["input"] > _WORTH_TIMING:
+    if waited > _LONG_WAIT and loop.launcher.seconds["input"] > _WORTH_TIMING:
         with contextlib.suppress(tf.errors.OpError):  # a quarantined record may not be readable
             run.note(slowest_stage=slowest_stage(pipeline))
     write_run_page(run, resolved, review(resolved, evaluator, best, loop.progress.quarantined), status="finished")

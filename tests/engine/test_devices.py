@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 
 from framework.core.errors import ConfigError
-from framework.core.lazy import keras, tf
-from framework.engine import optimizer
+from framework.core.lazy import tf
 from framework.engine.devices import memory_advice
 from framework.engine.prefetching import prefetched
 from framework.engine.rendezvous import rendezvous
 from framework.engine.step import TrainStep, model_inputs
-from framework.plan.settings import OptimizerSettings
 from framework.runs.run import Run
 from framework.workflows.train import train
 from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, start
@@ -210,22 +208,6 @@ def test_case_e_running_out_of_memory_names_the_settings(text):
     with pytest.raises(ConfigError, match=r"out of memory[\s\S]*train\.accumulate"), memory_advice():
         raise tf.errors.UnknownError(None, None, text)
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
-
-
-@pytest.mark.parametrize("name", ["adamw", "sgd", "rmsprop"])
-def test_update_rules_agree_with_keras(name):
-    reference = {
-        "adamw": lambda: keras.optimizers.AdamW(0.1, 0.05, 0.9, 0.99, 1e-8),
-        "sgd": lambda: keras.optimizers.SGD(0.1, 0.9),
-        "rmsprop": lambda: keras.optimizers.RMSprop(0.1, 0.99, 0.9, 1e-8),
-    }[name]()
-    settings = OptimizerSettings(name=name, weight_decay=0.05 * (name == "adamw"))
-    weights, moments = tf.constant(data.floats(9)), optimizer.Moments(tf.zeros(9), tf.zeros(9))
-    variable = keras.Variable(weights)
-    for count, gradient in enumerate(data.floats(5, 9) - 0.5, 1):
-        weights, moments = optimizer.update(settings, weights, gradient, moments, 1.0, 0.1, float(count))
-        reference.apply([tf.constant(gradient)], [variable])
-    np.testing.assert_allclose(weights, variable, atol=1e-4)
 
 
 @pytest.mark.gpu

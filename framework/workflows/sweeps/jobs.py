@@ -6,15 +6,15 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from framework.core.console import say, silenced
 from framework.core.errors import ConfigError, InterlockError
 from framework.engine.signals import stop_requests
 from framework.plan.plan import Plan
 from framework.runs.run import Run
-from framework.runs.sweep import Sweep
+from framework.runs.sweep import Job, Sweep
 from framework.runs.trust import refuse_foreign_code
 from framework.workflows.opening import plan_of
 from framework.workflows.resume import resume
@@ -27,31 +27,34 @@ _ENDINGS = {0: None, 2: "refused", 3: "refused", 4: None, 130: None, 143: None}
 def planned(config: dict[str, Any], label: str) -> dict[str, Any]:
     """A job's config, checked, and with its data found."""
     try:
-        with mock.patch.dict(os.environ), silenced():  # one job's runtime settings must not reach the next
-            plan = Plan.of(config)
-            checked, root = plan.config(), plan.data.resolve().root
+        with silenced():
+            return Plan.of(config).anchored().config()
     except InterlockError as error:
         raise type(error)(f"in the job with {label}: {error}", "No job was started.") from None
-    checked["data"]["root"] = root
-    return checked
 
 
-def run_here(sweep: Sweep, number: int, trust: bool) -> Run:
+def job_numbered(sweep: Sweep, number: int) -> Job:
     if number >= len(sweep.jobs):
         raise ConfigError(f"{sweep.folder} has no job {number}.", f"Name one from 0 to {len(sweep.jobs) - 1}.")
-    job = sweep.jobs[number]
+    return sweep.jobs[number]
+
+
+def run_here(sweep: Sweep, job: Job, trust: bool) -> Run:
     run = sweep.run_of(job)
     return resume(run, trust=trust) if run.exists else train(plan_of(job.config, trust), run.folder)
 
 
-def run_apart(sweep: Sweep, number: int, hopeless: Callable[[], bool] = lambda: False) -> None:
+def run_apart(
+    sweep: Sweep, number: int, hopeless: Callable[[], bool] = lambda: False, modules_in: Path | None = None
+) -> None:
     """Whatever ends the job is recorded. Only a signal to us stops the sweep, as KeyboardInterrupt."""
     job = sweep.jobs[number]
     say(f"\njob {number}: {' '.join(f'{key}={value}' for key, value in job.settings.items())}")
     sweep.note_ending(job, None)
     command = [sys.executable, "-P", "-m", "framework", "resume", str(sweep.folder), "--job", str(number), "--trust"]
-    pruned = False
-    with stop_requests() as signals, subprocess.Popen(command, stdout=2) as process:
+    paths = filter(None, [os.environ.get("PYTHONPATH"), modules_in])  # under hydra.job.chdir, the user's are not here
+    pruned, variables = False, os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    with stop_requests() as signals, subprocess.Popen(command, stdout=2, env=variables) as process:
         while process.poll() is None:
             if signals or (pruned := pruned or hopeless()):
                 process.send_signal(signal.SIGTERM)

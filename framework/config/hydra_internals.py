@@ -1,0 +1,32 @@
+"""All that we take from `hydra._internal`, for want of a public way. Look here first when Hydra is upgraded."""
+
+from pathlib import Path
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.core_plugins.file_config_source import FileConfigSource as HydrasFileSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.override_parser.types import Override
+from hydra.plugins.config_source import ConfigSource
+
+__all__ = ["HydrasFileSource", "config_loader", "get_args_parser", "grid_jobs", "replace_source"]
+
+
+def config_loader(home: Path, config_dir: Path | None) -> ConfigLoader:
+    """`hydra.initialize` would claim the whole process, which may be a Hydra application of the user's."""
+    search_path = create_config_search_path(f"file://{home}")
+    if config_dir:
+        search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery(provider="schema"))
+    return ConfigLoaderImpl(search_path)
+
+
+def grid_jobs(overrides: list[Override]) -> list[list[str]]:
+    """Each job's overrides, in the order that the basic sweeper launches them."""
+    return [list(job) for batch in BasicSweeper.split_arguments(overrides, None) for job in batch]
+
+
+def replace_source(source: type[ConfigSource]) -> None:
+    SourcesRegistry.instance().types[source.scheme()] = source

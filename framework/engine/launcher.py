@@ -1,0 +1,65 @@
+"""Keeping the device busy: steps are launched ahead, and their outcomes are read late and in order."""
+
+import collections
+import time
+from collections.abc import Collection, Iterator
+
+from framework.core.lazy import tf
+from framework.engine.feed import Feed
+from framework.engine.optimizer import rate_at
+from framework.engine.step import Launched, Limits, Outcome, TrainStep
+from framework.pipeline.batch import Batch
+
+
+class Launcher:
+    def __init__(self, feed: Feed, train_step: TrainStep, total_steps: int) -> None:
+        self._feed, self._train_step, self._total = feed, train_step, total_steps
+        self._batches: Iterator[Batch] | None = None
+        # From the next step to be read. The first so many of the batches have been launched.
+        self._fetched: collections.deque[Batch | None] = collections.deque()
+        self._launched: collections.deque[Launched] = collections.deque()
+        self._warmed_up = False  # the first step traces and compiles, so it is not timed
+        self.seconds = {"input": 0.0, "step": 0.0}
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the state on the device is that after the last step taken."""
+        return not self._launched
+
+    def take(
+        self, step: int, last: int, limits: Limits, quarantine: Collection[int]
+    ) -> tuple[Batch | None, Outcome | None]:
+        """The next step's batch and outcome, after launching all up to `last`. A bad batch is never launched."""
+        began, waited = time.perf_counter(), 0.0
+        for coming in range(step + len(self._launched), last + 1):
+            if len(self._fetched) == len(self._launched):
+                asked = time.perf_counter()
+                self._fetched.append(self._fetch(coming, quarantine))
+                waited += time.perf_counter() - asked
+            batch = self._fetched[len(self._launched)]
+            if batch is None or not batch["is_valid"].all():
+                break
+            rate = rate_at(self._train_step.plan.optimizer, coming, self._total)
+            self._launched.append(self._train_step.launch(batch, rate, limits))
+        outcome = self._train_step.read(self._launched.popleft()) if self._launched else None
+        if outcome and not outcome.updated:
+            self._launched.clear()  # the device has passed over these
+        if self._warmed_up:
+            self.seconds["input"] += waited
+            self.seconds["step"] += time.perf_counter() - began - waited
+        self._warmed_up = True
+        return self._fetched.popleft(), outcome
+
+    def reset(self) -> None:
+        """Drop the batches in hand, so that the next are made anew."""
+        self._batches = None
+        self._fetched.clear()
+
+    def _fetch(self, step: int, quarantine: Collection[int]) -> Batch | None:
+        if self._batches is None:
+            self._batches = self._feed.batches(step, quarantine)
+        try:
+            share = next(self._batches)
+        except tf.errors.OpError:
+            share = None
+        return self._train_step.devices.workers.joined(share)

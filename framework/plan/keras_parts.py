@@ -1,0 +1,123 @@
+"""Keras's own optimizers, schedules, callbacks and metrics, and a user's, as constructor calls in the config."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from framework.core.errors import ConfigError, first_line, suggest
+from framework.core.lazy import keras
+from framework.core.schema import as_mapping, function_named, locate
+from framework.runs.trust import is_trusted
+
+# Keras's parts that would steer a run with state that a resume loses, or that do a job of ours.
+_STEERING = {
+    "EarlyStopping": "Set train.patience, and eval.metric for the score that it watches.",
+    "LearningRateScheduler": "Set optimizer.schedule, or give a Keras schedule as optimizer.keras.learning_rate.",
+    "ReduceLROnPlateau": "Set optimizer.schedule=stepped and optimizer.milestones, or stop with train.patience.",
+    "BackupAndRestore": "Every run can be resumed: set train.checkpoint_every.",
+    "SwapEMAWeights": "Set optimizer.average: the averaged weights are the ones evaluated.",
+}
+_LOSS_SCALING = "Set runtime.precision=mixed_float16, which scales the loss under any optimizer."
+
+
+def check_keras_parts(optimizer: Any, callbacks: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
+    """Without making a callback, whose constructor may open files or connections."""
+    if optimizer is not None:
+        _optimizer_class(optimizer)
+    for name, values in callbacks.items():
+        _callback_class(values, f"callbacks.{name}")
+    for name, values in metrics.items():
+        _metric_target(values, f"metrics.{name}")
+
+
+def make_optimizer(values: Mapping[str, Any], rate: float) -> Any:
+    return _call(_optimizer_class(values), {"learning_rate": float(rate), **values}, "optimizer.keras")
+
+
+def make_callback(values: Mapping[str, Any], where: str) -> Any:
+    return _call(_callback_class(values, where), values, where)
+
+
+def make_metric(values: Mapping[str, Any], where: str) -> Any:
+    """From a `keras.metrics.Metric` class, or from a function `fn(y_true, y_pred)`, whose mean is taken."""
+    target = _metric_target(values, where)
+    if isinstance(target, type):
+        return _call(target, values, where)
+    return _call(keras.metrics.MeanMetricWrapper, {**values, "fn": values["_target_"]}, where)
+
+
+def _optimizer_class(values: Any) -> type:
+    where = "optimizer.keras"
+    cls = _subclass(keras.optimizers.Optimizer, "keras.optimizers.Lion", values, where)
+    if issubclass(cls, keras.optimizers.LossScaleOptimizer) or values.get("loss_scale_factor"):
+        raise ConfigError(f"{where} expects a scaled loss, and gets the true gradient.", _LOSS_SCALING)
+    if values.get("use_ema") and not values.get("ema_overwrite_frequency"):
+        raise ConfigError(f"{where}.use_ema keeps an average that nothing would use.", _STEERING["SwapEMAWeights"])
+    return cls
+
+
+def _callback_class(values: Any, where: str) -> type:
+    cls = _subclass(keras.callbacks.Callback, "keras.callbacks.CSVLogger", values, where)
+    for name, advice in _STEERING.items():
+        if issubclass(cls, getattr(keras.callbacks, name)):
+            raise ConfigError(f"{where}: {name} would steer the run, and a resume would not be exact.", advice)
+    return cls
+
+
+def _metric_target(values: Any, where: str) -> Any:
+    target = _target(values, where, "keras.metrics.AUC")
+    if inspect.isfunction(target):
+        return target
+    return _subclass(keras.metrics.Metric, "keras.metrics.AUC", values, where)
+
+
+def _target(values: Any, where: str, example: str) -> Any:
+    if "_target_" not in as_mapping(values, where):
+        raise ConfigError(f"{where} has no _target_.", f"Set {where}._target_ to a class, such as {example}.")
+    return locate(values["_target_"], f"{where}._target_")
+
+
+def _subclass(base: type, example: str, values: Any, where: str) -> type:
+    cls = _target(values, where, example)
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise ConfigError(
+            f"{where}._target_: {values['_target_']} is not a Keras {base.__name__}.", f"Name one, such as {example}."
+        )
+    _refuse_unknown_arguments(cls, values, where)
+    return cls
+
+
+def _refuse_unknown_arguments(cls: type, values: Mapping[str, Any], where: str) -> None:
+    """A constructor that takes `**kwargs` judges them itself."""
+    parameters = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    known = list(parameters)[1:]
+    for key in values:
+        if key not in ("_target_", *known):
+            raise ConfigError(f"{where}.{key} is not a setting of {cls.__name__}.", suggest(key, known, f"{where}."))
+
+
+def _call(target: Any, values: Mapping[str, Any], where: str) -> Any:
+    arguments = {key: _argument(key, value, f"{where}.{key}") for key, value in values.items() if key != "_target_"}
+    try:
+        return target(**arguments)
+    except Exception as error:
+        raise ConfigError(
+            f"{where} cannot be made: {type(error).__name__}: {first_line(error)}",
+            f"Its settings are the arguments of {target.__name__}.",
+        ) from None
+
+
+def _argument(key: str, value: Any, where: str) -> Any:
+    if key == "fn" and isinstance(value, str):
+        return function_named(value, where)
+    if isinstance(value, list):
+        return [_argument("", item, f"{where}.{place}") for place, item in enumerate(value)]
+    if not (isinstance(value, Mapping) and "_target_" in value):
+        return value
+    if is_trusted(str(value["_target_"])):  # a saved config may name these unasked, so they cannot be just anything
+        schedules = keras.optimizers.schedules
+        example = "keras.optimizers.schedules.CosineDecay"
+        return _call(_subclass(schedules.LearningRateSchedule, example, value, where), value, where)
+    return _call(function_named(value["_target_"], f"{where}._target_"), value, where)
