@@ -12,6 +12,7 @@ from framework.engine.step import TrainStep
 from framework.forensics.investigation import investigate_evaluation, investigate_step
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.reports.incident_page import write_incident_page
+from framework.reports.traces import show_trace
 from framework.runs.run import Run
 
 
@@ -33,7 +34,7 @@ def explain(
     else:
         incident = investigate_step(pipeline, train_step, fault.step, fault.batch, progress)
     document = incident.document(fault.step, pipeline.index) | facts
-    write_incident_page(folder / "incident.html", document, incident.trace)
+    write_incident_page(folder / "incident.html", document, trace=show_trace(incident.trace))
     write_json(folder / "incident.json", document)
 
     when = f"in the evaluation after step {fault.step:,}" if fault.evaluation else f"at step {fault.step:,}"

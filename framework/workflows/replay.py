@@ -22,6 +22,7 @@ from framework.pipeline.reader import Reader
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.reports.incident_page import write_incident_page
+from framework.reports.traces import show_trace
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 from framework.workflows.opening import Amend, plan_of
@@ -117,5 +118,5 @@ def _write(
         save_picture(files[1], contact_sheet(pictures, document["batch"]))
     if incident:
         files.append(folder / "incident.html")
-        write_incident_page(files[-1], document, incident.trace)
+        write_incident_page(files[-1], document, trace=show_trace(incident.trace))
     return files

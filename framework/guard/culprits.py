@@ -1,0 +1,57 @@
+"""Which examples of a batch make a step fail."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Fails = Callable[[np.ndarray], bool]  # whether the step fails on the batch's rows in this arrangement
+_MOST_LEFT_OUT = 64
+
+
+def bad_rows(values: np.ndarray, size: int) -> list[int]:
+    """Empty unless the first axis can be the batch's."""
+    if values.shape[:1] != (size,):
+        return []
+    return list(np.flatnonzero(~np.isfinite(values).reshape(size, -1).all(1)).tolist())
+
+
+def find_culprits(
+    fails: Fails, size: int, live: list[int], shown: Sequence[int], others_pass: Callable[[], bool | None]
+) -> list[int]:
+    """Empty if no example is special. `shown` are the rows in which the fault appeared, if they are known.
+
+    Every trial has the batch's shape, and the rows that stay keep their places, and so their dropout masks.
+    `others_pass` tries the same state on other data, and gives None if there is none.
+    """
+
+    def fails_with(kept: list[int]) -> bool:
+        rows = np.resize(kept, size)
+        rows[kept] = kept
+        return fails(rows)
+
+    def passes_without(left_out: list[int]) -> bool:
+        rest = [row for row in live if row not in left_out]
+        return bool(left_out and rest) and not fails_with(rest)
+
+    def failing_alone(group: list[int]) -> list[int]:
+        if not fails_with(group):
+            return []
+        half = len(group) // 2
+        return failing_alone(group[:half]) + failing_alone(group[half:]) if half else group
+
+    if len(live) == 1:
+        return [] if others_pass() is False else live
+    shown = [row for row in shown if row in live]
+    if passes_without(shown):
+        return shown
+    # After batch norm, taking one outlier away makes others stand out. Where the fault really showed is then better.
+    if 0 < len(shown) <= len(live) / 2 and others_pass():
+        return shown
+    alone = failing_alone(live)
+    if passes_without(alone):
+        return alone
+    # Batch norm can hide an outlier among copies of itself, or fail on any batch of copies.
+    needed = [row for row in live if passes_without([row])] if len(live) <= _MOST_LEFT_OUT else []
+    if len(needed) == 1:
+        return needed
+    return live if alone == live and len(live) == 2 and others_pass() else []

@@ -1,0 +1,112 @@
+"""`guard.dataset`: a check between two stages of a tf.data pipeline."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from framework.core.errors import ConfigError, join_truncated, suggest
+from framework.core.lazy import Tensor, tf
+from framework.core.ranges import UNBOUNDED, Range
+from framework.guard.values import bad_value, file_names, limits, named_fields
+from framework.guard.verdict import Verdict
+from framework.guard.watching import as_array
+
+
+@dataclasses.dataclass(frozen=True)
+class Refusal:
+    verdict: Verdict
+    fields: dict[str, np.ndarray]
+
+
+# Only text can leave a tf.data pipeline as an error, so the evidence waits here for `guard.fit`.
+_REFUSALS: collections.deque[Refusal] = collections.deque(maxlen=16)
+
+
+def dataset(ds: Any, name: str, range: Range | Mapping[str, Range] | None = None) -> Any:
+    """The same elements, before or after batching. Reading one that is not finite, or not in range, raises.
+
+    The error is a `tf.errors.InvalidArgumentError`, as tf.data has no other kind; `guard.fit` makes it an incident.
+    `range=(low, high)` is for the inputs, not their labels. `range={"image": (0, 255), "y": (0, 9)}` picks fields.
+    """
+    from tensorflow.python.data.ops.dataset_ops import _RestructuredDataset
+    from tensorflow.python.data.util import structure
+
+    if not isinstance(ds, tf.data.Dataset):
+        raise ConfigError(f"guard.dataset takes a tf.data.Dataset, not {type(ds).__name__}.")
+
+    def check(position: Tensor, element: Any) -> Any:
+        fields = named_fields(element)
+        bounds = _bounds(fields, range, type(element) is tuple)
+        is_valid = tf.reduce_all([True, *(_is_within(fields[field], own) for field, own in bounds.items())])
+
+        def describe(position: int, *values: np.ndarray) -> str:
+            return _refuse(name, int(position), dict(zip(fields, map(as_array, values), strict=True)), bounds)
+
+        def message() -> Tensor:
+            return tf.numpy_function(describe, [position, *fields.values()], tf.string, stateful=False)
+
+        with tf.control_dependencies([tf.Assert(is_valid, [tf.cond(is_valid, lambda: tf.constant(""), message)])]):
+            return tuple(structure.to_tensor_list(ds.element_spec, element))
+
+    # A plain map would forget that a field is ragged, and the `batch` after it would then fail.
+    return _RestructuredDataset(ds.enumerate().map(tf.autograph.experimental.do_not_convert(check)), ds.element_spec)
+
+
+def refusal_behind(error: Exception) -> Refusal | None:
+    """The evidence for an error that `dataset` raised, which escapes quotes and backslashes."""
+    text = str(error).replace("\\", "")
+    return next((one for one in reversed([*_REFUSALS]) if one.verdict.summary.replace("\\", "") in text), None)
+
+
+def _bounds(fields: dict[str, Tensor], given: Any, is_tuple: bool) -> dict[str, Range]:
+    numeric = [name for name, values in fields.items() if values.dtype.is_floating or values.dtype.is_integer]
+    bounds = {name: UNBOUNDED for name in numeric if fields[name].dtype.is_floating}
+    if given is None:
+        return bounds
+    if not isinstance(given, Mapping):
+        given = dict.fromkeys(_inputs(fields, numeric, is_tuple) or ["x"], given)
+    for key, own in given.items():
+        if np.shape(own) != (2,) or not own[0] < own[1]:
+            raise ConfigError(f"guard.dataset: a range is (low, high) with low below high, not {own}.")
+        if not (chosen := [name for name in numeric if f".{key}." in f".{name}."]):
+            raise ConfigError(f"guard.dataset: the elements have no numeric field {key}.", suggest(key, numeric))
+        bounds |= dict.fromkeys(chosen, (float(own[0]), float(own[1])))
+    return bounds
+
+
+def _inputs(fields: dict[str, Tensor], numeric: list[str], is_tuple: bool) -> list[str]:
+    """Of a tuple's first numeric item, or of a whole dict: the fields with most axes, and floats before integers."""
+
+    def standing(name: str) -> tuple[float, bool]:
+        rank = fields[name].shape.rank
+        return math.inf if rank is None else rank, fields[name].dtype.is_floating
+
+    first = [name for name in numeric if not is_tuple or name.split(".")[0] == numeric[0].split(".")[0]]
+    return [name for name in first if standing(name) == max(map(standing, first))]
+
+
+def _is_within(values: Tensor, bounds: Range) -> Tensor:
+    """Outside XLA, which tf.data never uses, a minimum keeps NaN."""
+    floor, ceiling = (tf.constant(limit, tf.float64) for limit in limits(bounds))
+    low, high = (tf.cast(reduce(values), tf.float64) for reduce in (tf.reduce_min, tf.reduce_max))
+    return (low >= floor) & (high <= ceiling)
+
+
+def _refuse(stage: str, element: int, fields: dict[str, np.ndarray], bounds: dict[str, Range]) -> str:
+    bad = next(filter(None, (bad_value(field, fields[field], own) for field, own in bounds.items())))
+    names = file_names(fields, len(fields[bad.field]) if bad.position else None, bad.position[:1])
+    called = f" ({join_truncated(names)})" if names else ""
+    verdict = Verdict(
+        cause="stage",
+        summary=f"after stage {stage}, element {element}{called} is bad: {bad}.",
+        advice=f"Look at {stage}, and at what comes before it as far as the last guard.",
+        records=names,
+        stage=stage,
+        details={"element": element, **bad.details()},
+    )
+    _REFUSALS.append(Refusal(verdict, {name: values.copy() for name, values in fields.items()}))
+    return verdict.summary

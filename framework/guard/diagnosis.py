@@ -1,0 +1,69 @@
+"""`guard.diagnose`: one batch, explained."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from framework.core.lazy import Tensor, keras, tf
+from framework.guard.blame import explain, gather_evidence
+from framework.guard.state import Variables, noting_new_variables, restore
+from framework.guard.steps import KerasStep
+from framework.guard.verdict import Verdict
+
+Loss = Callable[[Any, Any], Tensor]
+
+
+def diagnose(model: Any, batch: Any, loss: Loss | None = None) -> Verdict:
+    """What a training step on `batch` would do wrong, if anything: `cause` is None if not. Nothing is changed.
+
+    `batch` is `x`, `(x, y)` or `(x, y, sample_weight)`. A compiled model runs its own `train_step`. For any other,
+    pass `loss(y_true, y_pred)`; without it, only the forward pass is examined.
+    """
+    if verdict := spoilt_weights(model):
+        return verdict
+    batch = tf.nest.map_structure(_as_tensor, batch)
+    compiled = model.compiled and loss is None
+    run = model.train_step if compiled else functools.partial(_one_pass, model, loss)
+    step = KerasStep(model, batch, Variables.of(model).snapshot(), run, run, xla=compiled and bool(model.jit_compile))
+    with noting_new_variables(step.before):
+        step.fails(np.arange(step.size))  # builds whatever is not built yet
+    restore(step.before)
+    evidence = gather_evidence(step)
+    if evidence.repeated:
+        return explain(step, evidence, evidence.error)
+    examined = "the loss and its gradients" if compiled or loss else "the model's outputs"
+    return Verdict(cause=None, summary=f"nothing is wrong: the batch and {examined} are finite.")
+
+
+def spoilt_weights(model: Any) -> Verdict | None:
+    """Trainable weights, and batch norm's statistics. Other buffers may be infinite on purpose."""
+    norms = [layer for layer in model._flatten_layers() if isinstance(layer, keras.layers.BatchNormalization)]
+    for weight in [*model.trainable_weights, *(weight for layer in norms for weight in layer.weights)]:
+        if not np.isfinite(weight.numpy()).all():
+            return Verdict(
+                cause="unknown",
+                summary=f"{weight.path} is not finite before the step, so the fault came earlier.",
+                advice="Go back to weights that are finite, and guard the steps from there.",
+                details={"variable": weight.path},
+            )
+    return None
+
+
+def _as_tensor(values: Any) -> Any:
+    """As `fit` takes arrays."""
+    if not isinstance(values, np.ndarray):
+        return values
+    return tf.convert_to_tensor(values.astype(keras.config.floatx()) if values.dtype == np.float64 else values)
+
+
+def _one_pass(model: Any, loss: Loss | None, batch: Any) -> dict[str, Tensor]:
+    x, y, weight = keras.utils.unpack_x_y_sample_weight(batch)
+    with tf.GradientTape() as tape:
+        outputs = model(x, training=True)
+        terms = tf.nest.flatten(outputs) if loss is None else [loss(y, outputs, *([] if weight is None else [weight]))]
+        total = tf.add_n([tf.reduce_sum(tf.cast(term, tf.float32)) for term in [*terms, *model.losses]])
+    gradients = tape.gradient(total, model.trainable_weights) if loss else []
+    sums = [tf.reduce_sum(tf.convert_to_tensor(gradient)) for gradient in gradients if gradient is not None]
+    return {"loss": total, "loss gradient": tf.add_n([0.0, *sums])}

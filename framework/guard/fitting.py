@@ -1,0 +1,217 @@
+"""`guard.fit`: Keras's own `fit` and its own compiled step, with a check after each step and a way back."""
+
+import collections
+import contextlib
+import dataclasses
+import inspect
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from framework.core.console import say
+from framework.core.errors import ConfigError, DataError, InterlockError, NumericError
+from framework.core.lazy import keras, tf
+from framework.guard.arrays import with_array_rows
+from framework.guard.blame import explain, gather_evidence
+from framework.guard.datasets import refusal_behind
+from framework.guard.diagnosis import spoilt_weights
+from framework.guard.divergence import Trend, judge
+from framework.guard.evidence import save_evidence
+from framework.guard.fit_checkup import FitCheckup
+from framework.guard.places import Raised
+from framework.guard.state import Variables, norm_in, noting_new_variables, restore
+from framework.guard.steps import KerasStep, Step, is_finite, losses_in, total_scale, whole_batch
+from framework.guard.values import not_finite
+from framework.guard.verdict import Verdict
+
+_REMEMBERED, _SETTLED = 50, 10  # steps
+_MOST_SKIPPED_IN_A_ROW = 20
+_SLOWER = "Lower the learning rate, warm it up, or give the optimizer a global_clipnorm."
+
+
+def fit(
+    model: Any,
+    *args: Any,
+    folder: str | Path = "outputs/fit",
+    on_fault: Literal["halt", "skip"] = "halt",
+    **kwargs: Any,
+) -> Any:
+    """`model.fit(*args, **kwargs)`, and its history.
+
+    A step that fails is undone and explained in `folder/incidents/STEP/`. Then `halt` raises `InterlockError`, and
+    `skip` goes on without that batch. `history.incidents` lists those, and `history.findings` the warnings.
+    """
+    if on_fault not in ("halt", "skip"):
+        raise ConfigError(f"guard.fit: on_fault is 'halt' or 'skip', not {on_fault!r}.")
+    if not getattr(model, "compiled", False):
+        raise ConfigError("guard.fit takes a compiled Keras model.", "Call model.compile(...) first.")
+    if verdict := spoilt_weights(model):
+        raise NumericError(verdict.summary, verdict.advice, document=verdict.document())
+    given = inspect.signature(keras.Model.fit).bind_partial(model, *args).arguments | kwargs
+    guard = _Guard(model, Path(folder), on_fault == "skip", given)
+    with guard.installed():
+        history = model.fit(*args, **kwargs)
+    history.incidents, history.findings = guard.incidents, guard.checkup.finish()
+    return history
+
+
+@dataclasses.dataclass
+class _Phase:
+    """Training, or the validation between epochs."""
+
+    name: Literal["training", "evaluation"]
+    compiled: Step
+    eager: Step
+    variables: Variables | None = None  # known once the first step has built them
+    logs: Any = dataclasses.field(default_factory=dict)
+    recent: collections.deque[Any] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=2))
+
+
+class _Guard:
+    def __init__(self, model: Any, folder: Path, skip: bool, given: dict[str, Any]) -> None:
+        self._model, self._folder, self._skip, self._given = model, folder, skip, given
+        self._step = self._skipped_in_a_row = 0
+        self._expected: set[str] = set()  # fields whose NaN the model's own code looks for
+        self._opening: list[float] = []
+        self._losses: collections.deque[float] = collections.deque(maxlen=_REMEMBERED)
+        self._first_norm = self._norm = 0.0
+        self.incidents: list[dict[str, Any]] = []
+        self.checkup = FitCheckup(model)
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        model = self._model
+        model.make_train_function()
+        model.make_test_function()
+        train, test = model.train_function, model.test_function
+        training = _Phase("training", lambda batch: train([batch]), model.train_step)
+        evaluation = _Phase("evaluation", lambda batch: test([batch]), model.test_step)
+        model.train_function = lambda batches: self._run(training, iter(batches))
+        model.test_function = lambda batches: self._run(evaluation, iter(batches))
+        try:
+            yield
+        finally:
+            model.train_function, model.test_function = train, test
+
+    def _run(self, phase: _Phase, batches: Iterator[Any]) -> Any:
+        for done in range(self._model.steps_per_execution):
+            try:
+                batch = next(batches)
+            except StopIteration:
+                if done:
+                    break
+                raise
+            except tf.errors.OpError as error:
+                self._step += phase.name == "training"
+                self._pipeline_failed(phase, error)
+            else:
+                self._step += phase.name == "training"
+                self._take_step(phase, batch, batches)
+        return phase.logs
+
+    def _take_step(self, phase: _Phase, batch: Any, batches: Iterator[Any]) -> None:
+        model, logs, raised = self._model, None, None
+        before, scale = (phase.variables or Variables.of(model)).snapshot(), total_scale(model)
+        with contextlib.nullcontext() if phase.variables else noting_new_variables(before):
+            try:
+                logs = phase.compiled(batch)
+            except (tf.errors.ResourceExhaustedError, InterlockError):
+                raise
+            except Exception as error:
+                raised = error
+        phase.variables = phase.variables or Variables.of(model)
+        self._first_norm = self._first_norm or norm_in(before, model.trainable_weights)
+        measures = phase.variables.measure().numpy()
+        failed = bool(raised) or not is_finite(logs, measures)
+        # A scale that is made in this step has no earlier value to fall from.
+        overflowed = total_scale(model) < scale or (self._step == 1 and total_scale(model) != scale)
+        unexpected = not_finite(whole_batch(model, batch)) - self._expected
+        if failed or overflowed or unexpected:
+            others = [*phase.recent] or ([] if self._skip or not failed else _next_if_any(batches))
+            step = KerasStep(model, batch, before, phase.compiled, phase.eager, others, bool(model.jit_compile))
+            after = phase.variables.snapshot()
+            if verdict := self._investigate(phase, step, failed, unexpected, raised, float(measures[0])):
+                self._report(phase, with_array_rows(verdict, step.fields, self._given, phase.name), step.fields, raised)
+                return
+            restore(after)
+        self._accept(phase, batch, logs, float(measures[0]))
+
+    def _investigate(
+        self, phase: _Phase, step: KerasStep, failed: bool, unexpected: set[str], raised: Exception | None, norm: float
+    ) -> Verdict | None:
+        """None for a loss scale that was merely too high, and for NaN that the model takes as a missing value."""
+        if not failed and not unexpected and not step.fails(np.arange(step.size)):
+            return None
+        evidence = gather_evidence(step)
+        origin = evidence.origin
+        if not failed and not evidence.error and (not origin or (origin.is_overflow and origin.backward)):
+            self._expected |= unexpected
+            return None
+        if phase.name == "evaluation":
+            return explain(step, evidence, raised)
+        trend = self._trend(self._norm)
+        verdict = judge(step, trend, raised, evidence)
+        if verdict.cause == "unknown" and math.isinf(norm) and not verdict.examples:
+            return trend.verdict("the update would take the weights past 1e19")
+        return verdict
+
+    def _trend(self, norm: float) -> Trend:
+        usual = max(map(abs, self._opening[: max(self._step - _SETTLED, 1)]), default=0.0)
+        return Trend(losses=[*self._losses], usual_loss=usual, growth=norm / max(self._first_norm, 1), advice=_SLOWER)
+
+    def _accept(self, phase: _Phase, batch: Any, logs: Any, norm: float) -> None:
+        phase.logs, self._skipped_in_a_row = logs, 0
+        phase.recent.append(batch)
+        if phase.name == "evaluation":
+            self.checkup.validated(self._step, whole_batch(self._model, batch))
+            return
+        self._norm = norm
+        losses = {name: float(np.mean(value)) for name, value in losses_in(logs).items()}
+        self._losses.append(losses.get("loss", sum(losses.values())))
+        self._opening += [self._losses[-1]] * (len(self._opening) < _REMEMBERED)
+        self.checkup.trained(whole_batch(self._model, batch), losses, self._trend(norm))
+
+    def _pipeline_failed(self, phase: _Phase, error: Exception) -> None:
+        if refusal := refusal_behind(error):
+            self._report(phase, refusal.verdict, refusal.fields, None)
+            return
+        raised = Raised.of(error)
+        verdict = Verdict(
+            cause="stage",
+            summary=f"the input pipeline raised {raised}.",
+            advice="Correct that stage, or the record that it was given.",
+            details=raised.details(),
+            traceback=raised.traceback,
+        )
+        self._report(phase, verdict, {}, error)
+
+    def _report(self, phase: _Phase, verdict: Verdict, fields: dict[str, np.ndarray], raised: Exception | None) -> None:
+        names = (f"{self._step}-{number}" if number > 1 else str(self._step) for number in itertools.count(1))
+        folder = next(path for name in names if not (path := self._folder / "incidents" / name).exists())
+        document = {"step": self._step, "phase": phase.name, **verdict.document()}
+        save_evidence(folder, document, verdict, fields)
+        when = f"at step {self._step:,}" if phase.name == "training" else f"in the validation after step {self._step:,}"
+        self.incidents.append(document)
+        self._skipped_in_a_row += 1
+        hopeless = verdict.cause == "divergence" or self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW
+        if self._skip and not hopeless:
+            say(f"{when}, {verdict.summary}\n  Skipped that batch; see {folder / 'incident.html'}")
+            return
+        raise (DataError if verdict.cause in ("record", "stage") else NumericError)(
+            f"{when}, {verdict.summary}",
+            verdict.advice,
+            "Skipping batches cannot get past this." if self._skip else "",
+            f"The model and optimizer are as they were before it. The evidence: {folder / 'incident.html'}",
+            document=document,
+        ) from raised
+
+
+def _next_if_any(batches: Iterator[Any]) -> list[Any]:
+    """To compare with, when the very first batch fails and the run is about to halt."""
+    with contextlib.suppress(tf.errors.OpError):
+        return list(itertools.islice(batches, 2))
+    return []

@@ -1,0 +1,114 @@
+"""The faults that never give a NaN. Each is a warning, and is given only on clear evidence."""
+
+import collections
+import dataclasses
+import math
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from framework.core.errors import join_truncated
+from framework.core.lazy import Tensor
+from framework.guard.places import place_of
+from framework.guard.watching import as_array, seeing_ops
+
+# For each activation, which of its outputs pass no gradient.
+_STUCK: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "Relu": lambda values: values == 0,
+    "Relu6": lambda values: (values == 0) | (values == 6),
+    "Sigmoid": lambda values: np.abs(values - 0.5) > 0.498,
+    "Tanh": lambda values: np.abs(values) > 0.998,
+}
+_STUCK_SHARE = 0.98
+FEWEST_EXAMPLES = 16
+_SHUFFLES = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    subject: str = ""  # a finding is told once for each code and subject
+
+
+def zero_terms(totals: Mapping[str, float], steps: int) -> list[Finding]:
+    """`totals` holds the sum of each loss term's size over all steps."""
+    advice = "Nothing is learnt from it: look at its weight, and at whether any label reaches it."
+    return [
+        Finding("loss_term_zero", f"the loss term {name} has been 0 in all {steps:,} steps. {advice}", name)
+        for name, total in totals.items()
+        if total == 0
+    ]
+
+
+def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Finding]:
+    """`forward` runs the model on some examples. Its outputs may be as sure of themselves as they like."""
+    seen: list[tuple[str, str, int, np.ndarray]] = []
+
+    def see(op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        # Gates on pooled features, as in squeeze-and-excitation, are often shut in a healthy network.
+        if op in _STUCK and outputs[0].shape.rank > 1 and outputs[0].shape[1:-1] != [1, 1]:
+            place, stuck = place_of(traceback.walk_stack(sys._getframe())), _STUCK[op](as_array(outputs[0]))
+            if place.kind == "layer":
+                seen.append((str(place.name), op, id(outputs[0]), stuck.reshape(-1, stuck.shape[-1]).mean(0)))
+                kept.append(outputs[0] if op in ("Sigmoid", "Tanh") else None)
+
+    kept: list[Tensor] = []  # so that no id is used again
+    with seeing_ops(see):
+        outputs = forward()
+    last = {(name, op) for name, op, identity, _ in seen if identity in map(id, outputs) and "Relu" not in op}
+    shares = collections.defaultdict(list)
+    for name, op, _, share in seen:
+        shares[name, op].append(share)
+    dead, saturated = [], []
+    for name, op in (key for key in shares if key not in last):
+        units = np.concatenate(shares[name, op])
+        if "Relu" in op and np.mean(units == 1) >= _STUCK_SHARE:
+            dead.append(name)
+        elif "Relu" not in op and units.mean() >= _STUCK_SHARE:
+            saturated.append(name)
+    told = [
+        ("dead_layer", dead, "dead: nearly every unit is stuck for every example. Lower the rate, or check the biases"),
+        ("saturated_layer", saturated, "saturated: nearly every output is at a limit. Scale its inputs down"),
+    ]
+    return [
+        Finding(code, f"layer{'s' * (len(names) > 1)} {join_truncated(names)} {'are' if names[1:] else 'is'} {text}.")
+        for code, names, text in told
+        if names
+    ]
+
+
+def modes_disagree(training: float, inference: float, first: float) -> list[Finding]:
+    """From the losses of the same examples in both modes, and the loss that the run began with."""
+    if not (first > 0 and training >= 0) or inference <= max(3 * training, training + first / 2):
+        return []
+    message = (
+        f"training and inference modes disagree: the same examples have a loss of {training:.3g} in one and "
+        f"{inference:.3g} in the other. Look at layers that read `training`, and at batch norm's momentum and batch."
+    )
+    return [Finding("modes_disagree", message)]
+
+
+def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], float]]], what: str) -> list[Finding]:
+    """A permutation test: a model that knows anything does worse when its outputs meet other examples' labels.
+
+    Each group gives its size, and its loss as a function of the order that the labels are put in.
+    """
+    random, examples, own, shuffled, variance = np.random.RandomState(0), 0, 0.0, 0.0, 0.0
+    for size, loss_of in groups:
+        losses = [loss_of(random.permutation(size)) for _ in range(_SHUFFLES)]
+        examples, own, shuffled = examples + size, own + loss_of(np.arange(size)), shuffled + float(np.mean(losses))
+        variance += float(np.var(losses, ddof=1))
+        if shuffled - own > max(4 * math.sqrt(variance), 0.02 * abs(shuffled)):
+            return []
+    gain = shuffled - own
+    is_clear = gain > max(2 * math.sqrt(variance), 0.001 * abs(shuffled)) or gain > abs(shuffled) / 4
+    if examples < FEWEST_EXAMPLES or is_clear or not math.isfinite(gain):
+        return []
+    message = (
+        f"the model is no better than chance: on {examples} {what} examples, shuffling the labels leaves its loss "
+        "about the same. Check that labels belong to their inputs, and the learning rate."
+    )
+    return [Finding("no_better_than_chance", message)]

@@ -1,0 +1,160 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from framework import guard
+from framework.core.errors import InterlockError
+from framework.core.lazy import keras, tf
+from tests.guard.models import VICTIM, Adversaries, L, network, root, state_of, table
+from tests.support import read
+
+IN_ORDER = {"batch_size": 4, "shuffle": False, "verbose": 0}
+
+
+def halt(model, *data, **options):
+    with pytest.raises(InterlockError) as caught:
+        guard.fit(model, *data, folder="out", **options)
+    incident = caught.value.document
+    assert incident["summary"] in str(caught.value)
+    assert read(f"out/incidents/{incident['step']}/incident.json")["summary"] == incident["summary"]
+    return incident
+
+
+def test_a_sound_fit_reaches_the_same_weights_and_history_as_keras(capsys):
+    def trained(fit):
+        keras.utils.set_random_seed(0)
+        inputs = {name: keras.Input([3], name=name) for name in "ab"}
+        model = keras.Model(inputs, L.Dense(1)(L.Dropout(0.3)(L.BatchNormalization()(inputs["a"]) + inputs["b"])))
+        model.compile("adam", "mse", metrics=["mae"])
+        (x, y), slower = table(), keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
+        options = {"sample_weight": y[:, 0], "validation_split": 0.2, "callbacks": [slower], "verbose": 0}
+        return fit(model, {"a": x, "b": -x}, y, 4, 3, **options).history, state_of(model)
+
+    assert trained(guard.fit) == trained(keras.Model.fit)
+    assert not capsys.readouterr().err and not Path("outputs").exists()
+
+
+@pytest.mark.parametrize("options", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=["graph", "xla", "eager"])
+def test_a_fault_leaves_the_state_of_a_run_that_stopped_one_step_earlier(options):
+    (x, y), model = table(0.99), network(root(), **options)
+    incident = halt(model, x, y, **IN_ORDER)
+    assert [incident[key] for key in ("step", "cause", "layer", "op")] == [4, "layer", "root", "Sqrt"]
+    assert (incident["examples"], incident["rows"]) == ([1], [VICTIM]) and "models.py:" in incident["line"]
+    assert np.array_equal(np.load("out/incidents/4/batch.npz")["x"], x[12:16])
+    earlier = network(root(), **options)
+    earlier.fit(x[:12], y[:12], **IN_ORDER)
+    assert state_of(model) == state_of(earlier)
+
+
+def test_a_fault_in_the_first_step_leaves_the_weights_that_building_gives():
+    (x, y), model = table(0.99), network(root())
+    incident = halt(model, x[VICTIM:], y[VICTIM:], **IN_ORDER | {"batch_size": 1})
+    assert (incident["step"], incident["layer"], incident["examples"]) == (1, "root", [0])
+    fresh = network(root())
+    fresh.build([1, 3])
+    fresh.optimizer.build(fresh.trainable_weights)
+    assert state_of(model) == state_of(fresh)
+
+
+def test_skipping_equals_training_without_that_batch():
+    (x, y), model = table(np.nan), network(steps_per_execution=4)
+    history = guard.fit(model, x, y, epochs=2, on_fault="skip", folder="out", **IN_ORDER)
+    assert [(one["step"], one["cause"], one["position"]) for one in history.incidents] == [
+        (step, "record", [1, 1]) for step in (4, 10)
+    ]
+    without, rest = network(), np.delete(np.arange(24), range(12, 16))
+    assert history.history == without.fit(x[rest], y[rest], epochs=2, **IN_ORDER).history
+    assert state_of(model) == state_of(without)
+
+
+def test_skipping_gives_up_when_no_batch_passes():
+    ds = guard.dataset(tf.data.Dataset.from_tensors(table(np.nan)).repeat(), "read")
+    assert halt(network(), ds, steps_per_epoch=99, on_fault="skip", verbose=0)["step"] == 21
+
+
+def test_an_own_train_step_with_two_optimizers_is_undone_whole():
+    x, model = table(0.99)[0], Adversaries()
+    incident = halt(model, x, **IN_ORDER)
+    assert (incident["layer"], incident["rows"]) == ("root", [VICTIM])
+    assert [int(optimizer.iterations) for optimizer in model.both] == [3, 3]
+    assert np.isfinite(model.critic.weights[0].numpy()).all()
+
+
+def test_a_nan_that_the_network_hides_is_a_fault_unless_it_looks_for_it():
+    x, y = table(np.nan)
+    assert halt(network(L.Lambda(lambda x: tf.where(x > 0, x, 0))), x, y, **IN_ORDER)["cause"] == "record"
+    imputing = network(L.Lambda(lambda x: tf.where(tf.math.is_nan(x), 0.0, x)))
+    assert guard.fit(imputing, x, y, **IN_ORDER).incidents == []
+
+
+def test_a_guarded_stage_becomes_an_incident_with_its_file_and_picture():
+    x = np.ones((8, 6, 6, 3), np.float32)
+    x[5, 2, 3, 0] = 300
+    ds = tf.data.Dataset.from_tensor_slices((x, np.ones(8), [f"it's <{n}>.png" for n in range(8)]))
+    ds = guard.dataset(ds, "decode", range=(0, 255)).map(lambda x, y, _: (x, y)).batch(2)
+    incident = halt(network(L.Flatten()), ds, verbose=0)
+    assert [incident[key] for key in ("step", "stage", "element", "records")] == [3, "decode", 5, ["it's <5>.png"]]
+    page = Path("out/incidents/3/incident.html").read_text()
+    assert "data:image/jpeg" in page and "<5>" not in page
+
+
+def test_an_exception_in_the_pipeline_has_its_type_line_and_traceback():
+    def batches():
+        yield from [table()] * 3
+        raise KeyError("mine")
+
+    ds = tf.data.Dataset.from_generator(batches, output_signature=(tf.TensorSpec([24, 3]), tf.TensorSpec([24, 1])))
+    incident = halt(network(), ds, verbose=0)
+    assert (incident["step"], incident["cause"], incident["exception"]) == (4, "stage", "KeyError")
+    assert incident["line"] == f"{__file__}:{batches.__code__.co_firstlineno + 2}"
+    assert 'raise KeyError("mine")' in Path("out/incidents/4/traceback.txt").read_text()
+
+
+def test_a_fault_in_validation_names_its_row_and_never_divergence():
+    incident = halt(network(root()), *table(), validation_data=table(0.99), **IN_ORDER)
+    assert [incident[key] for key in ("phase", "step", "layer", "rows")] == ["evaluation", 6, "root", [VICTIM]]
+
+
+@pytest.mark.parametrize("rate", [1.2, 1e3, 1e30])
+def test_too_high_a_rate_is_divergence_and_cannot_be_skipped(rate):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([L.Dense(1)])
+    model.compile(keras.optimizers.SGD(rate), "mse")
+    incident = halt(model, *table(), epochs=50, on_fault="skip", **IN_ORDER)
+    assert (incident["cause"], incident["examples"]) == ("divergence", [])
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_a_fault_that_does_not_come_again_is_unknown():
+    calls = []
+
+    def flaky(x):
+        calls.append(x)
+        return x * np.float32(np.nan if len(calls) == 3 else 1)
+
+    layer = L.Lambda(lambda x: tf.ensure_shape(tf.numpy_function(flaky, [x], tf.float32), x.shape), output_shape=(3,))
+    incident = halt(network(layer), *table(), **IN_ORDER)
+    assert (incident["step"], incident["cause"], incident["examples"]) == (3, "unknown", [])
+
+
+def test_under_float16_overflow_is_routine_and_a_nan_gradient_is_not():
+    def half(loss):
+        scaling = keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam())
+        return network(L.Dense(3, dtype="mixed_float16"), loss=loss, optimizer=scaling)
+
+    x, y = table()
+    model = half(lambda y, p: 100 * (y - p) ** 2)
+    assert guard.fit(model, x, y, **IN_ORDER).incidents == [] and float(model.optimizer.dynamic_scale) < 2**15
+    y[VICTIM] = 0
+    incident = halt(half(lambda y, p: tf.sqrt(y * p**2)), x, y, **IN_ORDER)
+    assert (incident["cause"], incident["rows"], incident["variable"][-9:]) == ("gradient", [VICTIM], "last/bias")
+
+
+@pytest.mark.slow
+def test_replicas_are_undone_and_their_shares_explained():
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        model = network(keras.Input([3]), root())
+    incident = halt(model, *table(0.99), **IN_ORDER)
+    assert (incident["layer"], incident["rows"], model.optimizer.iterations.numpy()) == ("root", [VICTIM], 3)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
