@@ -3,29 +3,53 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import UNBOUNDED, Range
 
 IGNORE = -1  # a mask pixel or a class that is neither taught nor scored
-_LABELS = ("boxes", "classes", "label", "mask", "target")
+USUAL_LABELS = ("boxes", "classes", "label", "mask", "target")  # None, where an example lacks them
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, init=False)
 class Example:
-    """Images with their labels. Labels that the task does not have are None."""
+    """Images with their labels. Each label is an attribute, as in `example.boxes`, and is changed with `replace`."""
 
     images: dict[str, Tensor]  # [height, width, channels] each, all of one size
     range: Range  # of `images`
-    class_names: tuple[str, ...] = ()
-    boxes: Tensor = None  # [n, 4] float32: x0, y0, x1, y1 in pixels
-    classes: Tensor = None  # [n] int32
-    label: Tensor = None  # [classes] float32, so that mixed examples can share it
-    mask: Tensor = None  # [height, width, 1] int32
-    target: Tensor = None  # [height, width, channels] float32; no pixel stage touches it
-    target_range: Range = UNBOUNDED
+    class_names: tuple[str, ...]
+    target_range: Range
+    fields: tuple[Any, ...]  # the task's `Field`s, which know what the labels mean
+    labels: dict[str, Tensor]
+
+    def __init__(
+        self,
+        *,
+        images: dict[str, Tensor],
+        range: Range,
+        class_names: tuple[str, ...] = (),
+        target_range: Range = UNBOUNDED,
+        fields: tuple[Any, ...] = (),
+        labels: Mapping[str, Tensor] | None = None,
+        **named: Tensor,
+    ) -> None:
+        present = {name: value for name, value in {**(labels or {}), **named}.items() if value is not None}
+        vars(self).update(
+            images=images,
+            range=range,
+            class_names=class_names,
+            target_range=target_range,
+            fields=fields,
+            labels=present,
+        )
+
+    def __getattr__(self, name: str) -> Tensor:
+        labels = vars(self).get("labels", {})
+        if name not in labels and name not in USUAL_LABELS:
+            raise AttributeError(f"the example has no {name}; its labels are {', '.join(labels) or 'none'}")
+        return labels.get(name)
 
     def replace(self, **changes: Any) -> Example:
         return dataclasses.replace(self, **changes)
@@ -49,11 +73,12 @@ class Example:
 
     def tensors(self) -> dict[str, Any]:
         """The part that can cross `tf.cond` or leave a dataset. `with_tensors` is the way back."""
-        labels = {name: getattr(self, name) for name in _LABELS if getattr(self, name) is not None}
-        return {"images": tuple(self.images.values()), **labels}
+        return {"images": tuple(self.images.values()), **self.labels}
 
     def with_tensors(self, tensors: dict[str, Any]) -> Example:
         return self.replace(**{**tensors, "images": dict(zip(self.images, tensors["images"], strict=True))})
 
     def to_numpy(self) -> Example:
-        return self.with_tensors(tf.nest.map_structure(lambda tensor: tensor.numpy(), self.tensors()))
+        return self.with_tensors(
+            tf.nest.map_structure(lambda value: tf.convert_to_tensor(value).numpy(), self.tensors())
+        )

@@ -17,7 +17,7 @@ from framework.engine.step import take
 from framework.pipeline.batch import Batch
 from framework.pipeline.pipeline import EvaluationPipeline
 from framework.plan.resolved import ResolvedPlan
-from framework.tasks.base import Prediction
+from framework.tasks.predictions import Prediction
 
 
 class EvaluationError(Exception):

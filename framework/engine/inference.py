@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.coordinates import real, swapped, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import span
@@ -17,7 +18,6 @@ from framework.pipeline.stage_runner import StageRunner
 from framework.plan.plan import Plan
 from framework.plan.resolved import evaluation_stages
 from framework.runs.checkpoints import Checkpoint
-from framework.transforms.geometry import corners, real, swapped, whole
 
 
 class Inference:
@@ -26,11 +26,12 @@ class Inference:
         self.problem: Problem = convert(Problem, notes["problem"], "the checkpoint's problem")
         self.inputs = [ImageSpec(**field) for field in notes["inputs"]]
         self.class_ids: list[int] = notes["class_ids"]
-        self.frame: tuple[int, int] = tuple(notes["frame"])  # the usual height and width of the training files
+        self.frame = notes["frame"][0], notes["frame"][1]  # the usual height and width of the training files
         self.plan, self._enlargement = plan, notes["enlargement"]
         self._task = dataclasses.replace(plan.task, problem=self.problem, model=plan.model)
         runtime = dataclasses.replace(plan.runtime, strategy="single", precision="float32")
         self._network = Network(self._task, plan.seed, Devices.start(runtime))
+        self.predictions = self._task.predictions
         self._state = tf.nest.map_structure(np.asarray, self._network.state_from(best.arrays))
 
     def __call__(self, images: list[Tensor]) -> dict[str, Tensor]:
@@ -48,8 +49,9 @@ class Inference:
         )[0]
         image = tf.ensure_shape(real(prepared.image), [*self._input_size(images[0]), self.problem.channels])
         state = tf.nest.map_structure(tf.constant, self._state)
-        prediction = self._task.predict(self._network(state, image[None], training=False)[0][0], image)
-        return {name: self._in_own_pixels(name, values, extent) for name, values in prediction.items()}
+        outputs = self._network(state, image[None], training=False)[0]
+        prediction = self._task.predict(tf.nest.map_structure(lambda batch: batch[0], outputs), image)
+        return self.predictions.restore(prediction, self._shown(real(extent)), real(extent))
 
     def from_bytes(self, pictures: list[Tensor]) -> dict[str, Tensor]:
         """From uint8 RGB, whatever the channels and range that the model was trained on."""
@@ -72,19 +74,10 @@ class Inference:
         sides = np.maximum(np.rint(sides * np.float32(framing.scale)), 1).astype(int)
         return (-(-sides // stride) * stride).tolist()
 
-    def _in_own_pixels(self, name: str, values: Tensor, extent: Tensor) -> Tensor:
-        framing, frame = self.plan.input, real(extent)
-        shown = real(tf.constant(self.problem.size[::-1]))  # how much of the model's input the picture fills
-        if framing.fit != "resize":
-            shown = tf.maximum(
-                tf.round(frame * (framing.scale if framing.fit == "crop" else tf.reduce_min(shown / frame))), 1
-            )
-        if name == "boxes":
-            return tf.minimum(values * corners(frame / shown), corners(frame))
-        if name not in ("mask", "target"):
-            return values
-        width, height = tf.unstack(whole(shown))
-        shown = real(values[:height, :width])  # TFLite resizes no integers
-        return tf.cast(
-            tf.image.resize(shown, swapped(extent), "nearest" if name == "mask" else "bilinear"), values.dtype
-        )
+    def _shown(self, frame: Tensor) -> Tensor:
+        """The width and height that the picture fills of the model's input."""
+        framing, size = self.plan.input, real(tf.constant(self.problem.size[::-1]))
+        if framing.fit == "resize":
+            return size
+        factor = framing.scale if framing.fit == "crop" else tf.reduce_min(size / frame)
+        return tf.maximum(tf.round(frame * factor), 1)

@@ -20,7 +20,7 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Problem:
     """What the data asks of a model."""
 
-    kind: str
+    kind: str  # whose outputs are wanted: classification (a vector), segmentation, regression (a picture) or detection
     size: Size
     channels: int
     class_names: tuple[str, ...]
@@ -29,7 +29,17 @@ class Problem:
 
     @property
     def outputs(self) -> int:
-        return self.target_channels if self.kind == "regression" else len(self.class_names)
+        return self.target_channels or len(self.class_names)
+
+    @property
+    def pools(self) -> bool:
+        """Whether the outputs speak of the whole image, which then always has one size."""
+        return self.kind == "classification"
+
+    @property
+    def paints(self) -> bool:
+        """Whether the outputs are a picture's pixels, and not logits."""
+        return self.kind == "regression"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +73,15 @@ class Model:
     def stride(self) -> int:
         """Whole frames are padded to a multiple of this."""
         return 1
+
+    @property
+    def size_multiple(self) -> int:
+        """`input.size=auto` is rounded to a multiple of this."""
+        return self.stride
+
+    def main_output(self, outputs: Any) -> Any:
+        """Of the network's outputs, the tensor that our own tasks score."""
+        return outputs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,15 @@
 """The user's own Keras model."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
-from framework.core.errors import ConfigError, first_line
+import numpy as np
+
+from framework.core.errors import ConfigError, first_line, suggest
 from framework.core.lazy import keras
 from framework.core.ranges import Range
-from framework.core.schema import function_named
+from framework.core.schema import Count, function_named
 from framework.models.base import Model, Problem
 
 
@@ -20,9 +23,32 @@ class Custom(Model):
     """A dotted name, such as `my_models.build`."""
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Passed on to it."""
+    stride: Count = 1
+    """The height and width of its input must be multiples of this. Whole frames are padded to fit."""
+    output: int | str | None = None
+    """For a model that yields a list or a dict, the entry that is scored. A `task.loss` of your own gets them all."""
+
+    def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
+        if any(side % self.stride for side in problem.size):
+            height, width = (-(-side // self.stride) * self.stride for side in problem.size)
+            raise ConfigError(
+                f"model.stride={self.stride} does not divide the input's size, {problem.size[0]} x {problem.size[1]}.",
+                f"Set input.size=[{height},{width}]",
+            )
+        return self
+
+    def main_output(self, outputs: Any) -> Any:
+        if self.output is None:
+            return outputs
+        listed = range(len(outputs)) if isinstance(outputs, list | tuple) else ()
+        names = list(outputs if isinstance(outputs, Mapping) else listed)
+        if self.output not in names:
+            advice = suggest(self.output, map(str, names)) or "It yields one tensor, so set model.output=null"
+            raise ConfigError(f"model.output is {self.output}, but the model has no such output.", advice)
+        return outputs[self.output]
 
     def build(self, problem: Problem) -> Any:
-        size = problem.size if problem.kind == "classification" else (None, None)
+        size = problem.size if problem.pools else (None, None)
         function = function_named(self.fn, "model.fn")
         try:
             model = function((*size, problem.channels), problem.outputs, **self.arguments)

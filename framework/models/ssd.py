@@ -13,12 +13,13 @@ from framework.models.anchors import Anchor, Stride, by_stride, fit_anchors, fit
 from framework.models.backbones import Features
 from framework.models.base import Backboned, Problem
 from framework.models.blocks import Blocks, add, scaled, upsample
+from framework.models.multibox.detector import AnchorDetector
 
 _RARE = -math.log(99)  # the logit of 1%: nearly every anchor is background, and starting there keeps early steps calm
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Ssd(Backboned):
+class Ssd(Backboned, AnchorDetector):
     """A backbone, a light feature pyramid, and a head on each level. Its output is [batch, anchors, 4 + classes]."""
 
     pyramid: bool = True
@@ -60,6 +61,10 @@ class Ssd(Backboned):
         """One level beyond the coarsest head gives small objects their surroundings."""
         coarsest = max(decided(self.strides))
         return 2 * coarsest if self.pyramid and coarsest < 16 else coarsest
+
+    @property
+    def size_multiple(self) -> int:
+        return 1  # anchors are laid over whatever cells there are
 
     def build(self, problem: Problem) -> Any:
         blocks, shapes = Blocks(momentum=self.norm_momentum), by_stride(decided(self.anchors))

@@ -33,7 +33,7 @@ class Unet(Model):
         for level, skip in reversed(list(enumerate(skips))):
             x = upsample(f"up{level}", blocks.conv(x, f"narrow{level}", skip.shape[-1], 1), skip)
             x = blocks.conv(add(f"skip{level}", x, skip), f"decode{level}", skip.shape[-1])
-        residual = problem.kind == "regression" and problem.outputs == problem.channels
+        residual = problem.paints and problem.outputs == problem.channels
         start = keras.initializers.RandomNormal(stddev=0.01) if residual else "glorot_uniform"  # from no change
         x = keras.layers.Conv2D(problem.outputs, 1, kernel_initializer=start, name="predict")(x)
         return keras.Model(image, add("residual", x, image) if residual else x, name="unet")

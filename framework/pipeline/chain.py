@@ -9,7 +9,7 @@ from framework.core.schema import Size
 from framework.pipeline.framing import Framing
 from framework.transforms import CropNearBox, PixelTransform, Rescale, Transform
 
-READ = "read"
+READ, TARGETS = "read", "task.targets"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Stage:
 
 
 def config_path(stage: str) -> str:
-    return stage if stage == READ or stage.startswith("input.") else f"augment.{stage}"
+    return stage if stage in (READ, TARGETS) or stage.startswith("input.") else f"augment.{stage}"
 
 
 def check_ranges(origin: str, arriving: Range, augment: dict[str, Transform], model: Range | None) -> Range:

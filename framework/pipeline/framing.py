@@ -5,11 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import tf
 from framework.core.schema import Auto, Count, Fraction, Positive, Size, decided
 from framework.transforms import CropNearBox, Letterbox, Params, Resize, Transform
-from framework.transforms.geometry import real, resize, whole, window
+from framework.transforms.geometry import resize, window
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

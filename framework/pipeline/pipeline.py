@@ -11,11 +11,12 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle
 from framework.core.schema import Size
-from framework.pipeline.batch import Batch, add_batch_stats, pack, unpack
-from framework.pipeline.chain import READ, Stage, config_path
+from framework.fields.base import KnownSize
+from framework.pipeline.batch import Batch, add_batch_stats, pack
+from framework.pipeline.chain import READ, TARGETS, Stage, config_path
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler
-from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner
+from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner, blaming
 from framework.transforms import MixingTransform
 
 Targets = Callable[[Example], dict[str, Tensor]]
@@ -37,7 +38,7 @@ class Pipeline:
     """Examples through a chain of stages."""
 
     def __init__(self, reader: Reader, stages: Sequence[Stage], seed: int = 0, sampler: Sampler | None = None) -> None:
-        self.index, self.stages, self._reader = reader.index, stages, reader
+        self.index, self.fields, self.stages, self._reader = reader.index, reader.fields, stages, reader
         self.runner = StageRunner(reader, stages, seed, sampler.any_record if sampler else None)
         self._last_range = stages[-1].range if stages else self.index.range
         self._record_slots = 1
@@ -45,26 +46,41 @@ class Pipeline:
             if isinstance(stage.transform, MixingTransform):
                 self._record_slots *= 1 + stage.transform.partners
 
-    def trace(self, record: int, position: int = 0) -> tuple[list[StageOutput], StageError | None]:
-        """The example after each stage, eagerly and unfused, as far as it got."""
+    def trace(
+        self, record: int, position: int = 0, targets: Targets | None = None
+    ) -> tuple[list[StageOutput], StageError | None]:
+        """The example after each stage, eagerly, as far as it got. With `targets`, their failure is a stage's too."""
         outputs: list[StageOutput] = []
+        runner = dataclasses.replace(self.runner, watch=outputs.append)
         try:
             with tf.device("CPU"):
-                dataclasses.replace(self.runner, watch=outputs.append).run(
-                    tf.constant(record), tf.constant(position, tf.int64)
-                )
+                example, provenance = runner.run(tf.constant(record), tf.constant(position, tf.int64))
+                if targets:
+                    with blaming(TARGETS, provenance.records):
+                        _refuse_non_finite(targets(_as_the_model_takes_it(example, (None, None))))
         except StageError as error:
             return outputs, error
         return outputs, None
 
     def example(self, batch: Batch, slot: int) -> Example:
-        like = self.index.example([np.zeros(field.channels) for field in self.index.fields])
-        return batch.example(slot, like.replace(range=self._last_range))
+        """One slot, in NumPy."""
+        ends = np.cumsum([spec.channels for spec in self.index.fields if spec.role == "input"])
+        labels = {key: values for field in self.fields for key, values in field.unpack(batch.by_name, slot).items()}
+        unlabelled = self.index.example(np.split(batch["image"][slot], ends[:-1], -1))
+        return unlabelled.replace(range=self._last_range, fields=self.fields, labels=labels)
+
+    def arrays(self, batch: Batch) -> dict[str, np.ndarray]:
+        """For an `.npz` file."""
+        arrays = {"image": batch["image"], "weight": batch.weight, "records": batch["records"][:, 0]}
+        if batch["records"].shape[1] > 1:
+            arrays["mixed_records"] = batch["records"][:, 1:]
+        return arrays | {key: values for field in self.fields for key, values in field.arrays(batch.by_name).items()}
 
     def _with_stats(self, batches: Any) -> Any:
-        classes = len(self.index.classes.names)
         return batches.map(
-            tf.autograph.experimental.do_not_convert(lambda batch: add_batch_stats(batch, self._last_range, classes))
+            tf.autograph.experimental.do_not_convert(
+                lambda batch: add_batch_stats(batch, self._last_range, self.fields)
+            )
         )
 
     def _examples(
@@ -87,14 +103,11 @@ class Pipeline:
             if barred:
                 example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
                 provenance = provenance._replace(is_valid=provenance.is_valid | blank)
-            packed = pack(example, provenance, self._record_slots, size or (None, None))
-            packed["weight"] = 1 - tf.cast(blank, tf.float32)
+            example = _as_the_model_takes_it(example, size or (None, None))
+            packed = pack(example, provenance, self._record_slots) | {"weight": 1 - tf.cast(blank, tf.float32)}
             if targets:
-                packed["targets"] = targets(
-                    example.replace(
-                        images={"image": packed["image"]}, mask=packed.get("mask"), target=packed.get("target")
-                    )
-                )
+                with blaming(TARGETS, ()):
+                    packed["targets"] = targets(example)
             return packed
 
         try:
@@ -138,7 +151,13 @@ class TrainingPipeline(Pipeline):
         return self._with_stats(self._examples(stream, self.size, targets, quarantine).batch(size, drop_remainder=True))
 
     def plain_batches(self, first_step: int) -> Any:
-        return self.batches(first_step).map(tf.autograph.experimental.do_not_convert(unpack))
+        """Only what another training loop would want."""
+
+        def plain(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+            labels = {key: values for field in self.fields for key, values in field.batched(batch).items()}
+            return {"image": batch["image"], "records": batch["records"][:, 0], **labels}
+
+        return self.batches(first_step).map(tf.autograph.experimental.do_not_convert(plain))
 
     def batch(self, step: int, targets: Targets | None = None, quarantine: Collection[int] = ()) -> Batch:
         return Batch(next(iter(self.batches(step, targets, quarantine))))
@@ -186,7 +205,22 @@ def _among(records: Tensor, barred: list[int]) -> Tensor:
     return tf.reduce_any(tf.reshape(records, [-1, 1]) == barred) if barred else tf.constant(False)
 
 
+def _as_the_model_takes_it(example: Example, size: KnownSize) -> Example:
+    example = example.replace(images={"image": tf.ensure_shape(tf.cast(example.image, tf.float32), [*size, None])})
+    for field in example.fields:
+        example = field.with_size(example, size)
+    return example
+
+
+def _refuse_non_finite(targets: dict[str, Tensor]) -> None:
+    for name, values in targets.items():
+        if not all(np.isfinite(part).all() for part in tf.nest.flatten(values)):
+            raise ValueError(f"the target `{name}` is not finite")
+
+
 def _blanked(example: Example) -> Example:
-    blank = example.with_tensors(tf.nest.map_structure(tf.zeros_like, example.tensors()))
-    blank = blank.map_images(lambda image: image + tf.cast(middle(example.range), image.dtype))  # 0 may be out of range
-    return blank if blank.boxes is None else blank.replace(boxes=blank.boxes[:0], classes=example.classes[:0])
+    level = middle(example.range)  # 0 may be out of range
+    example = example.map_images(lambda image: tf.zeros_like(image) + tf.cast(level, image.dtype))
+    for field in example.fields:
+        example = field.blank(example)
+    return example

@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from framework.core.example import Example
+from framework.core.example import USUAL_LABELS, Example
 from framework.core.lazy import Tensor, tf
+from framework.fields import fields_of
+from framework.fields.lookup import regions_of
 from framework.pipeline.chain import READ, Stage
-from framework.pipeline.guards import is_valid
+from framework.pipeline.guards import BadValue, first_bad_value, is_valid
 from framework.pipeline.keys import key_for
 from framework.transforms import MixingTransform, Params
 from framework.transforms.colour import ColourTransform, recolour
@@ -20,7 +22,7 @@ class Provenance(NamedTuple):
 
     records: Tensor  # its own, then those mixed into it
     is_valid: Tensor
-    lost: Tensor  # boxes, per stage
+    lost: Tensor  # objects, per stage
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,7 @@ class StageOutput:
     params: dict[str, Any]
     applied: bool = True
     partner: bool = False  # it is on its way to be mixed into the example
+    fault: BadValue | None = None  # what the guards find in it
 
 
 class StageError(Exception):
@@ -51,13 +54,13 @@ class StageRunner:
     stages: Sequence[Stage]
     seed: int = 0
     any_record: Callable[[Tensor], Tensor] | None = None
-    watch: Callable[[StageOutput], None] | None = None  # makes it run unfused, and needs eager mode
+    watch: Callable[[StageOutput], None] | None = None  # needs eager mode
 
     def run(
         self, record: Tensor, position: Tensor, upto: int | None = None, rng_prefix: str = ""
     ) -> tuple[Example, Provenance]:
         """`rng_prefix` names a partner's place in a mix, which gives it draws of its own."""
-        with _blaming(READ, [record]):
+        with blaming(READ, [record]):
             example = self.read(record)
         return self.run_from(example, record, position, upto, rng_prefix)
 
@@ -70,17 +73,28 @@ class StageRunner:
         for fusible, group in itertools.groupby(enumerate(self.stages[:upto]), lambda item: self._fuses(item[1])):
             places = [place for place, _ in group]
             if fusible and len(places) > 1:
-                stages: list[Any] = [self.stages[place] for place in places]
-                steps = [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]
-                example = recolour(example, steps).replace(range=stages[-1].range)
+                example = self._fused(
+                    [self.stages[place] for place in places], example, provenance, position, rng_prefix
+                )
                 continue
             for place in places:
-                with _blaming(self.stages[place].name, provenance.records):
+                with blaming(self.stages[place].name, provenance.records):
                     example, provenance = self._step(place, example, provenance, position, rng_prefix)
         return example, provenance
 
     def _fuses(self, stage: Stage) -> bool:
-        return self.watch is None and stage.is_ours and isinstance(stage.transform, ColourTransform)
+        return stage.is_ours and isinstance(stage.transform, ColourTransform)
+
+    def _fused(
+        self, stages: list[Stage], example: Example, provenance: Provenance, position: Tensor, rng_prefix: str
+    ) -> Example:
+        """Colour stages as one. A watcher sees each as the map so far, and the last exactly as training does."""
+        steps: list[Any] = [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]
+        for last in range(0 if self.watch else len(stages) - 1, len(stages)):
+            result = recolour(example, steps[: last + 1]).replace(range=stages[last].range)
+            _, params, is_on = steps[last]
+            self._report(stages[last].name, result, provenance, params, is_on, rng_prefix)
+        return result
 
     def _draw(self, stage: Stage, position: Tensor, rng_prefix: str) -> tuple[Params, Tensor | None]:
         params, chance = (
@@ -102,24 +116,29 @@ class StageRunner:
         if not (stage.transform.keeps_dtype or (stage.name == "input.resize" and is_on is None)):
             example = example.as_float()
 
+        sources = [example]
+
         def change() -> tuple[dict[str, Any], Provenance]:
+            after = provenance
             if isinstance(stage.transform, MixingTransform):
-                return self._mix(place, example, provenance, params, position, rng_prefix)
-            changed = stage.transform.apply(example, params)
-            return changed.tensors(), self._count_lost(provenance, place, [example], changed)
+                others, after = self._partners(place, provenance, position, rng_prefix)
+                sources.extend(others)
+                changed = stage.transform.mix(example, others, params)
+            else:
+                changed = stage.transform.apply(example, params)
+            if not stage.is_ours:
+                changed = _as_given(example, changed).replace(range=stage.range)
+                after = after._replace(is_valid=after.is_valid & is_valid(changed, sources))
+            return changed.tensors(), self._count_lost(after, place, sources, changed)
 
-        tensors, provenance = (
-            change() if is_on is None else tf.cond(is_on, change, lambda: (example.tensors(), provenance))
-        )
-        example = example.with_tensors(tensors).replace(range=stage.range)
-        if not stage.is_ours:
-            provenance = provenance._replace(is_valid=provenance.is_valid & is_valid(example))
-        self._report(stage.name, example, provenance, params, is_on, rng_prefix)
-        return example, provenance
+        tensors, after = change() if is_on is None else tf.cond(is_on, change, lambda: (example.tensors(), provenance))
+        result = example.with_tensors(tensors).replace(range=stage.range)
+        self._report(stage.name, result, after, params, is_on, rng_prefix, () if stage.is_ours else sources)
+        return result, after
 
-    def _mix(
-        self, place: int, example: Example, provenance: Provenance, params: Params, position: Tensor, rng_prefix: str
-    ) -> tuple[dict[str, Any], Provenance]:
+    def _partners(
+        self, place: int, provenance: Provenance, position: Tensor, rng_prefix: str
+    ) -> tuple[list[Example], Provenance]:
         stage, others = self.stages[place], []
         assert isinstance(stage.transform, MixingTransform) and self.any_record
         for number in range(stage.transform.partners):
@@ -133,30 +152,48 @@ class StageRunner:
                 provenance.is_valid & theirs.is_valid,
                 provenance.lost + theirs.lost,
             )
-        mixed = stage.transform.mix(example, others, params)
-        return mixed.tensors(), self._count_lost(provenance, place, [example, *others], mixed)
+        return others, provenance
 
     def _count_lost(self, provenance: Provenance, place: int, sources: list[Example], result: Example) -> Provenance:
-        if result.boxes is None or not self.stages[place].transform.geometric:
+        if not (self.stages[place].transform.geometric and any(field.regions(result) for field in fields_of(result))):
             return provenance
-        lost = tf.maximum(tf.add_n([tf.size(source.classes) for source in sources]) - tf.size(result.classes), 0)
+        *given, left = (tf.size(regions_of(example)[1]) for example in (*sources, result))
+        lost = tf.maximum(tf.add_n(given) - left, 0)
         return provenance._replace(lost=provenance.lost + lost * tf.one_hot(place, len(self.stages), dtype=tf.int32))
 
     def _report(
-        self, stage: str, example: Example, provenance: Provenance, params: Params, is_on: Tensor, rng_prefix: str
+        self,
+        stage: str,
+        example: Example,
+        provenance: Provenance,
+        params: Params,
+        is_on: Tensor,
+        rng_prefix: str,
+        made_from: Sequence[Example] = (),
     ) -> None:
         if self.watch:
             drawn = {name: tf.convert_to_tensor(value).numpy().tolist() for name, value in params.items()}
-            applied = is_on is None or bool(is_on)
+            seen, records, applied = (
+                example.to_numpy(),
+                provenance.records.numpy().tolist(),
+                is_on is None or bool(is_on),
+            )
             self.watch(
-                StageOutput(
-                    stage, provenance.records.numpy().tolist(), example.to_numpy(), drawn, applied, bool(rng_prefix)
-                )
+                StageOutput(stage, records, seen, drawn, applied, bool(rng_prefix), first_bad_value(seen, made_from))
             )
 
 
+def _as_given(example: Example, changed: Example) -> Example:
+    """A user's result, as tensors. A misspelt label would otherwise leave the real one as it was."""
+    if not isinstance(changed, Example):
+        raise TypeError(f"a stage must return an Example, but this returns {type(changed).__name__}")
+    if strange := sorted(changed.labels.keys() - {*example.labels, *USUAL_LABELS}):
+        raise TypeError(f"it sets {strange[0]}, but the example's labels are {', '.join(example.labels) or 'none'}")
+    return example.with_tensors(tf.nest.map_structure(tf.convert_to_tensor, changed.tensors()))
+
+
 @contextlib.contextmanager
-def _blaming(stage: str, records: Any) -> Iterator[None]:
+def blaming(stage: str, records: Any) -> Iterator[None]:
     try:
         yield
     except StageError:

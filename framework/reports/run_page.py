@@ -11,7 +11,6 @@ from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
 from framework.reports.drawing import draw, inline
 from framework.reports.pages import class_rows, write_page
-from framework.reports.predictions import draw_prediction
 from framework.runs.journal import Journal
 from framework.runs.run import Run
 
@@ -40,11 +39,11 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
     metrics, manifest, review = run.metrics, run.manifest, review or Review([], [], 0)
     per_class, findings = metrics.get("per_class", {}), resolved.findings
     matrix = metrics.get("confusion_matrix", [])
-    thresholds = [scores["threshold"] for scores in per_class.values() if scores.get("threshold")]
-    min_score = float(np.median(thresholds)) if thresholds else 0.3
+    predictions = resolved.plan.task.predictions
+    min_score = predictions.best_min_score(metrics)
 
     def pair(verdict: Verdict) -> dict[str, Any]:
-        predicted = draw_prediction(verdict.example, verdict.prediction, min_score, 300)
+        predicted = draw(predictions.as_labels(verdict.example, verdict.prediction, min_score), 300)
         heading = {"name": resolved.index.names[verdict.record], "split": resolved.index.split_of(verdict.record)}
         return heading | {
             "loss": verdict.loss,

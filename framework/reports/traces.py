@@ -8,7 +8,6 @@ import numpy as np
 from framework.core.example import Example
 from framework.core.ranges import show
 from framework.pipeline.chain import config_path
-from framework.pipeline.guards import first_bad_value
 from framework.pipeline.stage_runner import StageOutput
 from framework.reports.drawing import draw, inline
 
@@ -20,7 +19,7 @@ def real_range(examples: Sequence[Example]) -> str:
 
 def show_trace(trace: Sequence[StageOutput]) -> list[dict[str, Any]]:
     def view(seen: StageOutput) -> dict[str, Any]:
-        bad, (height, width, _) = first_bad_value(seen.example), next(iter(seen.example.images.values())).shape
+        height, width, _ = next(iter(seen.example.images.values())).shape
         drawn = ", ".join(
             f"{name} {value:.3g}" for name, value in seen.params.items() if isinstance(value, int | float)
         )
@@ -31,7 +30,7 @@ def show_trace(trace: Sequence[StageOutput]) -> list[dict[str, Any]]:
             "declared": show(seen.example.range),
             "real": real_range([seen.example]),
             "drawn": drawn if seen.applied else "not applied",
-            "fault": bad.message if bad else None,
+            "fault": seen.fault.message if seen.fault else None,
         }
 
     return list(map(view, trace))

@@ -1,8 +1,22 @@
-"""What is learnt. Each concrete class here is a `_target_` for `task`."""
+"""What is learnt. Each concrete subclass of `Task` here is a `_target_` for `task`."""
 
 from framework.tasks.base import Task
 from framework.tasks.classification import Classification
 from framework.tasks.detection.task import Detection
 from framework.tasks.image_to_image import ImageToImage
+from framework.tasks.kinds import RECIPE_FOR as RECIPE_FOR
+from framework.tasks.kinds import DefaultFraming
+from framework.tasks.multilabel import Multilabel
+from framework.tasks.predictions import Predictions
+from framework.tasks.regressor import Regressor
 
-__all__ = ["Classification", "Detection", "ImageToImage", "Task"]
+__all__ = [
+    "Classification",
+    "DefaultFraming",
+    "Detection",
+    "ImageToImage",
+    "Multilabel",
+    "Predictions",
+    "Regressor",
+    "Task",
+]

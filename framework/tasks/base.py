@@ -1,18 +1,24 @@
-"""What a task is: targets, named per-example losses, predictions and scores. Its model is plain Keras."""
+"""What a task is: its fields, targets, named per-example losses, predictions and scores. Its model is plain Keras."""
 
 import dataclasses
-from typing import Any, ClassVar, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
+from framework.core.errors import ConfigError, suggest
 from framework.core.example import Example
-from framework.core.lazy import Tensor, tf
-from framework.core.schema import NOT_CONFIG, function_named
+from framework.core.lazy import Tensor, keras, tf
+from framework.core.schema import NOT_CONFIG, SettingError, Size, function_named
+from framework.fields import Field
 from framework.index.dataset import DatasetIndex
 from framework.models import Model, Problem
+from framework.tasks.kinds import KINDS, DefaultFraming, Kind
+from framework.tasks.predictions import Prediction, Predictions, Tensors
 
-Tensors = dict[str, Tensor]
-Prediction = dict[str, np.ndarray]
+Direction = Literal["max", "min"]
+MetricInputs = tuple[Tensor, Tensor, Tensor | None]  # y_true, y_pred and sample_weight
+NO_GROUND_TRUTH = "no ground truth"
 
 
 class Scorer(Protocol):
@@ -23,49 +29,148 @@ class Scorer(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
-    """The plan fills in `problem` and `model` once the data is known."""
+    """Subclass this with `kinds`, `metrics`, `output_shape`, `targets`, `losses`, `predict` and `scorer`.
+
+    For a new kind of data, add `fields` and `model_kind`, and `predictions` if they say where things are.
+    The plan fills in `problem` and `model` once the data is known.
+    """
 
     problem: Problem = dataclasses.field(default=None, metadata=NOT_CONFIG)  # type: ignore[assignment]
     model: Model = dataclasses.field(default=None, metadata=NOT_CONFIG)  # type: ignore[assignment]
 
-    kinds: ClassVar[tuple[str, ...]] = ()
+    kinds: ClassVar[tuple[str, ...]] = ()  # of data that it learns from, as a source's `Contents` names them
+    model_kind: ClassVar[str | None] = None  # the kind whose models it borrows, such as `segmentation` for heatmaps
+    metrics: ClassVar[Mapping[str, Direction]] = {}  # the scores that can pick a checkpoint; the first is the usual
+
+    def __init_subclass__(cls) -> None:
+        if "metric" in vars(cls) and "metrics" not in vars(cls):  # it names one score, of which more is better
+            inherited = cls.metrics if isinstance(cls.metrics, Mapping) else {}
+            cls.metrics = property(lambda task: {task.metric: "max", **inherited})  # type: ignore[assignment]
 
     @property
     def metric(self) -> str:
-        """The score by which the best checkpoint is chosen. Higher is better."""
-        raise NotImplementedError
+        """The score by which the best checkpoint is chosen, unless `eval.metric` names another."""
+        return next(iter(self.metrics))
+
+    def fields(self, index: DatasetIndex) -> tuple[Field, ...]:
+        """The labels that each example carries."""
+        return self._kind(index.contents.task).fields
+
+    @property
+    def framing(self) -> DefaultFraming:
+        kind = KINDS.get(self.kinds[0])
+        return kind.framing if kind else DefaultFraming()
+
+    @property
+    def predictions(self) -> Predictions:
+        kind = KINDS.get(self.problem.kind if len(self.kinds) > 1 else self.kinds[0])
+        return (kind.predictions if kind else Predictions)(self.problem)
+
+    @property
+    def needs_classes(self) -> bool:
+        """Whether data that names no class is useless to it."""
+        return not self.problem.target_channels
 
     @property
     def least_count(self) -> float:
         """The least that one example's loss is divided by, when examples are compared."""
         return 1.0
 
+    def accepts(self, model: Model) -> bool:
+        return bool({*self.kinds, self.model_kind} & set(model.kinds))
+
+    def fitted(self, index: DatasetIndex) -> Self:
+        """A copy with its `auto` settings decided from the checked data. The saved config holds them."""
+        return self
+
+    def problem_for(self, index: DatasetIndex, size: Size) -> Problem:
+        return Problem(
+            kind=self.model_kind or index.contents.task,
+            size=size,
+            channels=sum(spec.channels for spec in index.fields if spec.role == "input"),
+            class_names=index.classes.names,
+            target_channels=sum(spec.channels for spec in index.fields if spec.role == "target"),
+            target_range=index.target_range or (0.0, 1.0),
+        )
+
+    def anchor_view(self) -> tuple[np.ndarray, float]:
+        """For the checks: the width and height of each anchor, and the overlap at which one learns a box well."""
+        return np.zeros((0, 2)), 0.0
+
+    def down_to(self, min_score: float) -> Self:
+        """A copy that holds back no prediction of this score or more."""
+        return self
+
     def output_shape(self) -> tuple[int | None, ...]:
         """What the model must yield for one training image."""
         raise NotImplementedError
+
+    def main_output(self, outputs: Any) -> Tensor:
+        """Of a model that yields several tensors, the one that is scored."""
+        return self.model.main_output(outputs)
+
+    def check_model(self, network: Any, outputs: Any) -> None:
+        """Refuse a Keras model that does not suit, given its outputs for a batch of images of the training size."""
+        main, wanted = self.main_output(outputs), self.output_shape()
+        if tf.nest.is_nested(main):
+            names = list(main) if isinstance(main, Mapping) else range(len(main))
+            raise ConfigError(
+                f"the model yields {len(names)} outputs, but the task scores one.",
+                f"Set model.output to one of {', '.join(map(str, names))}. A task.loss of your own gets them all.",
+            )
+        found, shape = tuple(main.shape[1:]), (*self.problem.size, self.problem.channels)
+        if len(found) != len(wanted) or any(want not in (None, got) for want, got in zip(wanted, found, strict=True)):
+            raise ConfigError(f"the model turns an image of shape {shape} into {found}, but the task needs {wanted}.")
+        last = getattr(_maker_of(network, main is outputs, self.model), "activation", None)
+        if not self.problem.paints and last in (keras.activations.softmax, keras.activations.sigmoid):
+            raise ConfigError(
+                f"the model ends in {last.__name__}, but the task takes logits.", "Remove that activation."
+            )
 
     def targets(self, example: Example) -> Tensors:
         """For one example, in the pipeline. `count` is what it adds to the divisor of the batch's loss."""
         raise NotImplementedError
 
-    def losses(self, outputs: Tensor, targets: Tensors, image: Tensor) -> Tensors:
+    def metric_inputs(self, outputs: Any, targets: Tensors) -> MetricInputs | None:
+        """A batch as Keras's metrics take it: probabilities, and numbers in their own units. None if they cannot."""
+        return None
+
+    def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
         """Each term, summed within each example."""
         raise NotImplementedError
 
-    def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
-        """For one example, in the pixels of the model's input."""
+    def predict(self, outputs: Any, image: Tensor) -> Tensors:
+        """For one example, in the pixels of the model's input. Shapes may depend on the image's size alone."""
         raise NotImplementedError
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         """`scales` holds how much each record's x and y were magnified."""
         raise NotImplementedError
 
+    def _kind(self, name: str) -> Kind:
+        if name not in KINDS:
+            raise ConfigError(f"{type(self).__name__} learns from {name} data, so it must define `fields(index)`.")
+        return KINDS[name]
+
+
+def _maker_of(network: Any, is_alone: bool, model: Model) -> Any:
+    """The layer that yields the main output, where that can be told."""
+    if is_alone:
+        return network.layers[-1] if network.layers else None
+    symbolic = getattr(network, "output", None)
+    return None if symbolic is None else model.main_output(symbolic)._keras_history.operation
+
 
 def per_example(values: Tensor) -> Tensor:
     return tf.reduce_sum(values, list(range(1, values.shape.rank)))
 
 
-def users_loss(name: str, truth: Tensor, outputs: Tensor, weights: Tensor) -> Tensors:
+def check_loss_name(name: str, ours: Sequence[str]) -> None:
+    if "." not in name and name not in ours:
+        raise SettingError(f"loss is neither ours nor a dotted name. {suggest(name, ours)}")
+
+
+def users_loss(name: str, truth: Tensor, outputs: Any, weights: Tensor) -> Tensors:
     """`fn(y_true, y_pred)` as Keras losses take it: a value per example, per pixel, or per element."""
     values = function_named(name, "task.loss")(truth, outputs)
     if values.shape.rank == 0:
@@ -78,6 +183,3 @@ def users_loss(name: str, truth: Tensor, outputs: Tensor, weights: Tensor) -> Te
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
-
-
-NO_GROUND_TRUTH = "no ground truth"

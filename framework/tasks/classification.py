@@ -1,16 +1,26 @@
 """One class per image."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from framework.core.errors import suggest
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.schema import Fraction, SettingError
+from framework.core.schema import Fraction
 from framework.index.dataset import DatasetIndex
-from framework.tasks.base import NO_GROUND_TRUTH, Prediction, Scorer, Task, Tensors, ratio, users_loss
+from framework.tasks.base import (
+    NO_GROUND_TRUTH,
+    Direction,
+    MetricInputs,
+    Scorer,
+    Task,
+    check_loss_name,
+    ratio,
+    users_loss,
+)
+from framework.tasks.predictions import Prediction, Tensors
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,14 +33,10 @@ class Classification(Task):
     """The share of the label that is spread over all classes."""
 
     kinds = ("classification",)
+    metrics: ClassVar[Mapping[str, Direction]] = {"accuracy": "max"}
 
     def __post_init__(self) -> None:
-        if "." not in self.loss and self.loss != "cross_entropy":
-            raise SettingError(f"loss is neither ours nor a dotted name. {suggest(self.loss, ['cross_entropy'])}")
-
-    @property
-    def metric(self) -> str:
-        return "accuracy"
+        check_loss_name(self.loss, ["cross_entropy"])
 
     def output_shape(self) -> tuple[int | None, ...]:
         return (self.problem.outputs,)
@@ -38,15 +44,18 @@ class Classification(Task):
     def targets(self, example: Example) -> Tensors:
         return {"label": example.label, "count": tf.reduce_sum(example.label)}
 
-    def losses(self, outputs: Tensor, targets: Tensors, image: Tensor) -> Tensors:
+    def metric_inputs(self, outputs: Any, targets: Tensors) -> MetricInputs:
+        return targets["label"], tf.nn.softmax(self.main_output(outputs)), targets["count"]
+
+    def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
         if "." in self.loss:
             return users_loss(self.loss, targets["label"], outputs, targets["count"])
         spread = self.label_smoothing * targets["count"][:, None] / self.problem.outputs
         truth = targets["label"] * (1 - self.label_smoothing) + spread
-        return {"cross_entropy": -tf.reduce_sum(truth * tf.nn.log_softmax(outputs), -1)}
+        return {"cross_entropy": -tf.reduce_sum(truth * tf.nn.log_softmax(self.main_output(outputs)), -1)}
 
-    def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
-        return {"probabilities": tf.nn.softmax(outputs)}
+    def predict(self, outputs: Any, image: Tensor) -> Tensors:
+        return {"probabilities": tf.nn.softmax(self.main_output(outputs))}
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Confusion(self.problem.class_names)

@@ -2,19 +2,27 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from framework.core.errors import suggest
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle, span
-from framework.core.schema import SettingError
 from framework.index.dataset import DatasetIndex
-from framework.tasks.base import NO_GROUND_TRUTH, Prediction, Scorer, Task, Tensors, per_example, ratio, users_loss
-
-_LOSSES = ("auto", "l1", "l2")
+from framework.tasks.base import (
+    NO_GROUND_TRUTH,
+    Direction,
+    MetricInputs,
+    Scorer,
+    Task,
+    check_loss_name,
+    per_example,
+    ratio,
+    users_loss,
+)
+from framework.tasks.predictions import Prediction, Tensors
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,10 +34,10 @@ class ImageToImage(Task):
     `fn(y_true, y_pred)`, which gets one-hot masks and logits, or images scaled to [-1,1]."""
 
     kinds = ("segmentation", "regression")
+    metrics: ClassVar[Mapping[str, Direction]] = {"iou": "max", "pixel_accuracy": "max", "psnr": "max", "mae": "min"}
 
     def __post_init__(self) -> None:
-        if "." not in self.loss and self.loss not in _LOSSES:
-            raise SettingError(f"loss is neither ours nor a dotted name. {suggest(self.loss, _LOSSES)}")
+        check_loss_name(self.loss, ["auto", "l1", "l2"])
 
     @property
     def _segments(self) -> bool:
@@ -51,10 +59,17 @@ class ImageToImage(Task):
         known = tf.cast(mask >= 0, tf.float32)
         return {"truth": truth, "known": known, "count": tf.reduce_sum(known)}
 
-    def losses(self, outputs: Tensor, targets: Tensors, image: Tensor) -> Tensors:
+    def metric_inputs(self, outputs: Any, targets: Tensors) -> MetricInputs:
+        truth, said = targets["truth"], self.main_output(outputs)
+        if self._segments:
+            return truth, tf.nn.softmax(said), targets["known"]
+        return self._as_pixels(truth), self._as_pixels(said), targets["known"]
+
+    def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
         truth, known = targets["truth"], targets["known"]
         if "." in self.loss:
             return users_loss(self.loss, truth, outputs, known)
+        outputs = self.main_output(outputs)
         if self._segments and self.loss == "auto":
             logs = tf.nn.log_softmax(outputs)
             said = tf.exp(logs) * known[..., None]
@@ -67,14 +82,18 @@ class ImageToImage(Task):
         name, distances = ("l1", tf.abs(errors)) if self.loss == "l1" else ("l2", tf.square(errors))
         return {name: per_example(tf.reduce_mean(distances, -1) * known)}
 
-    def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
+    def predict(self, outputs: Any, image: Tensor) -> Tensors:
+        outputs = self.main_output(outputs)
         if self._segments:
             return {"mask": tf.argmax(outputs, -1, tf.int32)[..., None]}
-        bounds = self.problem.target_range
-        return {"target": tf.clip_by_value(outputs * (span(bounds) / 2) + middle(bounds), *bounds)}
+        return {"target": self._as_pixels(outputs)}
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Overlap(self.problem.class_names) if self._segments else _Fidelity(span(self.problem.target_range))
+
+    def _as_pixels(self, scaled: Tensor) -> Tensor:
+        bounds = self.problem.target_range
+        return tf.clip_by_value(scaled * (span(bounds) / 2) + middle(bounds), *bounds)
 
 
 class _Overlap:

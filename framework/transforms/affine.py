@@ -6,11 +6,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.coordinates import real, swapped
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction, PositiveInterval, Size
+from framework.fields import Move
 from framework.transforms.base import Params, Transform, uniform
-from framework.transforms.geometry import clip_boxes, move_boxes, move_planes, real, swapped
+from framework.transforms.geometry import crop_labels, warp
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ class Affine(Transform):
         offset = tf.reduce_sum(backward * (0.5 - landing), 1) + centre - 0.5
         coefficients = tf.concat([tf.reshape(tf.concat([backward, offset[:, None]], 1), [6]), [0.0, 0.0]], 0)
 
-        def warp(plane: Tensor, filler: Tensor) -> Tensor:
+        def resample(plane: Tensor, filler: Tensor) -> Tensor:
             warped = tf.raw_ops.ImageProjectiveTransformV3(
                 images=plane[None],
                 transforms=coefficients[None],
@@ -59,9 +61,7 @@ class Affine(Transform):
             )
             return tf.ensure_shape(warped[0], plane.shape)
 
-        def enclose(boxes: Tensor) -> Tensor:
-            points = tf.gather(boxes, [[0, 1], [2, 1], [0, 3], [2, 3]], axis=1) - centre
-            points = tf.reduce_sum(points[:, :, None] * forward, -1) + landing
-            return tf.concat([tf.reduce_min(points, 1), tf.reduce_max(points, 1)], 1)
+        def carry(points: Tensor) -> Tensor:
+            return tf.reduce_sum((points - centre)[..., None, :] * forward, -1) + landing
 
-        return clip_boxes(move_boxes(move_planes(example, warp), enclose), self.min_visible)
+        return crop_labels(warp(example, Move(plane=resample, points=carry)), self.min_visible)

@@ -8,6 +8,7 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import Range, is_bounded
 from framework.core.schema import Fraction, SettingError, Size
+from framework.fields.base import Field, Mixing
 
 Params = dict[str, Tensor]
 
@@ -19,7 +20,7 @@ class Transform:
     probability: Fraction = 1.0
     """The chance that an example goes through this stage."""
 
-    geometric: ClassVar[bool] = False  # it may move pixels and change the size; images, masks and boxes move together
+    geometric: ClassVar[bool] = False  # it may move pixels and change the size; images and labels move together
     keeps_dtype: ClassVar[bool] = False  # it only moves pixels, so it takes them in any dtype
 
     def __post_init__(self) -> None:
@@ -73,7 +74,11 @@ class MixingTransform(Transform):
     """A stage that combines records. Its partners pass through the same earlier stages, with draws of their own."""
 
     partners: ClassVar[int] = 1
-    tasks: ClassVar[tuple[str, ...]] = ()
+    tasks: ClassVar[tuple[str, ...]] = ()  # the kinds of data that it suits; empty for all
+    mixing: ClassVar[Mixing | None] = None  # how it combines pictures, if it leaves the labels to their fields
+
+    def can_mix(self, kind: str, fields: Sequence[Field]) -> bool:
+        return kind in (self.tasks or [kind]) and all(self.mixing in (None, *field.mixings) for field in fields)
 
     def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
         raise NotImplementedError

@@ -5,11 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.coordinates import corners, real, swapped, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Count, Fraction, NonNegative, PositiveInterval, SettingError, Size, Whole
+from framework.fields.lookup import regions_of
 from framework.transforms.base import Params, Transform, subkey, uniform
-from framework.transforms.geometry import anywhere, corners, real, swapped, whole, window
+from framework.transforms.geometry import anywhere, window
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,16 +38,16 @@ class CropNearBox(Transform):
     def apply(self, example: Example, params: Params) -> Example:
         extent = tf.constant(self.size[::-1])
         origin = anywhere(example.extent, extent, params)
-        if example.boxes is not None:
-            weights = self.class_weights or [1.0] * len(example.class_names)
-            reach = tf.cumsum(tf.concat([[0.0], tf.gather([0.0, *weights], example.classes + 1)], 0))
-            chosen = tf.reduce_sum(tf.cast(reach < params["box"] * reach[-1], tf.int32))
-            box = tf.concat([tf.zeros([1, 4]), example.boxes], 0)[chosen]
-            latest, earliest = box[:2], box[2:] - real(extent)
-            near = whole(earliest + (latest - earliest) * tf.stack([params["x"], params["y"]]))
-            slack = example.extent - extent
-            near = tf.clip_by_value(near, tf.minimum(slack, 0), tf.maximum(slack, 0))
-            origin = tf.where((chosen > 0) & (params["near"] >= self.background), near, origin)
+        boxes, classes = regions_of(example)
+        weights = self.class_weights or [1.0] * len(example.class_names)
+        reach = tf.cumsum(tf.concat([[0.0], tf.gather([0.0, *weights], classes + 1)], 0))
+        chosen = tf.reduce_sum(tf.cast(reach < params["box"] * reach[-1], tf.int32))
+        box = tf.concat([tf.zeros([1, 4]), boxes], 0)[chosen]
+        latest, earliest = box[:2], box[2:] - real(extent)
+        near = whole(earliest + (latest - earliest) * tf.stack([params["x"], params["y"]]))
+        slack = example.extent - extent
+        near = tf.clip_by_value(near, tf.minimum(slack, 0), tf.maximum(slack, 0))
+        origin = tf.where((chosen > 0) & (params["near"] >= self.background), near, origin)
         return window(example, origin, extent, self.min_visible)
 
 
@@ -66,7 +68,7 @@ class CropRule:
 
     def sample(self, example: Example, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The crop's origin and extent, and `min_visible`. The whole frame if no try meets the rule."""
-        boxes = tf.zeros([0, 4]) if example.boxes is None else example.boxes / corners(real(example.extent))
+        boxes = regions_of(example)[0] / corners(real(example.extent))
         boxes = tf.clip_by_value(tf.where(tf.math.is_finite(boxes), boxes, 0.0), 0.0, 1.0)
         begin, size, _ = tf.image.stateless_sample_distorted_bounding_box(
             tf.concat([swapped(example.extent), [1]], 0),

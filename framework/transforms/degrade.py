@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.coordinates import real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import span
 from framework.core.schema import Count, Fraction, Interval, PositiveInterval, SettingError
 from framework.transforms.base import Params, PixelTransform, Transform, subkey, uniform
-from framework.transforms.geometry import real
 from framework.transforms.tone import as_fractions, from_fractions
 
 

@@ -3,11 +3,13 @@
 import dataclasses
 from typing import ClassVar
 
+from framework.core.coordinates import real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction, Size
+from framework.fields import Move, fields_of
 from framework.transforms.base import Params, Transform, uniform
-from framework.transforms.geometry import move_boxes, move_planes, real
+from framework.transforms.geometry import warp
 
 
 def mirror(example: Example, axis: int) -> Example:
@@ -17,7 +19,22 @@ def mirror(example: Example, axis: int) -> Example:
         x0, y0, x1, y1 = tf.unstack(boxes, 4, axis=1)
         return tf.stack([width - x1, y0, width - x0, y1] if axis == 1 else [x0, height - y1, x1, height - y0], 1)
 
-    return move_boxes(move_planes(example, lambda plane, _: tf.reverse(plane, [axis])), mirror_boxes)
+    def mirror_points(points: Tensor) -> Tensor:
+        x, y = tf.unstack(points, 2, axis=-1)
+        return tf.stack([width - x, y] if axis == 1 else [x, height - y], -1)
+
+    move = Move(
+        plane=lambda plane, _: tf.reverse(plane, [axis]), points=mirror_points, corners=mirror_boxes, mirrors=True
+    )
+    return warp(example, move)
+
+
+_TRANSPOSE = Move(
+    plane=lambda plane, _: tf.transpose(plane, [1, 0, 2]),
+    points=lambda points: tf.gather(points, [1, 0], axis=-1),
+    corners=lambda boxes: tf.gather(boxes, [1, 0, 3, 2], axis=1),
+    mirrors=True,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,12 +59,9 @@ class Flip(Transform):
         names = example.class_names
         opposite = dict(self.swap) | {second: first for first, second in self.swap}
         order = [names.index(opposite.get(name, name)) for name in names]
-
-        def renumber(classes: Tensor | None) -> Tensor | None:
-            return None if classes is None else tf.gather([-1, *order], classes + 1)
-
-        label = None if example.label is None else tf.gather(example.label, order)
-        return example.replace(classes=renumber(example.classes), mask=renumber(example.mask), label=label)
+        for field in fields_of(example):
+            example = field.renumber(example, order)
+        return example
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,13 +87,9 @@ class QuarterTurn(Transform):
         return {"turns": tf.minimum(tf.cast(uniform(key, turns=(1, 4))["turns"], tf.int32), 3)}
 
     def apply(self, example: Example, params: Params) -> Example:
-        def transposed() -> Example:
-            planes = move_planes(example, lambda plane, _: tf.transpose(plane, [1, 0, 2]))
-            return move_boxes(planes, lambda boxes: tf.gather(boxes, [1, 0, 3, 2], axis=1))
-
         turns = [
-            lambda: mirror(transposed(), 0).tensors(),
+            lambda: mirror(warp(example, _TRANSPOSE), 0).tensors(),
             lambda: mirror(mirror(example, 0), 1).tensors(),
-            lambda: mirror(transposed(), 1).tensors(),
+            lambda: mirror(warp(example, _TRANSPOSE), 1).tensors(),
         ]
         return example.with_tensors(tf.switch_case(params["turns"] - 1, turns))

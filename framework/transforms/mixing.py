@@ -1,23 +1,24 @@
 """Stages that combine several records."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 from framework.core import boxes as box_math
+from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction, Positive, Size
+from framework.fields import Boxes, Mix, fields_of
 from framework.transforms.base import MixingTransform, Params, uniform
 from framework.transforms.degrade import rectangles
-from framework.transforms.geometry import anywhere, corners, keep_boxes, move_boxes, real, resize, whole, window
+from framework.transforms.geometry import anywhere, resize, shift_labels, window
 
 
-def _with_boxes_of(example: Example, parts: Sequence[Example]) -> Example:
-    if example.boxes is None:
-        return example
-    boxes, classes = tf.concat([part.boxes for part in parts], 0), tf.concat([part.classes for part in parts], 0)
-    return example.replace(boxes=boxes, classes=classes)
+def _mixed(example: Example, images: dict[str, Tensor], mix: Mix) -> Example:
+    example = example.replace(images=images)
+    for field in fields_of(example):
+        example = field.mix(example, mix)
+    return example
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Mosaic(MixingTransform):
 
     geometric = True
     partners = 3
-    tasks = ("detection", "classification", "segmentation", "regression")
+    mixing = "tile"
 
     def size_after(self, arriving: Size | None) -> Size | None:
         return arriving
@@ -46,23 +47,14 @@ class Mosaic(MixingTransform):
             far = tf.constant([slot % 2, slot // 2])
             extent = joint * (1 - far) + (frame - joint) * far
             origin = anywhere(frame, extent, dict(zip("xy", tf.unstack(params["places"][slot]), strict=True)))
-            part, shift = window(source, origin, extent, self.min_visible), corners(real(joint * far))
-            parts.append(move_boxes(part, functools.partial(tf.add, shift)))
+            parts.append(shift_labels(window(source, origin, extent, self.min_visible), real(joint * far)))
             shares.append(tf.reduce_prod(real(extent) / real(frame)))
 
         def join(planes: list[Tensor]) -> Tensor:
-            return None if planes[0] is None else tf.concat([tf.concat(planes[:2], 1), tf.concat(planes[2:], 1)], 0)
+            return tf.concat([tf.concat(planes[:2], 1), tf.concat(planes[2:], 1)], 0)
 
-        joined = example.replace(
-            images={name: join([part.images[name] for part in parts]) for name in example.images},
-            mask=join([part.mask for part in parts]),
-            target=join([part.target for part in parts]),
-        )
-        if example.label is not None:
-            joined = joined.replace(
-                label=tf.add_n([part.label * share for part, share in zip(parts, shares, strict=True)])
-            )
-        return _with_boxes_of(joined, parts)
+        images = {name: join([part.images[name] for part in parts]) for name in example.images}
+        return _mixed(example, images, Mix(parts=parts, shares=shares, join=join))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,7 +64,7 @@ class Mixup(MixingTransform):
     alpha: Positive = 8.0
     """The blend is drawn from Beta(alpha, alpha). Detection wants it near a half; 0.2 is usual for classes."""
 
-    tasks = ("detection", "classification")
+    mixing = "blend"
 
     def draw(self, key: Tensor) -> Params:
         first, second = tf.unstack(tf.random.stateless_gamma([2], key, float(self.alpha), dtype=tf.float64))
@@ -81,8 +73,7 @@ class Mixup(MixingTransform):
     def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
         other, share = resize(others[0], example.extent), params["share"]
         images = {name: share * image + (1 - share) * other.images[name] for name, image in example.images.items()}
-        label = None if example.label is None else share * example.label + (1 - share) * other.label
-        return _with_boxes_of(example.replace(images=images, label=label), [example, other])
+        return _mixed(example, images, Mix(parts=[example, other], shares=[share, 1 - share]))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +83,7 @@ class CopyPaste(MixingTransform):
     max_side: Positive = 48
     """Objects longer than this many pixels are not copied."""
 
-    tasks = ("detection",)
+    mixing = "paste"
 
     def draw(self, key: Tensor) -> Params:
         return uniform(key, x=(0, 1), y=(0, 1))
@@ -103,7 +94,9 @@ class CopyPaste(MixingTransform):
         sides = donor.boxes[:, 2:] - donor.boxes[:, :2]
         small = (tf.reduce_max(sides, 1) <= self.max_side) & (donor.classes >= 0)
         overlap = tf.reduce_sum(box_math.intersection(donor.boxes[:, None], example.boxes[None]), 1)
-        donor = keep_boxes(donor, small & (overlap <= 0))
+        donor = next(field for field in fields_of(donor) if isinstance(field, Boxes)).keep(
+            donor, small & (overlap <= 0)
+        )
         pasted = rectangles(example, donor.boxes)
         images = {name: tf.where(pasted, donor.images[name], image) for name, image in example.images.items()}
-        return _with_boxes_of(example.replace(images=images), [example, donor])
+        return _mixed(example, images, Mix(parts=[example, donor]))

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 
+from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction, PositiveInterval, Size, Whole
 from framework.transforms.base import Params, Transform, uniform
-from framework.transforms.geometry import anywhere, real, resize, whole, window
+from framework.transforms.geometry import anywhere, resize, window
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

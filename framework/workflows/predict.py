@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,20 +18,18 @@ from framework.core.storage import write_json
 from framework.engine.inference import Inference
 from framework.engine.predictor import Predictor
 from framework.index.image_specs import ImageSpec
-from framework.reports.drawing import save_picture, to_picture
-from framework.reports.predictions import draw_prediction
+from framework.reports.drawing import draw, save_picture
 from framework.runs.run import Run
 from framework.sources.paired_folders import files_by_key
-from framework.tasks.base import Prediction
+from framework.tasks.predictions import Entry
 from framework.workflows.opening import Amend, plan_of
 
 
-def open_inference(run: Run, amend: Amend = dict, trust: bool = False, min_score: float = 1) -> Inference:
+def open_inference(run: Run, amend: Amend = dict, trust: bool = False, min_score: float | None = None) -> Inference:
     best, config = run.best(), run.config
     config["runtime"] |= {"onednn": False, "threads": "auto", "device": "auto"}  # oneDNN is slow on a batch of one
-    if config["task"].get("min_score", 0) > min_score:
-        config["task"]["min_score"] = min_score
-    return Inference(plan_of(config, trust, amend), best)
+    plan = plan_of(config, trust, amend)
+    return Inference(dataclasses.replace(plan, task=plan.task.down_to(1 if min_score is None else min_score)), best)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +39,12 @@ class _Item:
 
 
 def predict(
-    inference: Inference, paths: Sequence[Path], out: Path, min_score: float, draw: bool = True
-) -> list[dict[str, Any]]:
-    """Writes `predictions.json`, pictures, and for boxes `coco.json`. One unreadable file costs no other its result."""
+    inference: Inference, paths: Sequence[Path], out: Path, min_score: float | None = None, drawn: bool = True
+) -> list[Entry]:
+    """Writes `predictions.json`, pictures, and the task's own files. One unreadable file costs no other its result."""
     items, entries, failures = list(_items(paths, inference.inputs)), [], []
-    predictor, problem = Predictor(inference), inference.problem
+    predictor, problem, predictions = Predictor(inference), inference.problem, inference.predictions
+    min_score = predictions.min_score if min_score is None else min_score
     for item in progress("predict", items, unit=" images"):
         try:
             arrays = [_read(file, field, inference) for file, field in zip(item.files, inference.inputs, strict=True)]
@@ -59,10 +57,9 @@ def predict(
         prediction = predictor(*arrays)
         if not all(np.isfinite(values).all() for values in prediction.values()):
             raise NumericError(f"the prediction for {item.files[0]} is not finite.", "Look for NaN in that image.")
-        entries.append(
-            {"image": str(item.files[0]), **_entry(prediction, inference, min_score, out / "images" / item.name)}
-        )
-        if draw:
+        entry = predictions.entry(prediction, inference.class_ids, min_score)
+        entries.append({"image": str(item.files[0]), **_with_pictures_saved(entry, out, item.name)})
+        if drawn:
             example = Example(
                 images=dict(zip(map(str, item.files), arrays, strict=True)),
                 range=decided(inference.plan.data.range),
@@ -70,14 +67,11 @@ def predict(
                 target_range=problem.target_range,
             )
             side = int(np.clip(max(arrays[0].shape[:2]), 256, 4096))
-            save_picture(out / "drawn" / item.name, draw_prediction(example, prediction, min_score, side))
+            save_picture(out / "drawn" / item.name, draw(predictions.as_labels(example, prediction, min_score), side))
     if not entries:
         raise DataError(f"no image could be read: {failures[0]}.", "Copy the images again.")
-    write_json(out / "predictions.json", entries)
-    if problem.kind == "detection":
-        write_json(
-            out / "coco.json", _as_coco(entries, dict(zip(problem.class_names, inference.class_ids, strict=True)))
-        )
+    for name, document in {"predictions.json": entries, **predictions.documents(entries, inference.class_ids)}.items():
+        write_json(out / name, document)
     return entries
 
 
@@ -125,56 +119,10 @@ def _read(file: Path, field: ImageSpec, inference: Inference) -> np.ndarray:
     return conformed
 
 
-def _entry(prediction: Prediction, inference: Inference, min_score: float, path: Path) -> dict[str, Any]:
-    names = inference.problem.class_names
-    if "boxes" in prediction:
-        kept = prediction["scores"] >= min_score
-        boxes, scores = prediction["boxes"][kept].astype(float).round(2), prediction["scores"][kept]
-        return {
-            "boxes": boxes.tolist(),
-            "scores": scores.tolist(),
-            "classes": [names[number] for number in prediction["classes"][kept]],
-        }
-    if "probabilities" in prediction:
-        chances = prediction["probabilities"]
-        return {
-            "class": names[chances.argmax()],
-            "score": float(chances.max()),
-            "probabilities": dict(zip(names, chances.tolist(), strict=True)),
-        }
-    if "target" in prediction:
-        save_picture(path, to_picture(prediction["target"], inference.problem.target_range))
-        return {"target": path}
-    mask = prediction["mask"][..., 0]
-    save_picture(path, _in_mask_values(np.array(inference.class_ids)[mask], max(inference.class_ids)))
-    return {
-        "mask": path,
-        "shares": dict(zip(names, np.bincount(mask.ravel(), minlength=len(names)) / mask.size, strict=True)),
-    }
-
-
-def _in_mask_values(values: np.ndarray, greatest: int) -> Image.Image:
-    """As the training masks were: grey levels, or colours."""
-    if greatest <= 255:
-        return Image.fromarray(values.astype(np.uint8))
-    colours = np.where(values <= 255, values * 0x010101, values)
-    return Image.fromarray((colours[..., None] >> np.array([16, 8, 0]) & 255).astype(np.uint8))
-
-
-def _as_coco(entries: list[dict[str, Any]], class_ids: dict[str, int]) -> list[dict[str, Any]]:
-    """An image's id is its name, as a number where it is one: the rule of COCO's own files."""
-    results = []
-    for entry in entries:
-        stem = Path(entry["image"]).stem
-        for (x0, y0, x1, y1), score, name in zip(entry["boxes"], entry["scores"], entry["classes"], strict=True):
-            box = [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)]
-            results.append(
-                {
-                    "image_id": int(stem) if stem.isdecimal() else stem,
-                    "file_name": entry["image"],
-                    "category_id": class_ids[name],
-                    "bbox": box,
-                    "score": score,
-                }
-            )
-    return results
+def _with_pictures_saved(entry: Entry, out: Path, name: str) -> Entry:
+    """The first goes into `images`, and any other into a folder named by its key."""
+    keys = [key for key, value in entry.items() if isinstance(value, Image.Image)]
+    paths = {key: out / (key if place else "images") / name for place, key in enumerate(keys)}
+    for key, path in paths.items():
+        save_picture(path, entry[key])
+    return entry | paths

@@ -9,8 +9,8 @@ from pycocotools.cocoeval import COCOeval
 
 from framework.core.lazy import tf
 from framework.models.anchors import anchor_boxes
-from framework.tasks.detection import coding, losses
-from framework.tasks.detection.matching import match
+from framework.models.multibox import coding, losses
+from framework.models.multibox.matching import match
 from framework.tasks.detection.scoring import ImageResult, bosch_scores, coco_scores
 from tests.support import DEMO, DETECTOR, building, data, read
 

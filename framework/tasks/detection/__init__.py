@@ -1,1 +1,1 @@
-"""Boxes: matching them to anchors, their losses, and their scores."""
+"""Boxes: the task, its predictions and its scores."""

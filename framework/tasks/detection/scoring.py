@@ -9,7 +9,8 @@ from framework.core.boxes import pairwise_iou
 from framework.core.example import Example
 from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
-from framework.tasks.base import NO_GROUND_TRUTH, Prediction
+from framework.tasks.base import NO_GROUND_TRUTH
+from framework.tasks.predictions import Prediction
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,48 +1,29 @@
 """Finding boxes."""
 
 import dataclasses
-from typing import Literal, cast
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from framework.core.coordinates import corners, real, swapped
+from framework.core.errors import ConfigError
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.schema import Count, Fraction, Interval, NonNegative, Positive, decided
+from framework.core.schema import Count, Fraction, decided
 from framework.index.dataset import DatasetIndex
-from framework.models import Ssd
-from framework.models.anchors import anchor_boxes
-from framework.tasks.base import Scorer, Task, Tensors
-from framework.tasks.detection import coding, losses
-from framework.tasks.detection.matching import BACKGROUND, UNDECIDED, match
+from framework.models import Detector, Model
+from framework.models.multibox.detector import AnchorDetector, AnchorSettings
+from framework.tasks.base import Direction, Scorer, Task
+from framework.tasks.box_predictions import BoxPredictions
 from framework.tasks.detection.scoring import DetectionScorer
-
-_CANDIDATES = 1000
+from framework.tasks.predictions import Predictions, Tensors
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Detection(Task):
-    """Scored by COCO's mAP, in the pixels of the original files."""
+class Detection(AnchorSettings, Task):
+    """Scored by COCO's mAP, in the pixels of the original files. The model, a `Detector`, owns targets and losses."""
 
-    matching: Literal["top_k", "threshold"] = "top_k"
-    """`top_k` gives a tiny box as many anchors as a large one. `threshold` is the classic rule."""
-    top_k: Count = 7
-    """Anchors per box."""
-    thresholds: Interval = (0.5, 0.5)
-    """With `threshold`: background below the first IoU, an object from the second."""
-    class_loss: Literal["quality_focal", "focal", "hard_negative"] = "quality_focal"
-    """`quality_focal` makes the score an estimate of the box's IoU."""
-    focal_alpha: Fraction = 0.25
-    """The weight of objects in `focal`."""
-    focal_gamma: NonNegative = 2.0
-    """How much easy anchors are played down."""
-    negatives_per_positive: Positive = 3
-    """For `hard_negative`."""
-    box_loss: Literal["giou", "smooth_l1"] = "giou"
-    """On decoded boxes, or on the offsets."""
-    box_weight: NonNegative = 1.0
-    """Against the class loss."""
-    box_scales: tuple[Positive, Positive] = (4.0, 2.0)
-    """The model's outputs are this many times the centre's and the size's offsets."""
     nms_iou: Fraction = 0.5
     """A box that overlaps a better one of its class by more is suppressed."""
     min_score: Fraction = 0.01
@@ -51,64 +32,58 @@ class Detection(Task):
     """Per image."""
 
     kinds = ("detection",)
+    metrics: ClassVar[Mapping[str, Direction]] = dict.fromkeys(
+        ("map50", "map", "map75", "bosch_map", "bosch_weighted_map"), "max"
+    )
 
     @property
-    def metric(self) -> str:
-        return "map50"
-
-    @property
-    def match_iou(self) -> float:
-        """The overlap at which an anchor learns a box well."""
-        return self.thresholds[1] if self.matching == "threshold" else 0.25
+    def predictions(self) -> Predictions:
+        return BoxPredictions(self.problem, self.min_score)
 
     @property
     def least_count(self) -> float:
         return float(self.top_k)  # or frames without a box would always have the highest loss
 
+    def accepts(self, model: Model) -> bool:
+        return isinstance(model, Detector)
+
+    def anchor_view(self) -> tuple[np.ndarray, float]:
+        if not isinstance(self.model, AnchorDetector):
+            return super().anchor_view()
+        return np.array([anchor[1:] for anchor in decided(self.model.anchors)]), self.match_iou
+
+    def down_to(self, min_score: float) -> Self:
+        return dataclasses.replace(self, min_score=min(min_score, self.min_score))
+
     def output_shape(self) -> tuple[int | None, ...]:
         return None, 4 + self.problem.outputs
 
+    def check_model(self, network: Any, outputs: Any) -> None:
+        if isinstance(self.model, AnchorDetector):
+            super().check_model(network, outputs)
+        image = tf.zeros([*self.problem.size, self.problem.channels])
+        shapes = [tuple(part.shape) for part in self._candidates(tf.nest.map_structure(lambda x: x[0], outputs), image)]
+        if len(shapes) != 3 or len(shapes[1]) != 1 or shapes != [(*shapes[1], 4), shapes[1], shapes[1]]:
+            raise ConfigError(
+                f"{type(self.model).__name__}.decode yields shapes {shapes}.",
+                "Return boxes [n, 4], scores [n] and classes [n], for one image.",
+            )
+
     def targets(self, example: Example) -> Tensors:
-        thresholds = self.thresholds if self.matching == "threshold" else None
-        classes, boxes = match(example.boxes, example.classes, self._anchors(example.image), self.top_k, thresholds)
-        return {"classes": classes, "boxes": boxes, "count": tf.reduce_sum(tf.cast(classes >= 0, tf.float32))}
+        targets = self._detector.targets(example, self)
+        return targets if "count" in targets else targets | {"count": tf.reduce_sum(real(example.classes >= 0))}
 
-    def losses(self, outputs: Tensor, targets: Tensors, image: Tensor) -> Tensors:
-        anchors, classes = coding.planes(self._anchors(image))[:, None], targets["classes"]
-        offsets, logits = tf.split(coding.planes(outputs), [4, self.problem.outputs])
-        boxes = coding.planes(targets["boxes"])
-        positive, truth = tf.cast(classes >= 0, tf.float32), tf.one_hot(classes, self.problem.outputs, axis=0)
-        overlap, giou = losses.iou_and_giou(coding.decode(offsets, anchors, self.box_scales), boxes)
-        if self.box_loss == "giou":
-            box = 1 - giou
-        else:
-            box = losses.smooth_l1(offsets - coding.encode(boxes, anchors, self.box_scales))
-        if self.class_loss == "quality_focal":
-            score = losses.quality_focal(truth * tf.stop_gradient(overlap), logits, self.focal_gamma)
-        elif self.class_loss == "focal":
-            score = losses.focal(truth, logits, self.focal_alpha, self.focal_gamma)
-        else:
-            negative = tf.cast(classes == BACKGROUND, tf.float32)
-            score = losses.hard_negative(truth, logits, positive, negative, self.negatives_per_positive)
-        return {
-            "class": tf.reduce_sum(score * tf.cast(classes != UNDECIDED, tf.float32), 1),
-            "box": self.box_weight * tf.reduce_sum(box * positive, 1),
-        }
+    def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
+        return self._detector.losses(outputs, targets, image, self)
 
-    def predict(self, outputs: Tensor, image: Tensor) -> Tensors:
+    def predict(self, outputs: Any, image: Tensor) -> Tensors:
         """Always `max_detections` rows, best first. Unused ones have score 0."""
-        classes, logits = self.problem.outputs, tf.reshape(outputs[:, 4:], [-1])
-        logits, places = tf.math.top_k(logits, tf.minimum(_CANDIDATES, tf.size(logits)))
-        rows, labels = places // classes, places % classes
-        offsets, anchors = (coding.planes(tf.gather(values, rows)) for values in (outputs[:, :4], self._anchors(image)))
-        boxes = tf.transpose(coding.decode(offsets, anchors, self.box_scales))
-        extent = tf.cast(tf.shape(image)[-3:-1], tf.float32)
-        boxes = tf.maximum(tf.minimum(boxes, tf.stack([extent[1], extent[0]] * 2)), 0.0)
-        apart = boxes + tf.cast(labels, tf.float32)[:, None] * (
-            tf.reduce_max(extent) + 1
-        )  # so that classes never overlap
+        boxes, scores, labels = self._candidates(outputs, image)
+        extent, labels = swapped(real(tf.shape(image)[-3:-1])), tf.cast(labels, tf.int32)
+        boxes = tf.maximum(tf.minimum(boxes, corners(extent)), 0.0)
+        apart = boxes + real(labels)[:, None] * (tf.reduce_max(extent) + 1)  # so that classes never overlap
         kept, scores = tf.image.non_max_suppression_with_scores(
-            apart, tf.sigmoid(logits), self.max_detections, self.nms_iou, self.min_score
+            apart, scores, self.max_detections, self.nms_iou, self.min_score
         )
         spare = self.max_detections - tf.size(kept)
         return {
@@ -120,10 +95,10 @@ class Detection(Task):
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return DetectionScorer(index, scales)
 
-    def _anchors(self, image: Tensor) -> Tensor:
-        anchors, size = decided(cast(Ssd, self.model).anchors), image.shape[-3:-1]
-        if size.is_fully_defined():
-            with tf.init_scope():
-                known = anchor_boxes(anchors, *size).numpy()
-            return tf.constant(known)
-        return anchor_boxes(anchors, tf.shape(image)[-3], tf.shape(image)[-2])
+    def _candidates(self, outputs: Any, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self._detector.decode(outputs, image, self)
+
+    @property
+    def _detector(self) -> Detector:
+        assert isinstance(self.model, Detector)  # the plan has asked `accepts`
+        return self.model

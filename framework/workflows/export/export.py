@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from framework.core import images
-from framework.core.boxes import pairwise_iou
 from framework.core.console import silenced, warn
 from framework.core.errors import ConfigError, DataError, MismatchError, RecordError, first_line
 from framework.core.lazy import tf
 from framework.core.ranges import span
 from framework.engine.inference import Inference
 from framework.plan.resolved import index_for
-from framework.tasks.base import Prediction
 from framework.workflows.export.formats import write_saved_model, write_tflite
 
 _CHECKED, _CALIBRATED = 8, 48
@@ -46,7 +44,7 @@ def export(
             for pictures in samples[:_CHECKED]
         ]
         gaps = [
-            _gaps(found, {name: values.numpy() for name, values in expected.items()}, inference)
+            inference.predictions.differences(found, {name: values.numpy() for name, values in expected.items()})
             for found, expected in pairs
         ]
         difference = {name: float(np.max([gap[name] for gap in gaps])) for name in gaps[0]}
@@ -109,27 +107,3 @@ def _as_bytes(fractions: np.ndarray, size: tuple[int, int] | None) -> np.ndarray
     fractions = tf.image.resize(fractions, size).numpy() if size else fractions
     pixels = np.rint(fractions.clip(0, 1) * 255).astype(np.uint8)
     return images.conform(pixels, 3, "uint8") if pixels.shape[-1] == 1 else pixels
-
-
-def _gaps(found: Prediction, expected: Prediction, inference: Inference) -> dict[str, float]:
-    """Each from 0, for the same, to 1."""
-    if "mask" in expected:
-        return {"share of pixels": float((found["mask"] != expected["mask"]).mean())}
-    if "target" in expected:
-        return {
-            "share of the range": float(
-                np.abs(found["target"] - expected["target"]).max() / span(inference.problem.target_range)
-            )
-        }
-    if "probabilities" in expected:
-        return {"probability": float(np.abs(found["probabilities"] - expected["probabilities"]).max())}
-    # Boxes of nearly equal score may change places, so scores are held by rank and confident boxes by overlap.
-    confident = (expected["scores"] >= 0.3) & (expected["boxes"][:, 2:] > expected["boxes"][:, :2]).all(1)
-    overlaps = pairwise_iou(expected["boxes"][confident], found["boxes"]) * (
-        expected["classes"][confident, None] == found["classes"]
-    )
-    scores = [np.maximum(prediction["scores"][:10], inference.plan.task.min_score) for prediction in (found, expected)]  # type: ignore[attr-defined]
-    return {
-        "score": float(np.abs(scores[0] - scores[1]).max()),
-        "1 - IoU of confident boxes": float(1 - np.median(overlaps.max(1))) if confident.any() else 0.0,
-    }

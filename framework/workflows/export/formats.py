@@ -12,7 +12,7 @@ import numpy as np
 
 from framework.core.lazy import Tensor, native_logs_held_back, tf
 from framework.engine.inference import Inference
-from framework.tasks.base import Prediction
+from framework.tasks.predictions import Prediction
 
 Served = Callable[[list[np.ndarray]], Prediction]
 _QUANTISED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")

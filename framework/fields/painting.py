@@ -1,0 +1,51 @@
+"""What fields draw with: colours, pixels as pictures, and small tags of text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from framework.core.ranges import Range, is_bounded, span
+
+PALETTE = ("#38bdf8", "#f97316", "#a3e635", "#e879f9", "#facc15", "#2dd4bf", "#fb7185", "#a78bfa", "#f5f5f4")
+_NAMED_COLOURS = {"red": "#f43f5e", "green": "#22c55e", "yellow": "#facc15"}
+_NOT_FINITE = (255, 0, 255)
+_LINE = 13
+
+
+def colour_of(number: int, names: Sequence[str]) -> str:
+    if not 0 <= number < len(names):
+        return "#9ca3af"
+    return _NAMED_COLOURS.get(names[number].lower(), PALETTE[number % len(PALETTE)])
+
+
+def to_picture(pixels: np.ndarray, bounds: Range) -> Image.Image:
+    """Shown against the declared range, so that a wrongly scaled image looks wrong. NaN is ringed in magenta."""
+    values = np.asarray(pixels, np.float32)
+    bad = ~np.isfinite(values).all(-1)
+    values = np.nan_to_num(
+        values[..., :3] if values.shape[-1] >= 3 else values[..., :1].repeat(3, -1), posinf=0, neginf=0
+    )
+    bounds = bounds if is_bounded(bounds) else (float(values.min()), float(values.max()) + 1e-6)
+    levels = np.rint((values.clip(*bounds) - bounds[0]) * (255 / span(bounds))).astype(np.uint8)
+    levels[bad] = _NOT_FINITE
+    picture, radius = Image.fromarray(levels), max(max(bad.shape) // 16, 2)
+    for row, column in np.argwhere(bad).tolist() if bad.sum() <= 20 else ():
+        ImageDraw.Draw(picture).circle((column, row), radius, outline=_NOT_FINITE, width=max(radius // 5, 1))
+    return picture
+
+
+def write_tag(picture: Image.Image, corner: tuple[float, float], text: str, colour: str) -> None:
+    pen, font, text = ImageDraw.Draw(picture), ImageFont.load_default(10), one_line(text)
+    pen.rectangle((*corner, corner[0] + pen.textlength(text, font) + 3, corner[1] + 12), colour)
+    pen.text((corner[0] + 2, corner[1]), text, "#000000", font)
+
+
+def write_tags(picture: Image.Image, tags: Sequence[tuple[str, str]]) -> None:
+    """Texts with their colours, down the left edge."""
+    for line, (text, colour) in enumerate(tags[: picture.height // _LINE + 1]):
+        write_tag(picture, (0, line * _LINE), text, colour)
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)

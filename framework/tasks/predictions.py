@@ -1,0 +1,69 @@
+"""What is done with a task's predictions: put back in the file's pixels, tiled, written, drawn and compared."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from framework.core.example import Example
+from framework.core.lazy import Tensor
+from framework.models import Problem
+
+Tensors = dict[str, Tensor]
+Prediction = dict[str, np.ndarray]
+Entry = dict[str, Any]  # of `predictions.json`
+
+
+class Tile(NamedTuple):
+    """A part of a large frame. The model saw `start` to `end`, and speaks for `low` to `high`. Each is x and y."""
+
+    prediction: Prediction
+    start: np.ndarray
+    end: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """As it stands, this suits predictions that say nothing of where things are, and are named like their labels."""
+
+    problem: Problem
+
+    tiled: ClassVar[bool] = False  # it has `stitch`
+    min_score: ClassVar[float] = 0.3  # unless the user gives one
+
+    def restore(self, prediction: Tensors, shown: Tensor, frame: Tensor) -> Tensors:
+        """In the graph. The file's width and height are `frame`, and it filled `shown` of the model's input."""
+        return prediction
+
+    def trim(self, prediction: Prediction) -> Prediction:
+        """Without the rows that only pad it to a fixed shape."""
+        return prediction
+
+    def stitch(self, rows: Sequence[Sequence[Tile]]) -> Prediction:
+        raise NotImplementedError
+
+    def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
+        """Plain values. A Pillow image among them is saved, and its path takes its place."""
+        return {name: values.tolist() for name, values in prediction.items()}
+
+    def documents(self, entries: Sequence[Entry], class_ids: Sequence[int]) -> dict[str, Any]:
+        """More JSON files to write, by name."""
+        return {}
+
+    def as_labels(self, example: Example, prediction: Prediction, min_score: float) -> Example:
+        """The example as the model would have labelled it, for its fields to draw."""
+        return example.replace(**prediction)
+
+    def best_min_score(self, metrics: Mapping[str, Any]) -> float:
+        """For the report's pictures."""
+        return self.min_score
+
+    def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
+        """Between an export and its checkpoint. Each is from 0, for the same, to about 1."""
+        return {
+            name: float(np.abs(found[name] - values).max(initial=0) / max(np.abs(values).max(initial=0), 1))
+            for name, values in expected.items()
+        }

@@ -1,0 +1,118 @@
+"""One or more numbers per image."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from framework.core.errors import ConfigError, join_truncated
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.core.schema import Auto, Positive, decided
+from framework.fields import Field, Numbers
+from framework.index.dataset import DatasetIndex
+from framework.tasks.base import Direction, MetricInputs, Scorer, Task, check_loss_name, ratio, users_loss
+from framework.tasks.predictions import Prediction, Predictions, Tensors
+from framework.tasks.vector_predictions import NumberPredictions
+
+_HEADROOM = 4  # a stage may negate or scale a number, but beyond this many times the greatest it has gone wrong
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regressor(Task):
+    """Scored by the mean absolute error, in the labels' own units. The model learns them standardised."""
+
+    loss: str = "l1"
+    """Or `l2`, or the dotted name of `fn(y_true, y_pred)`, which gets standardised numbers."""
+    centre: tuple[FiniteFloat, ...] | Auto = "auto"
+    """Per number, what an output of 0 stands for. `auto` is the training data's median."""
+    spread: tuple[Positive, ...] | Auto = "auto"
+    """Per number, what an output of 1 adds to that. `auto` is the mean distance from the centre."""
+
+    kinds = ("numbers",)
+    model_kind = "classification"
+    metrics: ClassVar[Mapping[str, Direction]] = {"mae": "min", "rmse": "min", "r2": "max"}
+
+    def __post_init__(self) -> None:
+        check_loss_name(self.loss, ["l1", "l2"])
+
+    def fields(self, index: DatasetIndex) -> tuple[Field, ...]:
+        greatest = np.abs(np.nan_to_num(Numbers.table(index), posinf=0, neginf=0), dtype=float).max(0)
+        return (Numbers(limits=tuple((_HEADROOM * greatest).tolist())),)
+
+    @property
+    def predictions(self) -> Predictions:
+        return NumberPredictions(self.problem, decided(self.spread))
+
+    def fitted(self, index: DatasetIndex) -> Self:
+        names, table = index.classes.names, Numbers.table(index).astype(float)
+        for setting, values in {"centre": self.centre, "spread": self.spread}.items():
+            if values != "auto" and len(values) != len(names):
+                raise ConfigError(
+                    f"task.{setting} has {len(values)} values, but the data's numbers are {join_truncated(names)}.",
+                    f"Give one for each, or set task.{setting}=auto",
+                )
+        taught = table[index.in_split("train") & index.kept & np.isfinite(table).all(1)]
+        taught = taught if len(taught) else np.zeros((1, len(names)))  # such data can still be checked
+        centre = tuple(np.median(taught, 0).tolist()) if self.centre == "auto" else self.centre
+        distances = np.abs(taught - centre).mean(0)
+        spread = tuple(np.where(distances > 0, distances, 1).tolist()) if self.spread == "auto" else self.spread
+        return dataclasses.replace(self, centre=centre, spread=spread)
+
+    def output_shape(self) -> tuple[int | None, ...]:
+        return (self.problem.outputs,)
+
+    def targets(self, example: Example) -> Tensors:
+        return {"standardised": (example.numbers - self.centre) / self.spread, "count": tf.constant(1.0)}
+
+    def metric_inputs(self, outputs: Any, targets: Tensors) -> MetricInputs:
+        return self._in_own_units(targets["standardised"]), self._in_own_units(self.main_output(outputs)), None
+
+    def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
+        if "." in self.loss:
+            return users_loss(self.loss, targets["standardised"], outputs, targets["count"])
+        errors = self.main_output(outputs) - targets["standardised"]
+        return {self.loss: tf.reduce_mean(tf.abs(errors) if self.loss == "l1" else tf.square(errors), -1)}
+
+    def predict(self, outputs: Any, image: Tensor) -> Tensors:
+        return {"numbers": self._in_own_units(self.main_output(outputs))}
+
+    def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
+        return _Errors(self.problem.class_names, decided(self.centre))
+
+    def _in_own_units(self, standardised: Tensor) -> Tensor:
+        return standardised * self.spread + self.centre
+
+
+class _Errors:
+    """`baseline_mae` is the error of always answering the training data's centre."""
+
+    def __init__(self, names: tuple[str, ...], centre: tuple[float, ...]) -> None:
+        self._names, self._centre = names, centre
+        self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(self, record: int, prediction: Prediction, example: Example) -> None:
+        self._pairs.append((np.asarray(example.numbers), prediction["numbers"]))
+
+    def result(self) -> dict[str, Any]:
+        if not self._pairs:
+            return {"mae": None, "rmse": None, "r2": None}
+        truth, said = np.array(self._pairs, float).transpose(1, 2, 0)
+        per_number = {
+            name: {
+                "mae": float(np.abs(errors).mean()),
+                "rmse": float(np.sqrt(np.mean(errors**2))),
+                "r2": float(1 - np.mean(errors**2) / true.var()) if np.ptp(true) else None,
+                "baseline_mae": float(np.abs(true - centre).mean()),
+                "count": len(true),
+            }
+            for name, true, errors, centre in zip(self._names, truth, said - truth, self._centre, strict=True)
+        }
+
+        def mean(score: str) -> float | None:
+            known = [value for scores in per_number.values() if (value := scores[score]) is not None]
+            return ratio(sum(known), len(known))
+
+        return {score: mean(score) for score in ("mae", "rmse", "r2", "baseline_mae")} | {"per_class": per_number}
