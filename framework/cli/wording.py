@@ -45,15 +45,18 @@ def predictions(entries: list[dict[str, Any]], folder: Path) -> str:
     return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with the pictures beside it"
 
 
-def inspection(document: dict[str, Any]) -> str:
-    counts = ", ".join(
+def _split_counts(splits: dict[str, Any]) -> str:
+    return ", ".join(
         f"{split} {count(own['records'], 'record')}"
         + (f" with {count(own['boxes'], 'box')}" if own.get("boxes") else "")
-        for split, own in document["splits"].items()
+        for split, own in splits.items()
     )
+
+
+def inspection(document: dict[str, Any]) -> str:
     lines = [
         f"{document['path']}: {document['format']}",
-        f"  {'' if document['complete'] else 'at least: '}{counts or 'no records'}",
+        f"  {'' if document['complete'] else 'at least: '}{_split_counts(document['splits']) or 'no records'}",
     ]
     if keys := document["keys"]:
         columns = ("key", "dtype", "shape", "range", "sample")
@@ -62,9 +65,21 @@ def inspection(document: dict[str, Any]) -> str:
         lines += ["", f"labels: {join_truncated((f'{label} ({uses:,})' for label, uses in labels.items()), 20)}"]
     if record := document.get("record"):
         lines += ["", *(f"{key}: {value}" for key, value in record.items())]
+    if len(candidates := document["candidates"]) > 1:
+        rows = [
+            (
+                one["format"],
+                _split_counts(one["splits"]) or "nothing",
+                f"{one['files_used']:,}",
+                "yes" if one["explains"] else _clipped(f"no: {one['problems'][0].splitlines()[0]}"),
+            )
+            for one in candidates
+        ]
+        lines += ["", table(("data=", "reads", "files used", "explains the data"), rows)]
     lines += ["", *(f"problem: {problem}" for problem in document["problems"][:5])]
     lines += [f"contact sheet: {document['sheet']}"] if "sheet" in document else []
     lines += [f"Read it with:\n  interlock check {shlex.join(document['overrides'])}"] if document["overrides"] else []
+    lines += ["No reading explains it."] if document["candidates"] and not document["overrides"] else []
     return "\n".join(lines)
 
 

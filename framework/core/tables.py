@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from framework.core.errors import DataError
-from framework.core.paths import fold
+from framework.core.paths import IMAGE_SUFFIXES, fold
 from framework.core.text import number, read_text
 
 
@@ -46,14 +46,30 @@ class Table:
     def rows(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with its line number."""
         reader = csv.reader(io.StringIO(self.text), delimiter=self.delimiter, skipinitialspace=True)
+        start = 1
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
+                if strict and reader.line_num > start and self._swallows_rows(cells):
+                    raise DataError(
+                        f"{self.path}, line {start}: a quote opens there, and swallows the rows after it.",
+                        "Close the quote, or remove it.",
+                    )
+                start = reader.line_num + 1
                 if any(cells):
                     yield reader.line_num, cells
         except csv.Error as error:
             if strict:
                 raise DataError(f"{self.path}, line {reader.line_num}: {error}.", "Repair the file there.") from None
+
+    def _swallows_rows(self, cells: list[str]) -> bool:
+        """A note may well run over several lines, but those do not look like the table's rows."""
+        widths = Counter(line.count(self.delimiter) for line in self.text[:100_000].split("\n") if line.strip())
+        later = [line for cell in cells for line in cell.split("\n")[1:] if self.delimiter in line]
+        return bool(later) and (
+            2 * sum(line.count(self.delimiter) == widths.most_common(1)[0][0] for line in later) > len(later)
+            or any(line.partition(self.delimiter)[0].lower().endswith(IMAGE_SUFFIXES) for line in later)
+        )
 
 
 def to_csv(rows: Iterable[Sequence[object]]) -> str:

@@ -9,6 +9,7 @@ from framework.core.cache import cache_root, cached_folder, digest, file_stamp
 from framework.core.console import say
 from framework.core.errors import DataError, first_line
 from framework.core.paths import IMAGE_SUFFIXES, children, fold, walk
+from framework.sources.file_kinds import is_image
 
 
 def unpacked(root: Path) -> Path:
@@ -20,10 +21,10 @@ def unpacked(root: Path) -> Path:
     def unpack(folder: Path) -> None:
         for path in archives:
             say(f"data: unpacking {path.name} into the cache, once.")
-            _extract(path, folder, IMAGE_SUFFIXES, own_folder=root.is_dir())
+            _extract(path, folder, ("",), own_folder=root.is_dir())  # label files too, to be accounted for
 
     stamps = list(map(file_stamp, archives))
-    return cached_folder("unpacked", digest(root, stamps), unpack)
+    return cached_folder("unpacked", digest(root, stamps, "whole"), unpack)
 
 
 def unpacked_arrays(path: Path) -> Path:
@@ -46,7 +47,7 @@ def _extract(path: Path, folder: Path, suffixes: tuple[str, ...], own_folder: bo
                     f"there is no room in {cache_root()} for the {needed / 1e9:.1f} GB in {path}.",
                     "Set INTERLOCK_CACHE to a folder with more room, or unpack it yourself and set data.root.",
                 )
-            tops = {PurePosixPath(member.filename).parts[0] for member in members}
+            tops = {PurePosixPath(member.filename).parts[0] for member in members if is_image(member.filename)}
             archive.extractall(folder / path.stem if own_folder and tops != {path.stem} else folder, members)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise DataError(f"cannot unpack {path}: {first_line(error)}.", "Copy or download it again.") from None

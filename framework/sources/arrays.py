@@ -17,7 +17,7 @@ from framework.core.schema import Auto, Count, decided
 from framework.sources.array_layout import Arrays, Part, block_of, holds_images, is_class_list, listed, parts_of
 from framework.sources.base import Contents, Payload, Record
 from framework.sources.containers import ContainerSource
-from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only
+from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only, words_of
 from framework.sources.shapes import as_image, class_label, has_channels_first, image_shape
 
 _BLOCKS_KEPT = 40  # the sampler's window, and the next
@@ -86,6 +86,7 @@ class ArraySource(ContainerSource):
         return Contents(decided(self.task), inputs=decided(self.inputs), classes=names, block=decided(self.block))
 
     def records(self) -> Iterator[Record]:
+        self.ledger.use(*self.files())
         for path, split in self.files().items():
             try:
                 parts = self._parts(str(path))
@@ -122,6 +123,8 @@ class ArraySource(ContainerSource):
             else:
                 yield dataclasses.replace(whole, problem=f"it has no {missing[0]}, only {listed(part.arrays)}")
             return
+        for name in filter(_may_qualify_labels, part.arrays.keys() - set(wanted)):
+            self.ledger.remark("label_detail_unread", f"the array {name} is not read", whole.name)
         lengths = {name: len(part.arrays[name]) for name in wanted}
         rows = min(lengths.values())
         for start in range(0, rows, 4096):
@@ -177,7 +180,7 @@ class ArraySource(ContainerSource):
     def _first_file(self) -> Arrays:
         """A damaged file among sound ones is left for the scan to name."""
         failures = []
-        for path, _ in sorted(self.files().items(), key=lambda item: item[1] != "train"):
+        for path in self.first_files():
             try:
                 return self._opened(path)
             except RecordError as error:
@@ -217,6 +220,12 @@ class ArraySource(ContainerSource):
                 "Name another array in data.target",
             ) from None
         return "segmentation" if looks_like_mask(samples) else "regression"
+
+
+def _may_qualify_labels(name: str) -> bool:
+    return is_answer(name) or bool(
+        words_of(name) & {"box", "boxe", "bbox", "bboxe", "split", "fold", "keypoint", "weight"}
+    )
 
 
 def _read(array: Any, start: int, stop: int) -> np.ndarray:

@@ -27,6 +27,10 @@ Outline = Sequence[Sequence[float]] | Mapping[str, Any]  # polygons as x, y, x, 
 NativeLoader = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
+class NothingFoundError(DataError):
+    """The root holds nothing of a reader's format, as against something that is wrong."""
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Record:
     """One example's name, whereabouts and labels, exactly as the files give them."""
@@ -96,7 +100,6 @@ class Source:
     group_copies: Literal["near", "exact", "none"] | Auto = "auto"
     """Which copies of an image the automatic validation split keeps together. `near` includes re-saved and resized
     ones. `auto` is `near`, or `exact` under `validate=none`, which decodes nothing."""
-
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each split's folder, file, pattern or list of names under the root, as in `{train: a-*, val: b.txt}`."""
     layout_version: Literal[1, 2] = 2
@@ -180,7 +183,7 @@ class Source:
 
     def not_found(self, expected: str, *advice: str) -> DataError:
         held = ", ".join(entry.name for entry in children(self.folder)[:8]) or "nothing"
-        return DataError(
+        return NothingFoundError(
             f"found no {expected} in {self.path}." + (f" It holds {held}." if self.path.is_dir() else ""),
             *advice,
             f"`interlock inspect {self.root}` shows what is there, and the settings that read it.",

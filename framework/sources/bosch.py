@@ -12,6 +12,7 @@ from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
 from framework.core.text import number, read_yaml
 from framework.sources.base import Contents, Record, Source
+from framework.sources.sidecars import MALFORMED, why_malformed
 
 COLOURS = ("Off", "Green", "Yellow", "Red")
 RAW_LABELS = (
@@ -41,6 +42,8 @@ class Bosch(Source):
     additional: bool = False
     """Train on `additional_train.yaml` too. Otherwise it is a split of its own."""
 
+    keeps_ledger = True
+
     def resolve(self) -> Self:
         if not self.root or not Path(self.root).expanduser().exists():
             where = f"{self.root} does not exist" if self.root else "data.root is not set"
@@ -58,6 +61,7 @@ class Bosch(Source):
 
     def records(self) -> Iterator[Record]:
         finder = Finder([self.folder])
+        self.ledger.use(*self._label_files().values())
         for split, path in self._label_files().items():
             entries = read_yaml(path) or []
             if not isinstance(entries, list):
@@ -66,9 +70,8 @@ class Bosch(Source):
             for row, entry in enumerate(entries):
                 try:
                     yield self._record(entry, split, finder)
-                except (KeyError, TypeError, ValueError, AttributeError) as error:
-                    reason = f"it has no {error}" if isinstance(error, KeyError) else f"it is malformed: {error}"
-                    yield Record(f"{path.name}#{row}", split, problem=reason)
+                except MALFORMED as error:
+                    yield Record(f"{path.name}#{row}", split, problem=why_malformed(error))
 
     def _label_files(self) -> dict[str, Path]:
         if self.path.is_file():

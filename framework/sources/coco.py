@@ -8,85 +8,111 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.boxes import BoxFormat
-from framework.core.errors import DataError
-from framework.core.ranges import BYTE, Range
-from framework.core.schema import Auto
+from framework.core.console import say
+from framework.core.errors import DataError, join_truncated
+from framework.core.paths import split_named
 from framework.core.text import number, read_json_labels, read_start, whole_number
-from framework.sources.base import Contents, Record
-from framework.sources.containers import ContainerSource
-from framework.sources.image_search import finder_for
+from framework.sources.base import Contents, Outline, Record
+from framework.sources.file_kinds import kind_of
+from framework.sources.label_files import LabelFileSource
+from framework.sources.outlines import OutlineSource, bounds_of, rectangle, rotated
+from framework.sources.sidecars import MALFORMED, why_malformed
 
-_MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
+_DETAILS = ("keypoints", "ignore", "difficult", "angle", "score")
+_HARMLESS_ATTRIBUTES = ("occluded", "rotation", "track_id", "keyframe")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Coco(ContainerSource):
+class Coco(OutlineSource, LabelFileSource):
     """`annotations/instances_train.json`, or a JSON file beside its images. Crowds are neither taught nor scored."""
 
-    range: Range | Auto = BYTE
     box_format: BoxFormat = "xywh"
-    images: str = "auto"
-    """The folder that `file_name` starts from, under the root or absolute."""
 
     def is_container(self, path: Path) -> bool:
         if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
             return False
-        start = read_start(path)
-        return any(f'"{key}"' in start for key in ("images", "annotations", "categories", "licenses"))
-
-    def watched(self) -> list[Path]:
-        return [self.path]
+        # A damaged file still counts, so that it is named.
+        mentions = any(f'"{key}"' in read_start(path) for key in ("images", "annotations", "categories", "licenses"))
+        return mentions and kind_of(path) in ("COCO", ".json")
 
     def contents(self) -> Contents:
         return Contents("detection", classes=tuple(dict.fromkeys(self._class_ids.values())), class_ids=self._class_ids)
 
     def records(self) -> Iterator[Record]:
-        for path, split in self.files().items():
-            document = _document(path)
-            by_image = defaultdict(list)
-            for annotation in document["annotations"]:
-                by_image[str(annotation.get("image_id"))].append(annotation)
-            finder = finder_for(
-                path, self.folder, [str(image.get("file_name")) for image in document["images"]], self.images
-            )
-            # Splits exported apart may number their classes differently.
-            renumbered = {
-                key: name for key, name in _categories(path, document).items() if self._class_ids.get(key) != name
-            }
-            seen = set()
-            for row, image in enumerate(document["images"]):
-                try:
-                    key, file = str(image["id"]), finder.find(image["file_name"])
-                    if key in seen:
-                        raise ValueError(f"an earlier image has its id, {key}")
-                    seen.add(key)
-                    yield Record(
-                        self.name_of(file), split, (str(file),), **_labels(image, by_image.pop(key, []), renumbered)
-                    )
-                except _MALFORMED as error:
-                    reason = f"it has no {error}" if isinstance(error, KeyError) else f"it is malformed: {error}"
-                    yield Record(f"{self.name_of(path)}#{row}", split, problem=reason)
-            for key, orphans in by_image.items():
-                yield Record(
-                    f"{self.name_of(path)}#id={key}",
-                    split,
-                    problem=f"{len(orphans)} annotations name this image id, which is not listed",
-                )
+        return self.records_by_file(self._read)
+
+    def _read(self, path: Path, split: str) -> Iterator[Record]:
+        document = _document(path)
+        if "annotations" not in document:
+            say(f"data: {path.name} has no annotations, so it is not used.")
+            return
+        by_image = defaultdict(list)
+        for annotation in document["annotations"]:
+            by_image[str(annotation.get("image_id"))].append(annotation)
+        finder = self.finder(path, [str(image.get("file_name")) for image in document["images"]])
+        # Splits exported apart may number their classes differently.
+        own = _categories(path, document)
+        renumbered = {key: name for key, name in own.items() if self._class_ids.get(key) != name}
+        seen = set()
+        for row, image in enumerate(document["images"]):
+            try:
+                key, file = str(image["id"]), finder.find(image["file_name"])
+                if key in seen:
+                    raise ValueError(f"an earlier image has its id, {key}")
+                seen.add(key)
+                name, annotations = self.name_of(file), by_image.pop(key, [])
+                self._note_details(name, annotations)
+                yield Record(name, self._split(image, split), (str(file),), **_labels(image, annotations, renumbered))
+            except MALFORMED as error:
+                yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
+        for key, orphans in by_image.items():
+            problem = f"{len(orphans)} annotations name this image id, which is not listed"
+            yield Record(f"{self.name_of(path)}#id={key}", split, problem=problem)
+
+    def _split(self, image: dict[str, Any], of_file: str) -> str:
+        stated = split_named(str(image.get("split", ""))) if self.layout_version > 1 and not self.splits else None
+        return stated or of_file
+
+    def _note_details(self, name: str, annotations: list[dict[str, Any]]) -> None:
+        for annotation in annotations:
+            keys = [key for key in _DETAILS if _is_set(annotation.get(key))]
+            keys += [
+                f"attributes.{key}"
+                for key, value in _attributes(annotation).items()
+                if key not in _HARMLESS_ATTRIBUTES and _is_set(value)
+            ]
+            for key in keys:
+                code: Any = "label_unsupported" if key == "angle" else "label_detail_unread"
+                self.ledger.remark(code, f"the annotations' {key} is not read", name)
 
     @functools.cached_property
     def _class_ids(self) -> dict[int, str]:
         ids: dict[int, str] = {}
-        for path, _ in sorted(self.files().items(), key=lambda item: item[1] != "train"):
-            ids = {
-                key: name for key, name in _categories(path, _document(path)).items() if name not in ids.values()
-            } | ids
-        return dict(sorted(ids.items()))
+        parents, used = set[str](), set[str]()
+        for path in self.first_files():
+            document = _document(path)
+            own = _categories(path, document)
+            ids = {key: name for key, name in own.items() if name not in ids.values()} | ids
+            uses = {
+                str(annotation.get("category_id")).removesuffix(".0") for annotation in document.get("annotations", ())
+            }
+            used |= {name for key, name in own.items() if str(key) in uses}
+            parents |= {
+                str(category.get("supercategory")).strip()
+                for category in document["categories"]
+                if category.get("supercategory") != category["name"]
+            }
+        if empty := [name for name in ids.values() if name in parents - used]:
+            say(f"data: {join_truncated(empty)} only groups other categories, so it is no class.")
+        return {key: name for key, name in sorted(ids.items()) if name not in empty}
 
 
 def _document(path: Path) -> dict[str, Any]:
+    """Only a test split may lack annotations."""
     document = read_json_labels(path)
-    for key in ("images", "annotations", "categories"):
+    is_unlabelled = isinstance(document, dict) and "annotations" not in document and split_named(path.name) == "test"
+    for key in ("images", "categories", *["annotations"] * (not is_unlabelled)):
         entries = document.get(key) if isinstance(document, dict) else None
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise DataError(
@@ -99,22 +125,47 @@ def _document(path: Path) -> dict[str, Any]:
 def _categories(path: Path, document: dict[str, Any]) -> dict[int, str]:
     try:
         return {whole_number(category["id"]): str(category["name"]).strip() for category in document["categories"]}
-    except _MALFORMED:
+    except MALFORMED:
         raise DataError(f"in {path}, each category needs an id and a name.", "Repair it, or export it again.") from None
 
 
-def _labels(image: dict[str, Any], annotations: list[dict[str, Any]], renumbered: dict[int, str]) -> dict[str, Any]:
-    boxes = [
-        [float("nan") if value is None else number(value) for value in annotation["bbox"]] for annotation in annotations
-    ]
-    if any(len(box) != 4 for box in boxes):
+def _is_set(value: Any) -> bool:
+    return any(value) if isinstance(value, list) else str(value).lower() not in ("none", "", "0", "0.0", "false")
+
+
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    return annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+
+
+def _shape(annotation: dict[str, Any]) -> tuple[list[float], Outline | None]:
+    """The box as the file has it, unless it is absent or turned."""
+    outline = annotation.get("segmentation") or None
+    if isinstance(outline, list) and not isinstance(outline[0], list):
+        outline = [outline]
+    if not annotation.get("bbox") and isinstance(outline, list):
+        return _as_xywh([number(value) for polygon in outline for value in polygon]), outline
+    box = [float("nan") if value is None else number(value) for value in annotation["bbox"]]
+    if len(box) != 4:
         raise ValueError("a bbox does not hold four numbers")
+    if degrees := number(_attributes(annotation).get("rotation") or annotation.get("rotation") or 0):
+        corners = rotated(rectangle(*box), degrees, box[0] + box[2] / 2, box[1] + box[3] / 2)  # as CVAT turns it
+        return _as_xywh(corners), outline or [corners]
+    return box, outline
+
+
+def _as_xywh(points: list[float]) -> list[float]:
+    x0, y0, x1, y1 = bounds_of(points)
+    return [x0, y0, x1 - x0, y1 - y0]
+
+
+def _labels(image: dict[str, Any], annotations: list[dict[str, Any]], renumbered: dict[int, str]) -> dict[str, Any]:
+    shapes = list(map(_shape, annotations))
     size = whole_number(image.get("height") or 0), whole_number(image.get("width") or 0)
     ids = [whole_number(annotation["category_id"]) for annotation in annotations]
-    crowds = [str(annotation.get("iscrowd")).lower() in ("1", "true") for annotation in annotations]
     return {
         "size": size if all(size) else None,
-        "boxes": boxes,
+        "boxes": [box for box, _ in shapes],
         "box_labels": [renumbered.get(key, key) for key in ids],
-        "crowds": crowds,
+        "crowds": [_is_set(annotation.get("iscrowd")) for annotation in annotations],
+        "outlines": [outline for _, outline in shapes],
     }

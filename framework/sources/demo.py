@@ -17,7 +17,7 @@ from framework.sources import scenes
 from framework.sources.base import Contents, Record, Source
 from framework.sources.bosch import Bosch
 from framework.sources.image_folder import ImageFolder
-from framework.sources.paired_folders import PairedFolders
+from framework.sources.pairs.source import PairedFolders
 
 _DRIVES = 5
 

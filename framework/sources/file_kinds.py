@@ -45,7 +45,7 @@ _BY_SUFFIX = {
 }
 _CLUTTER_NAMES = re.compile(
     r"(read_?me|licen[sc]e|copying|notice|citation|changelog|requirements|attribution|makefile|dockerfile|"
-    r"events\.out\.tfevents|dataset[_-](infos?|metadata|dict)\.json|(features|notes|state)\.json|.*submission)"
+    r"events\.out\.tfevents|dataset[_-](infos?|metadata|dict)\.json|(features|notes|state)\.json|default\.txt|.*submission)"
 )
 _NUMBER = r"[-+]?[\d.,]+(?:e[-+]?\d+)?"
 _BY_CONTENT = {

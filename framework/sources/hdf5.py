@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from framework.sources.array_layout import Arrays
 from framework.sources.arrays import ArraySource
+
+_MOST_SEARCHED = 64  # files, for links between them
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,18 +26,39 @@ class Hdf5(ArraySource):
     def open(self, path: Path) -> Arrays:
         import h5py
 
-        arrays: Arrays = {}
-
-        def note(name: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset) and item.shape is not None:
-                arrays[name] = item
-
         try:
             file = h5py.File(path, "r", locking=False)  # network file systems often have no locks
         except OSError:  # HDF5 refuses that if this process, a notebook say, already has the file open with one
             file = h5py.File(path, "r")
-        file.visititems(note)  # it closes with its last dataset
+        # The file closes with its last dataset.
+        found = list(_datasets(file, follow_links=self.layout_version > 1))
+        # A link within the file gives an array a second name, and the shorter one is meant for readers.
+        names = {array.id: name for name, array in sorted(found, key=lambda item: -item[0].count("/"))}
+        arrays = {name: array for name, array in found if names[array.id] == name}
+        for name, array in arrays.items():
+            _refuse_missing_sources(name, array)
         return arrays
+
+    def watched(self) -> list[Path]:
+        """Links and virtual datasets lead to other files."""
+        linked = []
+        for path in self.files():
+            with contextlib.suppress(OSError, ValueError, KeyError, RuntimeError):  # the scan names the file
+                linked += [file for array in self.open(path).values() for file in _files_of(array)]
+        return [*super().watched(), *dict.fromkeys(linked)]
+
+    def files(self) -> dict[Path, str]:
+        """A file that another one links to is a part of that one."""
+        files = super().files()
+        if self.splits or self.layout_version < 2 or not 1 < len(files) <= _MOST_SEARCHED:
+            return files
+        parts = set()
+        for path in files:
+            with contextlib.suppress(OSError, ValueError, KeyError, RuntimeError):
+                parts |= {file for array in self.open(path).values() for file in _files_of(array)} - {path.resolve()}
+        self.ledger.use(*(path for path in files if path.resolve() in parts))
+        kept = {path: split for path, split in files.items() if path.resolve() not in parts} or files
+        return kept if len(set(kept.values())) > 1 else dict.fromkeys(kept, "train")
 
     def read_block(self, array: Any, start: int) -> np.ndarray:
         """h5py inflates under one global lock. A chunk of whole rows is inflated here instead, on every core."""
@@ -50,3 +74,49 @@ class Hdf5(ArraySource):
                     content = zlib.decompress(packed, bufsize=math.prod(array.chunks) * array.dtype.itemsize)
                     return np.frombuffer(content, array.dtype).reshape(array.chunks)
         return super().read_block(array, start)
+
+
+def _datasets(group: Any, follow_links: bool, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """h5py's `visititems` would pass over links."""
+    import h5py
+
+    for name in sorted(group):
+        link = group.get(name, getlink=True)
+        if not (follow_links or isinstance(link, h5py.HardLink)):
+            continue
+        if (item := group.get(name)) is None:
+            raise ValueError(f"{name} is a link to {getattr(link, 'filename', '')}:{link.path}, which is not there")
+        if isinstance(item, h5py.Group) and item not in (*above, group):
+            yield from ((f"{name}/{inner}", array) for inner, array in _datasets(item, follow_links, (*above, group)))
+        elif isinstance(item, h5py.Dataset) and item.shape is not None:
+            yield name, item
+
+
+def _files_of(array: Any) -> list[Path]:
+    home = Path(array.file.filename).resolve()
+    sources = array.virtual_sources() if array.is_virtual else ()
+    return [home, *(_source_file(home, source.file_name) for source in sources)]
+
+
+def _source_file(home: Path, name: str) -> Path:
+    """HDF5 looks where the name says, and then beside the file."""
+    options = [home] if name == "." else [home.parent / name, Path(name), home.with_name(Path(name).name)]
+    return next(filter(Path.is_file, options), options[0]).resolve()
+
+
+def _refuse_missing_sources(name: str, array: Any) -> None:
+    """HDF5 would read their rows as zeros."""
+    import h5py
+
+    for source in array.virtual_sources() if array.is_virtual else ():
+        path = _source_file(Path(array.file.filename).resolve(), source.file_name)
+        with contextlib.ExitStack() as stack:
+            file = (
+                array.file
+                if source.file_name == "."
+                else path.is_file() and stack.enter_context(h5py.File(path, "r", locking=False))
+            )
+            if not file or source.dset_name not in file:
+                raise ValueError(
+                    f"the virtual dataset {name} takes rows from {path}:{source.dset_name}, which is not there"
+                )

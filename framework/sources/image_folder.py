@@ -1,17 +1,27 @@
 """A folder per class."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from framework.core.paths import IMAGE_SUFFIXES, name_under, split_named, subfolders, walk
+from framework.core.errors import DataError, join_truncated
+from framework.core.paths import IMAGE_SUFFIXES, fold, name_under, split_named, subfolders, walk
 from framework.sources.archives import unpacked
 from framework.sources.base import Contents, Record, Source
+from framework.sources.pairs.looks import are_flat, are_related
+from framework.sources.pairs.pairing import find_pairing
+from framework.sources.roles import words_of
+
+_NO_CLASS = {"unknown", "unlabeled", "unlabelled", "image", "img", "all", "pred", "data"}
+_PARTS = {"image", "img", "label", "mask", "annotation", "gt"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageFolder(Source):
-    """`CLASS/*.jpg`, or `SPLIT/CLASS/*.jpg`, plain or zipped."""
+    """`CLASS/*.jpg`, `SPLIT/CLASS/*.jpg` or `CLASS/SPLIT/*.jpg`, plain or zipped."""
+
+    keeps_ledger = True
 
     def underlying(self) -> Source:
         return dataclasses.replace(self, root=str(unpacked(self.path)))
@@ -20,30 +30,93 @@ class ImageFolder(Source):
         return Contents("classification")
 
     def records(self) -> Iterator[Record]:
-        root, found = self.path, False
-        for split, folder in split_folders(root):
+        root, inner = self.path, defaultdict[str, set[str]](set)
+        for split, folder in self._split_folders():
+            by_class = self.layout_version > 1 and _has_splits_in_classes(folder)
+            loose = [] if self.layout_version < 2 else _strays(folder)
             for image in walk(folder, IMAGE_SUFFIXES):
-                name = name_under(root, image)
-                if image.parent != folder:
-                    found = True
-                    yield Record(name, split, (str(image),), label=image.relative_to(folder).parts[0].strip())
-                else:
+                name, (label, *below) = name_under(root, image), image.relative_to(folder).parts
+                if below:
+                    inner[label].update(below[by_class : by_class + 1] if len(below) > by_class + 1 else ())
+                    own = split_named(below[0]) if by_class and len(below) > 1 else None
+                    yield Record(name, own or split, (str(image),), label=label.strip())
+                elif image not in loose:
                     yield Record(name, split, problem="it lies beside the class folders, and so has no class")
-        if not found:
+        if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
+        self._note_other_meanings(inner)
+
+    def _split_folders(self) -> list[tuple[str, Path]]:
+        chosen = [(split, self.path / name) for split, name in self.splits.items()]
+        if chosen and all(_image_folders(folder) for _, folder in chosen):
+            return chosen
+        return _split_folders(self.path, self.layout_version)
+
+    def _note_other_meanings(self, inner: dict[str, set[str]]) -> None:
+        """`inner` holds the folders within each class's."""
+        shared = set.intersection(*inner.values()) if len(inner) > 1 else set()
+        if len(shared) > 1 and not all(words_of(name) & _PARTS for name in shared):
+            self.ledger.remark(
+                "label_detail_unread",
+                f"the classes are {join_truncated(inner)}, but each holds the folders "
+                f"{join_truncated(sorted(shared))}, which may be the real classes",
+            )
+        try:
+            pairing = find_pairing(self.path)
+        except DataError:
+            return
+        if not pairing:
+            return
+        inputs, targets = pairing.paths()
+        if (are_flat(targets) and not are_flat(inputs)) or are_related(inputs, targets):
+            self.ledger.remark(
+                "labels_unused",
+                f"{len(targets):,} images look like the masks or targets of others, and would be taught as photos: "
+                f"{name_under(self.path, targets[0])} goes with {name_under(self.path, inputs[0])}",
+            )
 
 
-def split_folders(root: Path) -> list[tuple[str, Path]]:
+def _image_folders(folder: Path) -> list[Path]:
+    return [inner for inner in subfolders(folder) if next(walk(inner, IMAGE_SUFFIXES), None)]
+
+
+def _split_folders(root: Path, layout_version: int) -> list[tuple[str, Path]]:
     """Each split with its folder, looking through the lone wrapping folders that archives leave."""
-    folders = subfolders(root)
+    within = _image_folders if layout_version > 1 else subfolders
+    folders = within(root)
     splits = [(split_named(folder.name), folder) for folder in folders]
-    named = [(split, folder) for split, folder in splits if split]
+    named = [folder for split, folder in splits if split]
     # One class may well be called "test tube" or "train"; splits are told by holding folders themselves.
-    if len(folders) > 1 and named and all(subfolders(folder) for _, folder in named):
-        return [(split or folder.name, _unwrapped(folder)) for split, folder in splits if split or subfolders(folder)]
-    return split_folders(folders[0]) if len(folders) == 1 and subfolders(folders[0]) else [("train", root)]
+    has_classes = [bool(within(folder)) for folder in named]
+    if len(folders) > 1 and named and (all(has_classes) or (layout_version > 1 and any(has_classes))):
+        found = [(split or folder.name, _unwrapped(folder)) for split, folder in splits if within(folder)]
+        return [(split, folder) for split, folder in found if layout_version < 2 or _is_labelled(split, folder)]
+    is_wrapper = len(folders) == 1 and within(folders[0])
+    return _split_folders(folders[0], layout_version) if is_wrapper else [("train", root)]
 
 
 def _unwrapped(folder: Path) -> Path:
     inner = subfolders(folder)
-    return _unwrapped(inner[0]) if len(inner) == 1 and split_named(inner[0].name) else folder
+    repeats = len(inner) == 1 and (
+        split_named(inner[0].name) or (inner[0].name == folder.name and subfolders(inner[0]))
+    )
+    return _unwrapped(inner[0]) if repeats else folder
+
+
+def _is_labelled(split: str, folder: Path) -> bool:
+    """Keras's generators make people put unlabelled images in one made-up class."""
+    inner = _image_folders(folder)
+    made_up = len(inner) == 1 and (words_of(inner[0].name) <= _NO_CLASS or inner[0].name == folder.name)
+    return split == "train" or (bool(inner) and not (made_up and words_of(inner[0].name)))
+
+
+def _has_splits_in_classes(folder: Path) -> bool:
+    inner = [[fold(own.name) for own in _image_folders(label)] for label in _image_folders(folder)]
+    splits = {split_named(name) for names in inner for name in names}
+    return all(inner) and None not in splits and "train" in splits and len(splits) > 1
+
+
+def _strays(folder: Path) -> list[Path]:
+    """A few pictures beside the class folders illustrate a README. More are records that lack a class."""
+    loose = [path for path in folder.iterdir() if fold(path.name).endswith(IMAGE_SUFFIXES)] if folder.is_dir() else []
+    return loose if len(loose) <= 3 else []

@@ -9,18 +9,18 @@ from framework.core.paths import Finder, name_under, split_named, subfolders
 _DEPTH, _TRIED = 3, 50
 
 
+def search_area(root: Path) -> Path:
+    """A folder of labels has its images beside it."""
+    return root.parent if root.name.lower().startswith(("annot", "label", "meta")) else root
+
+
 def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str) -> Finder:
     """`chosen` is the user's `data.images`. Otherwise it is the nearby folder under which most names exist."""
     if chosen != "auto":
         return Finder([root / Path(chosen).expanduser()])
     names = names[:: len(names) // _TRIED + 1]
     split = split_named(name_under(root, label_file))
-    beside = (
-        [label_file.parent.parent]
-        if label_file.parent == root and root.name.lower().startswith(("annot", "label", "meta"))
-        else []
-    )
-    for top in (label_file.parent, root, *beside):
+    for top in dict.fromkeys([label_file.parent, root, search_area(root) if label_file.parent == root else root]):
         found = {folder: _found(folder, names) for folder in _folders(top, _DEPTH)}
         # Where two folders hold the same names, the label file's own wins, and then the one named for its split.
         ranks = {
@@ -40,8 +40,15 @@ def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str) 
                 f"Choose, as in data.images={options[0]}",
             )
         if best:
-            return Finder(best.values())
+            return Finder([*best.values(), *_complements(found, next(iter(best)))])
     return Finder([label_file.parent])
+
+
+def _complements(found: dict[Path, tuple[Path, ...]], best: tuple[Path, ...]) -> list[Path]:
+    """One table may name images that lie in several folders, each of them once."""
+    others = {folder: files for folder, files in found.items() if files and set(files).isdisjoint(best)}
+    names = [file.name for files in (best, *others.values()) for file in set(files)]
+    return list(others) if len(names) == len(set(names)) else []
 
 
 def _found(folder: Path, names: Sequence[str]) -> tuple[Path, ...]:

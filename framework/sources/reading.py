@@ -21,7 +21,7 @@ class Reading:
 
     def records(self, skim: bool = False) -> Iterator[Record]:
         """With `skim`, the records are for counting, and may not be loadable."""
-        source, last = self.source, ("",)
+        source, last = self.source, tuple[str, ...]()
         for record in with_splits(source, iter(source.skim() if skim else source.records())):
             if source.keeps_ledger and record.files != last:
                 last = record.files

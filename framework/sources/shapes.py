@@ -38,6 +38,26 @@ def likely_dtypes(samples: Sequence[bytes]) -> list[str]:
     return list(dict.fromkeys([*likely, "uint8", "uint16", "float32"]))
 
 
+def _roughness(values: np.ndarray) -> float:
+    return float(np.abs(np.diff(values.astype(np.float64), axis=1)).mean()) if values.shape[1] > 1 else 0.0
+
+
+def are_halves_of_words(pixels: np.ndarray) -> bool:
+    """Read as bytes, 16-bit pixels give twice the channels. Every other one is rough, and the next is smooth."""
+    if pixels.shape[-1] % 2:
+        return False
+    low, high = pixels[..., ::2], pixels[..., 1::2]
+    smoothest = min(_roughness(high), _roughness(high.view(np.int8)))
+    return _roughness(low) > 4 * smoothest and (
+        pixels.shape[-1] != 4 or _roughness(pixels[..., 1:2]) < _roughness(low) / 4
+    )
+
+
+def is_signed(pixels: np.ndarray) -> bool:
+    """Read without their sign, values that cross 0 jump to the top of the range."""
+    return _roughness(pixels.view(np.int16)) < _roughness(pixels) / 2
+
+
 def what_fits(size: int, shape: Shape | None = None) -> str:
     """The dtypes and shapes that a number of bytes could be."""
     fits = []

@@ -1,16 +1,29 @@
 """Pascal VOC: an XML file per image."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from framework.core.errors import DataError, first_line
-from framework.core.paths import Finder, child, fold, name_under, split_of, subfolders, walk
+from framework.core.paths import (
+    IMAGE_SUFFIXES,
+    Finder,
+    child,
+    children,
+    fold,
+    name_under,
+    split_of_image,
+    subfolders,
+    walk,
+)
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
 from framework.core.text import number, read_lines, read_xml, whole_number
 from framework.sources.base import Contents, Record, Source
+from framework.sources.file_kinds import kind_of
+from framework.sources.namesakes import Namesakes
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -23,16 +36,27 @@ class Voc(Source):
     ignore_difficult: bool = True
     """Neither teach nor score objects marked `difficult`."""
 
+    keeps_ledger = True
+
     def contents(self) -> Contents:
         return Contents("detection")
 
     def records(self) -> Iterator[Record]:
         base = self._base()
-        annotations = list(walk(child(base, "Annotations") or base, (".xml",)))
+        annotations = self._annotations(base)
         if not annotations:
             raise self.not_found("VOC annotations (.xml)")
+        self.ledger.use(*annotations)
         listed = self._image_sets(base)
         has_lists = bool(listed)
+        by_path = {path: split_of_image(self.path, path, self.layout_version) for path in annotations}
+        by_image = False  # one folder of labels may serve images that lie in a folder for each split
+        if self.layout_version > 1 and len(set(by_path.values())) == 1:
+            by_path = dict.fromkeys(annotations, "train")
+            homes = {
+                split_of_image(self.folder, image, 2) for path in annotations for image in self._images.named(path)
+            }
+            by_image = not has_lists and len(homes) > 1
         finders: dict[Path, Finder] = {}
         for path in annotations:
             home = path.parent
@@ -40,10 +64,24 @@ class Voc(Source):
                 places = [child(above, "JPEGImages", "images", "img") for above in (home.parent, base)]
                 folders = [place / home.name for place in places if place and (place / home.name).is_dir()]
                 finders[home] = Finder([*folders, *filter(None, places), home])
-            split = listed.pop(fold(path.stem), "unlisted") if has_lists else split_of(self.path, path)
-            yield self._record(path, split, finders[home])
+            split = listed.pop(fold(path.stem), "unlisted") if has_lists else by_path[path]
+            record = self._record(path, split, finders[home])
+            if by_image and record.files:
+                record = dataclasses.replace(record, split=split_of_image(self.folder, Path(record.files[0]), 2))
+            yield record
         for stem, split in listed.items():
             yield Record(stem, split, problem="ImageSets lists it, but it has no annotation file")
+
+    def _annotations(self, base: Path) -> list[Path]:
+        """Those in `Annotations`, or else all. Another format's files, and stray XML, are left for the account."""
+        files = list(walk(child(base, "Annotations") or base, (".xml",)))
+        if self.layout_version < 2:
+            return files
+        return [path for path in files if self._images.named(path) or kind_of(path) == "VOC"]
+
+    @functools.cached_property
+    def _images(self) -> Namesakes:
+        return Namesakes(self.folder, walk(self.folder, IMAGE_SUFFIXES))
 
     def _base(self) -> Path:
         """The folder with `Annotations`, which archives tend to nest, as in VOCdevkit/VOC2007."""
@@ -63,6 +101,8 @@ class Voc(Source):
     def _image_sets(self, base: Path) -> dict[str, str]:
         listed: dict[str, str] = {}
         lists = self._lists(base)
+        for path in lists.values():  # the others there, such as cat_train.txt, follow from these
+            self.ledger.use(*children(path.parent))
         overlap_is_meant = any(fold(path.stem) == "trainval" for path in lists.values())
         for split, path in lists.items():
             for line in read_lines(path):
@@ -80,8 +120,13 @@ class Voc(Source):
         try:
             root = read_xml(path)
             if not image.exists():  # the stem is trusted first: renaming files leaves <filename> stale
-                image = finder.find(root.findtext("filename") or f"{path.stem}.jpg", any_suffix=True)
-            objects = root.findall("object")
+                named = finder.find(root.findtext("filename") or f"{path.stem}.jpg", any_suffix=True)
+                elsewhere = self._images.of(path) or self._images.of(path.with_name(named.name or path.name))
+                image = named if named.exists() else elsewhere or named
+            objects = list(root.iter("object"))
+            if not objects and (root.tag != "annotation" or root.find(".//bndbox") is not None):
+                raise ValueError(f"it is not a VOC file: its <{root.tag}> holds no <object>")
+            self._note_details(root, path)
             sides = [whole_number((root.findtext(f"size/{side}") or "").strip() or 0) for side in ("height", "width")]
             return Record(
                 name=name_under(self.folder, image),
@@ -95,6 +140,22 @@ class Voc(Source):
         except (DataError, ValueError) as error:
             name = name_under(self.folder, image if image.exists() else path)
             return Record(name, split, problem=f"{path.name}: {first_line(error).rstrip('.')}")
+
+    def _note_details(self, root: Element, path: Path) -> None:
+        for item in root.iter("object"):
+            if _turn_of(item):
+                self.ledger.remark("label_unsupported", "the rotation of boxes is not read", path.name)
+            for tag in ("keypoints", "part", "polygon"):
+                if item.find(tag) is not None:
+                    self.ledger.remark("label_detail_unread", f"<{tag}> is not read, only its object's box", path.name)
+
+
+def _turn_of(item: Element) -> str:
+    """The angle that roLabelImg or CVAT gives an object."""
+    pairs = ((attribute.findtext("name"), attribute.findtext("value")) for attribute in item.iter("attribute"))
+    angles = [item.findtext(f".//{tag}") for tag in ("angle", "rotation")]
+    angles += [value for name, value in pairs if name == "rotation"]
+    return next((angle for angle in angles if angle and angle.strip(" \n\t-.0")), "")
 
 
 def _is_difficult(item: Element) -> bool:

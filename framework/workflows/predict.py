@@ -20,7 +20,7 @@ from framework.engine.predictor import Predictor
 from framework.index.image_specs import ImageSpec
 from framework.reports.drawing import draw, save_picture
 from framework.runs.run import Run
-from framework.sources.paired_folders import files_by_key
+from framework.sources.pairs.matching import files_by_key
 from framework.tasks.predictions import Entry
 from framework.workflows.opening import Amend, plan_of
 

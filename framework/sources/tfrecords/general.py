@@ -2,25 +2,30 @@
 
 import contextlib
 import dataclasses
+import functools
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from framework.core import images
 from framework.core.console import say
 from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.lazy import Tensor, tf
-from framework.core.paths import child, fold
+from framework.core.paths import IMAGE_SUFFIXES, Finder, child, fold, walk
 from framework.core.schema import Auto, decided
 from framework.core.text import read_json_labels, read_lines
-from framework.sources.base import Contents, NativeLoader, Payload, Record
+from framework.sources.base import Contents, NativeLoader, NothingFoundError, Payload, Record
+from framework.sources.image_search import finder_for
 from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only
 from framework.sources.shapes import class_label, has_channels_first
 from framework.sources.tfrecords.messages import Features, parse_tensor
 from framework.sources.tfrecords.od import CORNERS
-from framework.sources.tfrecords.schema import Feature, encoding_of
-from framework.sources.tfrecords.shards import ShardSource, required
+from framework.sources.tfrecords.schema import Feature, encoding_of, holds_paths
+from framework.sources.tfrecords.shards import ShardSource, one_string, required
 
 _NOT_LABELS = ("height", "width", "depth", "channels", "shape", "format", "name", "path", "rows", "cols")
+_MAY_QUALIFY = re.compile(r"box|[xy]_?m(in|ax)|keypoint|landmark|mask|segment", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,8 +45,12 @@ class Tfrecord(ShardSource):
         samples = self.samples()
         keys = sorted({key for sample in samples for key in sample})
         if CORNERS[0] in keys and self.target == "auto":
-            raise DataError(f"{self.root} holds boxes in the Object Detection API's layout.", "Use data=od_tfrecord")
+            raise NothingFoundError(
+                f"{self.root} holds boxes in the Object Detection API's layout.", "Use data=od_tfrecord"
+            )
         pictures = [key for key in keys if key in self.features or encoding_of(key, samples)]
+        if not pictures or (self.inputs != "auto" and not set(self.inputs) & set(pictures)):
+            pictures += [key for key in keys if holds_paths(key, samples)]
         target = self._target_among(keys, pictures) if self.target == "auto" else self.target
         inputs = in_input_order(set(pictures) - {target}) if self.inputs == "auto" else self.inputs
         if not inputs:
@@ -51,11 +60,17 @@ class Tfrecord(ShardSource):
             )
         classifies = self.task == "classification" or (self.task == "auto" and target not in pictures)
         features = {key: self._feature(key, samples) for key in (*inputs, *([] if classifies else [target]))}
+        if len({how.encoding == "path" for how in features.values()}) > 1:
+            raise DataError(
+                f"{self.root} holds paths under some keys and pictures under others.", "Use one or the other."
+            )
         task: Any = "classification" if classifies else self.task
         if task == "auto":
             task = (
                 "segmentation"
-                if "mask" in fold(target) or _holds_masks(features[target], target, samples)
+                if "mask" in fold(target)
+                or features[target].encoding == "path"
+                or _holds_masks(features[target], target, samples)
                 else "regression"
             )
         stored = (
@@ -70,18 +85,28 @@ class Tfrecord(ShardSource):
         return Contents(decided(self.task), inputs=decided(self.inputs), classes=self._class_names())
 
     def labels(self, features: Features) -> dict[str, Any]:
+        for key in features.keys() - {*decided(self.inputs), self.target}:
+            if _MAY_QUALIFY.search(key) and len(features[key]):
+                self.ledger.remark("label_detail_unread", f"the key {key} is not read")
+        paths = [one_string(features, key).decode(errors="replace") for key in self._path_keys]
+        located = {"files": tuple(str(self._finder.find(path)) for path in paths), "row": 0} if paths else {}
         if self.task != "classification":
-            return {}
+            return located
         values: Any = required(features, self.target)
         with contextlib.suppress(RecordError):
             values = parse_tensor(values[0]) if isinstance(values, list) and values else values
-        return {"label": class_label(values)}
+        return located | {"label": class_label(values)}
 
     def load(self, record: Record) -> Sequence[Payload]:
+        if self._path_keys:
+            return super().load(record)
         features = self.features_of(record)
         return [how.read(features, key) for key, how in self.features.items()]
 
     def native_loader(self) -> NativeLoader | None:
+        fields = self.contents().fields
+        if self._path_keys:
+            return lambda files, _row: {field: tf.io.read_file(files[slot]) for slot, field in enumerate(fields)}
         sample = self.samples(1)[0]
         for key, how in self.features.items():
             if how.encoding != "image" and not _is_stored_as_read(how, key, sample):
@@ -100,8 +125,29 @@ class Tfrecord(ShardSource):
                 for field, (key, how) in zip(fields, self.features.items(), strict=True)
             }
 
-        fields = self.contents().fields
         return load
+
+    def watched(self) -> list[Path]:
+        return [
+            *super().watched(),
+            *self._class_lists(),
+            *(walk(self.folder, IMAGE_SUFFIXES) if self._path_keys else ()),
+        ]
+
+    @property
+    def _path_keys(self) -> list[str]:
+        """For records that hold the paths of image files in place of pictures."""
+        return [key for key, how in self.features.items() if how.encoding == "path"]
+
+    @functools.cached_property
+    def _finder(self) -> Finder:
+        names = [one_string(sample, self._path_keys[0]) for sample in self.samples() if self._path_keys[0] in sample]
+        return finder_for(self.first_files()[0], self.folder, [name.decode(errors="replace") for name in names], "auto")
+
+    def _class_lists(self) -> list[Path]:
+        folder = next(iter(self.files())).parent
+        found = child(folder, f"{self.target}.labels.txt", "labels.txt", "classes.txt"), child(folder, "features.json")
+        return list(filter(None, found))
 
     def _target_among(self, keys: list[str], pictures: list[str]) -> str:
         free = [
@@ -136,14 +182,12 @@ class Tfrecord(ShardSource):
         """From `labels.txt`, or from where TFDS keeps them."""
         if self.task != "classification":
             return ()
-        folder = next(iter(self.files())).parent
-        if listing := child(folder, f"{self.target}.labels.txt", "labels.txt", "classes.txt"):
-            return tuple(read_lines(listing))
-        with contextlib.suppress(KeyError, TypeError):
-            if described := child(folder, "features.json"):
-                return tuple(
-                    read_json_labels(described)["featuresDict"]["features"][self.target]["classLabel"]["names"]
-                )
+        for path in self._class_lists()[:1]:
+            self.ledger.use(path)
+            if path.suffix != ".json":
+                return tuple(read_lines(path))
+            with contextlib.suppress(KeyError, TypeError):
+                return tuple(read_json_labels(path)["featuresDict"]["features"][self.target]["classLabel"]["names"])
         return ()
 
 

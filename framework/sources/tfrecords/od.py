@@ -26,6 +26,7 @@ from framework.sources.tfrecords.shards import ShardSource, one_number, one_stri
 IMAGE = "image/encoded"
 CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
 _TEXT, _ID = "image/object/class/text", "image/object/class/label"
+_DETAILS = ("image/object/mask", "image/object/keypoint/x", "image/object/group_of", "image/object/bbox/angle")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,9 @@ class OdTfrecord(ShardSource):
             for word in ("box", "object", "min", "max", "label", "class")
         ):
             return known  # background, whose empty lists some writers leave out
+        for key in _DETAILS:
+            if len(values := features.get(key, ())) and (isinstance(values, list) or np.any(values)):
+                self.ledger.remark("label_detail_unread", f"the key {key} is not read")
         corners = [required(features, key) for key in CORNERS]
         labels = features[_TEXT] if len(features.get(_TEXT, ())) else required(features, _ID)
         lengths = {

@@ -5,15 +5,25 @@ import binascii
 import contextlib
 import dataclasses
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from framework.core import images
-from framework.core.errors import RecordError
+from framework.core.errors import DataError, RecordError
 from framework.core.schema import Auto, Count, decided
 from framework.sources.base import Payload
-from framework.sources.shapes import Shape, as_image, has_channels_first, image_shape, likely_dtypes, what_fits
+from framework.sources.file_kinds import is_image
+from framework.sources.shapes import (
+    Shape,
+    are_halves_of_words,
+    as_image,
+    has_channels_first,
+    image_shape,
+    is_signed,
+    likely_dtypes,
+    what_fits,
+)
 from framework.sources.tfrecords.messages import Features, parse_tensor
 from framework.sources.tfrecords.shards import one_number, one_string, required
 
@@ -23,8 +33,8 @@ _FEWEST_PIXELS = 16
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Feature:
-    encoding: Literal["image", "tensor", "raw", "base64", "list"] | Auto = "auto"
-    """An encoded file, `tf.io.serialize_tensor`, bare bytes, those in base64, or a list of numbers."""
+    encoding: Literal["image", "tensor", "raw", "base64", "list", "path"] | Auto = "auto"
+    """An encoded file, `tf.io.serialize_tensor`, bare bytes, those in base64, a list of numbers, or a file's path."""
     dtype: Dtype | Auto = "auto"
     """Of bare bytes."""
     shape: tuple[Count, ...] | Auto = "auto"
@@ -32,25 +42,32 @@ class Feature:
 
     def settled(self, key: str, samples: list[Features]) -> "Feature":
         first = required(samples[0], key)
-        encoding = encoding_of(key, samples) or ("raw" if isinstance(first, list) else "list")
+        encoding: Any = encoding_of(key, samples) or ("raw" if isinstance(first, list) else "list")
+        encoding = "path" if holds_paths(key, samples) else encoding
         encoding = encoding if self.encoding == "auto" else self.encoding
         settled = dataclasses.replace(self, encoding=encoding)
         if encoding == "list":
             return dataclasses.replace(settled, dtype="float32" if np.asarray(first).dtype.kind == "f" else "int64")
         if encoding == "tensor":
             return dataclasses.replace(settled, dtype=parse_tensor(one_string(samples[0], key)).dtype.name)  # type: ignore[arg-type]
-        if encoding == "image" or self.dtype != "auto":
+        if encoding in ("image", "path") or self.dtype != "auto":
             return settled
         contents = [settled._bytes(sample, key) for sample in samples if key in sample]
         for dtype in likely_dtypes(contents):
             with contextlib.suppress(RecordError):
                 guess = dataclasses.replace(settled, dtype=dtype)  # type: ignore[arg-type]
-                guess.read(samples[0], key)
-                return guess
+                pixels = guess.read(samples[0], key)
+                assert isinstance(pixels, np.ndarray)
+                if dtype == "uint8" and pixels.ndim == 3 and are_halves_of_words(pixels):
+                    raise DataError(
+                        f"the bytes of {key} look like 16-bit values, and the records do not say of which type.",
+                        f"Set data.features.{key}.dtype to int16, uint16 or float16; or to uint8 if they are bytes.",
+                    )
+                return dataclasses.replace(guess, dtype="int16") if dtype == "uint16" and is_signed(pixels) else guess
         raise RecordError(f"the {len(contents[0]):,} bytes of {key} could be {what_fits(len(contents[0]))}")
 
     def read(self, features: Features, key: str) -> Payload:
-        if self.encoding == "image":
+        if self.encoding in ("image", "path"):
             return one_string(features, key)
         if self.encoding in ("raw", "base64"):
             content = self._bytes(features, key)
@@ -101,6 +118,14 @@ class Feature:
         if height and width and channels and not (shape and shape[2] in (1, channels)):  # a mask has one channel
             return height, width, channels
         return shape
+
+
+def holds_paths(key: str, samples: list[Features]) -> bool:
+    held = [sample[key] for sample in samples if len(sample.get(key, ()))]
+    return bool(held) and all(
+        isinstance(values, list) and len(values[0]) < 1024 and is_image(values[0].decode(errors="replace"))
+        for values in held
+    )
 
 
 def encoding_of(key: str, samples: list[Features]) -> Literal["image", "tensor", "raw", "base64", "list"] | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,21 +25,29 @@ class ShardSource(ContainerSource):
         return is_tfrecord(path)
 
     def records(self) -> Iterator[Record]:
+        return self._read(seekable)
+
+    def skim(self) -> Iterator[Record]:
+        """A compressed shard is not unpacked for that."""
+        return self._read(lambda path: path)
+
+    def _read(self, locate: Callable[[Path], Path]) -> Iterator[Record]:
+        self.ledger.use(*self.files())
         for path, split in self.files().items():
-            plain, name, frame = seekable(path), self.name_of(path), None
+            plain, name, frame = locate(path), self.name_of(path), None
             for frame in read_frames(plain):
                 try:
                     known = {"problem": frame.problem} if frame.problem else self.labels(parse_example(frame.content))
                 except RecordError as error:
                     known = {"problem": str(error)}
-                yield Record(f"{name}#{frame.number}", split, (str(plain),), frame.offset, **known)
+                yield dataclasses.replace(Record(f"{name}#{frame.number}", split, (str(plain),), frame.offset), **known)
             if frame is None:
                 say(f"data: {name} is empty.")
 
     def samples(self, wanted: int = 16) -> list[Features]:
         """The first sound examples, without unpacking anything."""
         found, failures = [], []
-        for path, _ in sorted(self.files().items(), key=lambda item: item[1] != "train"):
+        for path in self.first_files():
             for frame in itertools.islice(read_frames(path), 2 * wanted):
                 try:
                     if frame.problem:

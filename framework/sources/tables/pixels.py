@@ -11,25 +11,32 @@ from framework.core.cache import cached_folder, digest, file_stamp
 from framework.core.console import say
 from framework.core.errors import DataError
 from framework.core.paths import split_named
+from framework.core.schema import NOT_CONFIG
 from framework.core.storage import read_json, write_json
-from framework.core.tables import Table
 from framework.core.text import number
-from framework.sources.base import Contents, Payload, Record, Source
-from framework.sources.csv_columns import ColumnMap, layout_of
-from framework.sources.csv_tables import Csv, label_in
+from framework.sources.base import Contents, Payload, Record
 from framework.sources.shapes import image_shape
+from framework.sources.tables.base import TableSource
+from framework.sources.tables.columns import ColumnMap
+from framework.sources.tables.sheet import label_in
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PixelRows(Csv):
-    def underlying(self) -> Source:
-        return self
+class PixelRows(TableSource):
+    tables: dict[Path, str] = dataclasses.field(metadata=NOT_CONFIG)
+
+    def files(self) -> dict[Path, str]:
+        return self.tables
+
+    def watched(self) -> list[Path]:
+        return [*self.tables, *filter(None, [self.accountable_folder()])]
 
     def contents(self) -> Contents:
         return Contents("classification")
 
     def records(self) -> Iterator[Record]:
-        for path, split in self.files().items():
+        self.ledger.use(*self.tables)
+        for path, split in self.tables.items():
             key = digest(*file_stamp(path), self.columns, self.shape)
             folder = cached_folder("unpacked", key, lambda folder, path=path: self._convert(path, folder))  # type: ignore[misc]
             for row, (label, own_split, problem) in enumerate(read_json(folder / "rows.json")):
@@ -43,8 +50,7 @@ class PixelRows(Csv):
         return [opened[record.files][record.row]]
 
     def _convert(self, path: Path, folder: Path) -> None:
-        table = Table.read(path)
-        layout = layout_of(table, self.columns)
+        table, layout = self.sheet(path).table, self.sheet(path).columns
 
         def rows() -> Iterator[tuple[int, list[str]]]:
             return ((line, cells) for line, cells in table.rows() if line >= layout.first_line)

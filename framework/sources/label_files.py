@@ -1,0 +1,24 @@
+"""Formats in which one label file speaks of many images."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.core.paths import IMAGE_SUFFIXES, Finder, walk
+from framework.sources.containers import ContainerSource
+from framework.sources.image_search import finder_for, search_area
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelFileSource(ContainerSource):
+    images: str = "auto"
+    """The folder that file names start from, under the root or absolute."""
+
+    def finder(self, label_file: Path, names: Sequence[str]) -> Finder:
+        return finder_for(label_file, self.folder, names, self.images)
+
+    def watched(self) -> list[Path]:
+        """Images that arrive later change which folder the names start from."""
+        area = search_area(self.folder) if self.images == "auto" else self.folder / Path(self.images).expanduser()
+        covered = area == self.accountable_folder()
+        return [*super().watched(), *([] if covered else walk(area, IMAGE_SUFFIXES))]

@@ -1,0 +1,138 @@
+"""Outlines and run lengths, painted once into the cache so that they read like any other masks."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from framework.core import images
+from framework.core.boxes import to_corners
+from framework.core.cache import cached_folder, digest, file_stamp
+from framework.core.console import progress
+from framework.core.errors import DataError, RecordError, join_truncated
+from framework.core.parallel import thread_map
+from framework.core.paths import fold, natural_order
+from framework.core.schema import NOT_CONFIG
+from framework.core.storage import read_json, write_json
+from framework.sources.base import Contents, Label, Outline, Record, Source
+from framework.sources.ledger import Ledger
+from framework.sources.run_lengths import from_run_lengths
+
+BACKGROUND = "background"
+_MOST_CLASSES = 255
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Painted(Source):
+    masks: str
+    names: tuple[str, ...]  # by mask value
+    reader: Source = dataclasses.field(metadata=NOT_CONFIG)
+    outlined: list[Record] = dataclasses.field(metadata=NOT_CONFIG, repr=False)
+
+    keeps_ledger = True
+
+    def contents(self) -> Contents:
+        return Contents("segmentation", classes=self.names, class_ids=dict(enumerate(self.names)))
+
+    def records(self) -> Iterator[Record]:
+        problems = read_json(Path(self.masks, "problems.json"))
+        for number, (record, problem) in enumerate(zip(self.outlined, problems, strict=True)):
+            files = (*record.files, f"{self.masks}/{number}.png") if record.files else ()
+            yield Record(record.name, record.split, files, group=record.group, problem=record.problem or problem)
+
+    def watched(self) -> list[Path]:
+        return self.reader.watched()
+
+    def record_splits(self) -> dict[str, str]:
+        return self.reader.record_splits()
+
+    def accountable_folder(self) -> Path | None:
+        return self.reader.accountable_folder()
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.reader.ledger
+
+
+def with_masks(reader: Source) -> Source:
+    """The reader's records with a mask each. Where there are only boxes, it is the reader itself."""
+    contents, records = reader.contents(), list(reader.records())
+    if not any(any(record.outlines) for record in records):
+        return reader
+    for record in records:
+        if record.boxes and not (record.outlines and all(record.outlines)):
+            reader.ledger.remark("label_detail_unread", "objects without an outline are painted as boxes", record.name)
+
+    def name_of(label: Label) -> str:
+        number = label + reader.label_offset if isinstance(label, int) else None
+        return str(label) if number is None else contents.class_ids.get(number, str(number))
+
+    found = {fold(name_of(label)): name_of(label).strip() for record in records for label in record.box_labels}
+    listed = contents.classes or sorted(found.values(), key=natural_order)
+    names = (BACKGROUND, *(name for name in listed if fold(name).strip("_") != BACKGROUND))
+    names = names if reader.classes == "auto" else reader.classes
+    if len(names) > _MOST_CLASSES:
+        raise DataError(f"the outlines have {len(names)} classes, and a mask holds {_MOST_CLASSES}.", "Merge some.")
+    values = {fold(name): value for value, name in enumerate(names)} | {BACKGROUND: 0, f"_{BACKGROUND}_": 0}
+
+    def fill(folder: Path) -> None:
+        def paint(number: int) -> str | None:
+            own = list(map(name_of, records[number].box_labels))
+            if unknown := [name for name in own if fold(name) not in values]:
+                return f"its label {unknown[0]!r} is none of {join_truncated(names, 10)}"
+            return _paint(reader, records[number], [values[fold(name)] for name in own], folder / f"{number}.png")
+
+        problems = progress("paint", thread_map(paint, range(len(records))), total=len(records))
+        write_json(folder / "problems.json", list(problems))
+
+    stamps = [file_stamp(path) for record in records for path in map(Path, record.files) if path.is_file()]
+    shapes = [(record.boxes, list(map(name_of, record.box_labels)), record.outlines) for record in records]
+    folder = cached_folder("unpacked", digest(stamps, shapes, names, reader.box_format, reader.box_units), fill)
+    return Painted(**reader.shared_settings(), masks=str(folder), names=names, reader=reader, outlined=records)
+
+
+def _paint(reader: Source, record: Record, values: list[int], path: Path) -> str | None:
+    """Later objects cover earlier ones. Returns what is wrong with the labels, if anything."""
+    try:
+        header = images.probe(Path(record.files[0]).read_bytes())
+    except (RecordError, OSError, IndexError):
+        return None  # the scan names the image
+    size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
+    height, width = record.size or size  # a mask of another size than its image is a finding
+    if height * width > images.MAX_PIXELS:
+        return f"its labels declare {width}x{height} pixels"
+    mask, extent = np.zeros((height, width), np.uint8), np.array([[width, height]])
+    for number, value in enumerate(values):
+        outline = record.outlines[number] if record.outlines else None
+        scale = extent[0] if outline and reader.box_units == "fractions" else np.ones(2)
+        if not outline:
+            x0, y0, x1, y1 = to_corners(np.array([record.boxes[number]]), reader.box_format, reader.box_units, extent)[
+                0
+            ]
+            outline = [[x0, y0, x1, y0, x1, y1, x0, y1]]
+        try:
+            mask[_covered(outline, scale, height, width)] = value
+        except (ValueError, TypeError, KeyError) as error:
+            return f"the outline of object {number} cannot be painted: {error}"
+    Image.fromarray(mask).save(path, compress_level=1)
+    return None
+
+
+def _covered(outline: Outline, scale: np.ndarray, height: int, width: int) -> np.ndarray:
+    """By COCO's own rules, so that a mask equals the one that its owners' tools make."""
+    from faster_coco_eval.core import mask as coco
+
+    if not isinstance(outline, Mapping):
+        polygons = [np.array(points, float).reshape(-1, 2) * scale for points in outline]
+        if not all((np.abs(points) < 100 * max(height, width)).all() for points in polygons):
+            raise ValueError("a corner is not finite, or far outside the image")
+        flat = [points.ravel().tolist() for points in polygons if len(points) > 2]
+        return coco.decode(coco.merge(coco.frPyObjects(flat, height, width))) > 0 if flat else np.zeros(0, int)
+    if "starts" in outline:
+        return from_run_lengths(outline["starts"], outline["lengths"], (height, width), outline["order"])
+    if list(outline["size"]) != [height, width]:
+        raise ValueError(f"its run lengths are for {outline['size']}, and the image is {[height, width]}")
+    runs = outline if isinstance(outline["counts"], str) else coco.frPyObjects(dict(outline), height, width)
+    return np.asarray(coco.decode(dict(runs)) > 0)

@@ -1,0 +1,1 @@
+"""Input images that pair up with masks or target images."""

@@ -1,0 +1,1 @@
+"""Tables: a row per box, per file, per mask, or of pixels."""

@@ -1,0 +1,1 @@
+"""YOLO: a text file per image, with a line per object."""

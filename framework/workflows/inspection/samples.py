@@ -1,0 +1,88 @@
+"""A few records of a reading, loaded: what their fields hold, and their pictures."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.core import images
+from framework.core.boxes import to_corners
+from framework.core.errors import RecordError
+from framework.core.example import Example
+from framework.core.ranges import BYTE, UNBOUNDED
+from framework.index.loading import load_payloads, mask_of
+from framework.reports.drawing import contact_sheet, draw, save_picture
+from framework.sources import Record, Source
+from framework.sources.reading import Reading
+from framework.workflows.inspection.contents import SAMPLED, no_such_record
+from framework.workflows.inspection.facts import describe_key, dumped
+
+Sample = tuple[Record, list[Any]]  # with each field's payload
+
+
+def load_samples(source: Source, records: list[Record]) -> list[Sample]:
+    step = max(len(records) // SAMPLED, 1)
+    spread = (record for start in range(step) for record in records[start::step])
+    return list(itertools.islice(filter(None, (_load(source, record) for record in spread)), SAMPLED))
+
+
+def describe_fields(source: Source, records: list[Record], samples: list[Sample]) -> list[dict[str, Any]]:
+    fields = enumerate(source.contents().fields if samples else ())
+    keys = [describe_key(field, [payloads[slot] for _, payloads in samples]) for slot, field in fields]
+    if boxes := [np.array(record.boxes, float) for record in records if len(record.boxes)]:
+        keys.append(describe_key(f"boxes ({source.box_format}, {source.box_units})", boxes))
+    for name in dict.fromkeys(name for record in records for name in record.fields):
+        keys.append(describe_key(name, [np.array(record.fields[name]) for record in records if name in record.fields]))
+    return keys
+
+
+def dump_record(source: Source, wanted: int) -> dict[str, Any]:
+    number = -1
+    for number, record in enumerate(Reading(source).records()):
+        if number == wanted:
+            loaded = _load(source, record)
+            pixels = dict(zip(source.contents().fields, map(dumped, loaded[1]), strict=True)) if loaded else {}
+            return {
+                key: value for key, value in dataclasses.asdict(record).items() if value not in (None, (), [], {})
+            } | pixels
+    raise no_such_record(wanted, number + 1)
+
+
+def save_sheet(path: Path, source: Source, samples: list[Sample]) -> None:
+    pictures = [draw(_example(source, sample), 240) for sample in samples]
+    save_picture(path, contact_sheet(pictures, [record.name for record, _ in samples]))
+
+
+def _load(source: Source, record: Record) -> Sample | None:
+    try:
+        payloads = [] if record.problem else load_payloads(source, record, source.contents().fields)
+        for payload in payloads:
+            if isinstance(payload, bytes):
+                images.decode(payload)
+    except (RecordError, OSError):
+        return None
+    return (record, payloads) if payloads else None
+
+
+def _example(source: Source, sample: Sample) -> Example:
+    """With whichever labels the record has."""
+    (record, payloads), contents = sample, source.contents()
+    arrays = [images.decode(payload) if isinstance(payload, bytes) else payload for payload in payloads]
+    labels = [*record.box_labels, *record.tags, *([] if record.label is None else [record.label])]
+    shown = [str(contents.class_ids.get(label, label) if isinstance(label, int) else label) for label in labels]
+    names, inputs = tuple(dict.fromkeys([*contents.classes, *shown])), dict(zip(contents.inputs, arrays, strict=False))
+    known: dict[str, Any] = {name: np.array(values) for name, values in record.fields.items()}
+    if "mask" in contents.fields:
+        values, known["mask"] = np.unique(mask_of(payloads[-1], True), return_inverse=True)
+        names = tuple(contents.class_ids.get(value, str(value)) for value in values.tolist())
+    if "target" in contents.fields:
+        known["target"] = arrays[-1]
+    if len(record.boxes):
+        extent = np.array([arrays[0].shape[1::-1]])
+        known["boxes"] = to_corners(np.array(record.boxes, float), source.box_format, source.box_units, extent)
+        known["classes"] = list(map(names.index, shown))
+    elif shown:
+        known["tags" if record.tags else "label"] = np.isin(names, shown)
+    return Example(images=inputs, range=BYTE if arrays[0].dtype == np.uint8 else UNBOUNDED, class_names=names, **known)
