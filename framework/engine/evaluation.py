@@ -11,7 +11,7 @@ from framework.core.console import progress
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import decided
-from framework.engine.devices import Devices
+from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.network import ModelState, Network
 from framework.engine.step import take
 from framework.pipeline.batch import Batch
@@ -23,8 +23,10 @@ from framework.tasks.predictions import Prediction
 class EvaluationError(Exception):
     """Something was not finite, or not readable, for some of these records."""
 
-    def __init__(self, records: list[int], state: ModelState) -> None:
-        self.records, self.state = records, state
+    def __init__(
+        self, records: list[int], state: ModelState, batch: Batch | None = None, raised: Exception | None = None
+    ) -> None:
+        self.records, self.state, self.batch, self.raised = records, state, batch, raised
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Evaluator:
         self, resolved: ResolvedPlan, pipeline: EvaluationPipeline, network: Network, devices: Devices
     ) -> None:
         self._resolved, self.pipeline, self.network, self._device = resolved, pipeline, network, devices.names[0]
+        self.targets = resolved.plan.task.targets
         self._judge = tf.function(self._compute, autograph=False)
         self._datasets: dict[bytes, Any] = {}
 
@@ -61,16 +64,28 @@ class Evaluator:
             while pending:
                 try:
                     batch = Batch(next(batches))
-                except tf.errors.OpError:
-                    raise EvaluationError(list(pending), state) from None
+                except tf.errors.OpError as error:
+                    raise EvaluationError(list(pending), state, raised=error) from None
                 predictions, losses = self._run(state, batch)
                 if not (is_valid := batch["is_valid"] & np.isfinite(losses)).all():
-                    raise EvaluationError(np.array(batch.records)[~is_valid].tolist(), state)
+                    raise EvaluationError(np.array(batch.records)[~is_valid].tolist(), state, batch)
                 for slot, record in enumerate(batch.records):
                     del pending[record]
                     prediction = {name: values[slot] for name, values in predictions.items()}
                     yield Verdict(record, self.pipeline.example(batch, slot), prediction, float(losses[slot]))
                 bar.update(len(batch))
+
+    def passes(self, state: ModelState, batch: Batch) -> bool:
+        """For a batch like those of the last `verdicts`."""
+        try:
+            return bool(np.isfinite(self._run(state, batch)[1]).all())
+        except EvaluationError:
+            return False
+
+    def forward(self, state: ModelState, inputs: dict[str, Any]) -> tuple[Any, dict[str, Tensor]]:
+        """The outputs, and the loss terms per example."""
+        outputs = self.network(state, inputs["image"], training=False)[0]
+        return outputs, self._resolved.plan.task.losses(outputs, inputs["targets"], inputs["image"])
 
     def _dataset(self, records: np.ndarray) -> Any:
         resolved, key = self._resolved, records.tobytes()
@@ -80,21 +95,25 @@ class Evaluator:
                 pixels = int((resolved.index.sizes[records] * resolved.view.scales[records]).prod(1).max(initial=1))
             share = decided(resolved.plan.train.batch_size) // resolved.plan.train.accumulate
             batch_size = max(2, min(2 * share * math.prod(resolved.size) // pixels, 64))
-            self._datasets[key] = self.pipeline.batches(records, batch_size, resolved.plan.task.targets)
+            self._datasets[key] = self.pipeline.batches(records, batch_size, self.targets)
         return self._datasets[key]
 
     def _run(self, state: ModelState, batch: Batch) -> tuple[Prediction, np.ndarray]:
         inputs = {name: batch.tensors[name] for name in ("image", "targets")}
         if len(batch) == 1:
             inputs = take(inputs, np.zeros(2, int))  # oneDNN can be a hundred times slower on a batch of one
-        with tf.device(self._device):
-            predictions, losses = self._judge.get_concrete_function(state, self._specs)(state, inputs)
+        try:
+            with tf.device(self._device):
+                predictions, losses = self._judge.get_concrete_function(state, self._specs)(state, inputs)
+        except tf.errors.OpError as error:  # such as the user's own assertion
+            if isinstance(error, tf.errors.ResourceExhaustedError) or is_out_of_memory(error):
+                raise
+            raise EvaluationError(batch.records, state, batch, error) from None
         return {name: values.numpy() for name, values in predictions.items()}, losses.numpy()[: len(batch)]
 
     def _compute(self, state: ModelState, inputs: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
         task, image = self._resolved.plan.task, inputs["image"]
-        outputs = self.network(state, image, training=False)[0]
-        terms = task.losses(outputs, inputs["targets"], image)
+        outputs, terms = self.forward(state, inputs)
         losses = tf.add_n(list(terms.values())) / tf.maximum(inputs["targets"]["count"], task.least_count)
         losses += tf.reduce_sum(0 * outputs, list(range(1, outputs.shape.rank)))  # a loss may mask a bad output
 

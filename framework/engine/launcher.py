@@ -19,6 +19,7 @@ class Launcher:
         self._fetched: collections.deque[Batch | None] = collections.deque()
         self._launched: collections.deque[Launched] = collections.deque()
         self._warmed_up = False  # the first step traces and compiles, so it is not timed
+        self.input_error: Exception | None = None  # why the last batch that could not be made was not
         self.seconds = {"input": 0.0, "step": 0.0}
 
     @property
@@ -60,6 +61,6 @@ class Launcher:
             self._batches = self._feed.batches(step, quarantine)
         try:
             share = next(self._batches)
-        except tf.errors.OpError:
-            share = None
+        except tf.errors.OpError as error:
+            share, self.input_error = None, error
         return self._train_step.devices.workers.joined(share)

@@ -16,6 +16,7 @@ from framework.engine.evaluation import EvaluationError, Evaluator
 from framework.engine.feed import Feed
 from framework.engine.launcher import Launcher
 from framework.engine.logger import RunLogger, step_line
+from framework.engine.network import ModelState
 from framework.engine.progress import Progress
 from framework.engine.recalibration import Recalibrator
 from framework.engine.signals import stop_requests
@@ -34,11 +35,14 @@ class StepFailure:
     before: Checkpoint
     batch: Batch | None = None  # None when the pipeline could not make it, and in evaluation
     evaluation: EvaluationError | None = None
-    error: Exception | None = None  # what an op raised in the step, such as the user's own assertion
+    outcome: Outcome | None = None  # None unless the batch reached the model
+    error: Exception | None = None  # what the pipeline raised
 
 
 # Investigates a fault. Gives the guilty records, and the error to halt with.
 Explain = Callable[[StepFailure], tuple[list[int], InterlockError]]
+# Looks for the faults that never give a NaN, in the weights that have just been evaluated.
+Checkup = Callable[[Progress, ModelState], None]
 
 
 class Loop:
@@ -52,10 +56,11 @@ class Loop:
         evaluator: Evaluator,
         explain: Explain,
         start: Checkpoint | None,
+        checkup: Checkup | None = None,
     ) -> None:
         self._resolved, self._plan, self._total, self._run = resolved, resolved.plan, resolved.steps, run
         self._feed, self._train_step, self._evaluator, self._explain = feed, train_step, evaluator, explain
-        self._workers = train_step.devices.workers
+        self._workers, self._checkup = train_step.devices.workers, checkup
         self._recalibrator = Recalibrator(train_step, feed, self._total)
         self.launcher = Launcher(feed, train_step, self._total)
         self.progress = Progress.from_notes(start.notes) if start else Progress()
@@ -111,7 +116,8 @@ class Loop:
             if batch and outcome and outcome.is_valid:
                 break
             whole = batch and self._whole(step, batch, progress.quarantined)
-            self._handle(StepFailure(step, self.checkpoint(), whole, error=outcome.error if outcome else None))
+            error = None if batch else self.launcher.input_error
+            self._handle(StepFailure(step, self.checkpoint(), whole, outcome=outcome, error=error))
 
         line = step_line(step, batch, outcome, progress.quarantined)
         if progress.is_spike(outcome.loss, self._plan.guard):
@@ -123,7 +129,7 @@ class Loop:
         self._logger.step(line)
         if self._workers.rank == 0:
             quarantine = progress.quarantined
-            self._snapshots.offer(step, lambda: self._whole(step, batch, quarantine).arrays())
+            self._snapshots.offer(step, lambda: self._feed.pipeline.arrays(self._whole(step, batch, quarantine)))
         return line
 
     def _last_to_launch(self) -> int:
@@ -138,8 +144,8 @@ class Loop:
         return (self._feed.rebuilt(step, quarantine) or batch.share) if batch.share else batch
 
     def _handle(self, fault: StepFailure) -> None:
-        if fault.batch is not None:
-            self._snapshots.keep(fault.step, fault.batch.arrays)
+        if (batch := fault.batch) is not None:
+            self._snapshots.keep(fault.step, lambda: self._feed.pipeline.arrays(batch))
         guilty, error = self._explain(fault)
         guard, progress = self._plan.guard, self.progress
         fresh = [record for record in guilty if record not in progress.quarantined]
@@ -198,6 +204,8 @@ class Loop:
             Checkpoint(self._train_step.network.arrays(state), notes).save(self._run.checkpoints.best)
             progress.best_step, progress.best_score = progress.step, score
         progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
+        if self._checkup and self._workers.rank == 0:
+            self._checkup(progress, state)
         progress.evaluated = progress.step
 
     def _save(self) -> None:

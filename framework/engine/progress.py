@@ -14,6 +14,8 @@ from framework.runs.documents import Notes
 _REMEMBERED = 50
 _SMOOTHED = 9
 _WEIGH_EVERY = 500
+_SETTLED = 10  # an opening step's loss counts as usual once the run has gone on for so many more
+_UNTRAINED_LOSS = 20  # above what any shipped task's loss begins at, whatever a run's first batches held
 
 
 @dataclasses.dataclass
@@ -26,8 +28,10 @@ class Progress:
     quarantine: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # record, from which step
     lost_boxes: dict[str, int] = dataclasses.field(default_factory=dict)
     first_loss: float = 0.0
-    first_norm: float = 0.0
+    opening_loss: float = 0.0  # the highest
+    zero_terms: list[str] = dataclasses.field(default_factory=list)  # of the loss, in every step so far
     weight_norm: float = 0.0  # when it was last noted
+    latest_weight_norm: float | None = None
     losses: list[float] = dataclasses.field(default_factory=list)
     norms: list[float] = dataclasses.field(default_factory=list)
     best_loss: float | None = None  # smoothed
@@ -43,14 +47,24 @@ class Progress:
     def quarantined(self) -> list[int]:
         return [record for record, _ in self.quarantine]
 
+    @property
+    def usual_loss(self) -> float:
+        """The first batch alone says little: it may hold no box."""
+        return max(self.first_loss, self.opening_loss)
+
     def advance(self, outcome: Outcome) -> None:
         self.step += 1
+        candidates = outcome.terms if self.step == 1 else self.zero_terms
+        self.zero_terms = [name for name in candidates if outcome.terms.get(name) == 0]
         if not outcome.updated:
             return
         self.losses = [*self.losses, outcome.loss][-_REMEMBERED:]
         self.norms = [*self.norms, outcome.gradient_norm][-_REMEMBERED:]
         if self.best_loss is None:
-            self.first_loss, self.first_norm = outcome.loss, outcome.gradient_norm
+            self.first_loss = outcome.loss
+        if self.step <= _REMEMBERED + _SETTLED:
+            self.opening_loss = max([self.opening_loss, *self.losses[:-_SETTLED]])
+        self.latest_weight_norm = outcome.weight_norm
         smoothed = statistics.median(self.losses[-_SMOOTHED:])
         self.best_loss = smoothed if self.best_loss is None else min(self.best_loss, smoothed)
 
@@ -65,7 +79,7 @@ class Progress:
         """How many steps after the next are sure to have the same limits as it, whatever their losses."""
         if self.best_loss is None:
             return 0
-        limit = max(guard.divergence_factor * self.best_loss, 3 * self.first_loss)
+        limit = self._high_loss(guard)
         streak = len(list(itertools.takewhile(lambda loss: loss > limit, reversed(self.losses))))
         needed = min(guard.divergence_steps - 1, _REMEMBERED)
         return max(min(needed - streak - 1, -(self.step + 1) % _WEIGH_EVERY), 0)
@@ -81,7 +95,12 @@ class Progress:
         """A loss above this would be one too many in a row that is far above the best, and above the start."""
         if self.best_loss is None or self.best_loss <= 0:
             return math.inf
-        limit = max(guard.divergence_factor * self.best_loss, 3 * self.first_loss)
-        needed = min(guard.divergence_steps - 1, _REMEMBERED)
+        # Until the usual loss is known, a high one may be the data's doing, unless the weights have moved.
+        if self.step < _REMEMBERED and (self.latest_weight_norm or math.inf) < 1.2 * self.weight_norm:
+            return math.inf
+        limit, needed = self._high_loss(guard), min(guard.divergence_steps - 1, _REMEMBERED)
         recent = self.losses[len(self.losses) - needed :]
         return limit if len(self.losses) >= needed and all(loss > limit for loss in recent) else math.inf
+
+    def _high_loss(self, guard: GuardSettings) -> float:
+        return max(guard.divergence_factor * (self.best_loss or 0), 3 * self.usual_loss, _UNTRAINED_LOSS)

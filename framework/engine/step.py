@@ -61,7 +61,8 @@ class Outcome:
     example_losses: np.ndarray
     gradient_norm: float
     rate: float = math.nan
-    error: Exception | None = None  # what an op raised, such as the user's own assertion
+    weight_norm: float = math.nan  # after the update
+    error: Exception | None = None  # what the step raised, such as the user's own assertion
 
     @property
     def loss(self) -> float:
@@ -71,7 +72,7 @@ class Outcome:
 class Report(NamedTuple):
     """What the device says of a step."""
 
-    figures: Tensor  # in one transfer: whether the forward pass was valid and all was finite; gradient norm; rate
+    figures: Tensor  # in one transfer: whether the forward pass was valid and all was finite; rate; two norms
     terms: dict[str, Tensor]
 
 
@@ -113,8 +114,8 @@ class TrainStep:
             self._rule = update_rule(plan.optimizer, network.weights)
             self.state = self._fresh(model)
         self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and not self._strategy)
-        compiled = tf.function(self._accumulated, autograph=False, jit_compile=True)
-        self._replica_pass = compiled if devices.xla else tf.autograph.experimental.do_not_convert(self._accumulated)
+        compiled = tf.function(self.accumulated, autograph=False, jit_compile=True)
+        self._replica_pass = compiled if devices.xla else tf.autograph.experimental.do_not_convert(self.accumulated)
 
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
         return self.read(self.launch(batch, rate, limits))
@@ -126,8 +127,11 @@ class TrainStep:
             controls = tf.constant([rate, *(limits or Limits()), divisor_of(batch.tensors)], tf.float32)
             try:
                 self.state, report = self._step(self.state, inputs, controls)
-            except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
-                if is_out_of_memory(error) or self.devices.cluster:  # the other workers would not hear of it
+            except Exception as error:
+                explained = isinstance(error, InterlockError | tf.errors.ResourceExhaustedError) or is_out_of_memory(
+                    error
+                )
+                if explained or self.devices.cluster:  # the other workers would not hear of it
                     raise
                 self._set(faulted=True)
                 report = error
@@ -138,7 +142,7 @@ class TrainStep:
         if isinstance(launched.report, Exception):
             self._set(faulted=False)
             return Outcome(False, False, {}, np.zeros(0, np.float32), math.nan, error=launched.report)
-        forward_valid, finite, norm, rate = launched.report.figures.numpy().tolist()
+        forward_valid, finite, norm, rate, weight_norm = launched.report.figures.numpy().tolist()
         is_valid = updated = bool(forward_valid and finite)
         if not updated:
             self._set(faulted=False)
@@ -148,7 +152,7 @@ class TrainStep:
         terms = {name: values.numpy() for name, values in launched.report.terms.items()}
         with np.errstate(all="ignore"):
             sums = {name: float(values.sum()) for name, values in terms.items()}
-            return Outcome(is_valid, updated, sums, np.sum(list(terms.values()), 0), norm, rate)
+            return Outcome(is_valid, updated, sums, np.sum(list(terms.values()), 0), norm, rate, weight_norm)
 
     def _only_overflowed(self, launched: Launched) -> bool:
         """In float16 the loss scale may just be too high. Then the same step is finite without it."""
@@ -187,9 +191,9 @@ class TrainStep:
             loss = tf.reduce_sum(tf.add_n(list(terms.values()))) * scale
         return Pass(tape.gradient(loss, model.weights, unconnected_gradients="zero") / scale, terms, after)
 
-    def _accumulated(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
+    def accumulated(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
         passes: list[Pass] = []
-        for part in _divided(inputs, self.plan.train.accumulate):
+        for part in divided(inputs, self.plan.train.accumulate):
             with tf.control_dependencies([passes[-1].gradient] if passes else []):  # one part in memory at a time
                 passes.append(self._fast_pass(passes[-1].model if passes else model, part, divisor, scale))
         terms = {name: tf.concat([done.terms[name] for done in passes], 0) for name in passes[0].terms}
@@ -206,8 +210,8 @@ class TrainStep:
     def _whole_batch(self, state: State, inputs: dict[str, Any], divisor: Tensor) -> Pass:
         strategy = self._strategy
         if not strategy:
-            return self._accumulated(state.model, inputs, divisor, state.loss_scale)
-        shares = _divided(inputs, len(self.devices.names))
+            return self.accumulated(state.model, inputs, divisor, state.loss_scale)
+        shares = divided(inputs, len(self.devices.names))
         share = strategy.experimental_distribute_values_from_function(
             lambda context: shares[context.replica_id_in_sync_group % len(shares)]
         )
@@ -229,10 +233,11 @@ class TrainStep:
         loss, weights = tf.reduce_sum(tf.add_n(list(done.terms.values()))), after.model.weights
         forward_valid = tf.math.is_finite(loss + tf.reduce_sum(0 * done.model.statistics)) & (loss <= loss_limit)
         norm_limit = tf.maximum(norm_limit, math.sqrt(weights.shape[0]))  # small weights may well grow tenfold
-        forward_valid &= ~(tf.math.is_finite(norm) & (tf.norm(weights) > norm_limit))
+        weight_norm = tf.norm(weights)
+        forward_valid &= ~(tf.math.is_finite(norm) & (weight_norm > norm_limit))
         held = [values for values in (after.average, *after.slots.values()) if values.dtype.is_floating]
         finite = tf.math.is_finite(norm + tf.add_n([tf.reduce_sum(tf.cast(values, tf.float32)) for values in held]))
-        figures = tf.stack([tf.cast(forward_valid, tf.float32), tf.cast(finite, tf.float32), norm, rate])
+        figures = tf.stack([tf.cast(forward_valid, tf.float32), tf.cast(finite, tf.float32), norm, rate, weight_norm])
 
         keep, before = forward_valid & finite & ~state.faulted, state._replace(faulted=tf.constant(True))
         if self.devices.steps_ahead:  # a branch would make the host wait for the flag
@@ -309,7 +314,7 @@ def _refuse_indivisible(train: TrainSettings, replicas: int) -> None:
         )
 
 
-def _divided(inputs: dict[str, Any], parts: int) -> list[dict[str, Any]]:
+def divided(inputs: dict[str, Any], parts: int) -> list[dict[str, Any]]:
     if parts == 1:
         return [inputs]
     columns = [tf.split(values, parts) for values in tf.nest.flatten(inputs)]

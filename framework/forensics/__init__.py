@@ -1,1 +1,1 @@
-"""Finding out what caused a fault, by replaying it with heavy instruments."""
+"""The guard's client in our own loop: it knows records, stages and our step."""

@@ -14,7 +14,7 @@ from framework.guard.values import bad_value
 from framework.guard.verdict import Cause, Verdict
 from framework.guard.watching import Origin, Watch, seeing_ops
 
-_ADVICE = {
+ADVICE = {
     "layer": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
     "loss": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
     "gradient": "The loss is finite. A root, norm or power has no finite slope at 0, even on the unused side of a "
@@ -154,7 +154,7 @@ def _not_finite(origin: Origin, results: Results, whom: str) -> Verdict:
         return Verdict(cause=cause, summary=summary, advice=f"Scale its input down{wider}.", details=details)
     value = "NaN" if np.isnan(origin.values).any() else "infinity"
     summary = f"the batch is finite, but {where} is not, {whom}: {source} gave {value} from finite inputs."
-    return Verdict(cause=cause, summary=summary, advice=_ADVICE[cause], details=details)
+    return Verdict(cause=cause, summary=summary, advice=ADVICE[cause], details=details)
 
 
 def _is_finite(values: Tensor) -> bool:

@@ -17,8 +17,7 @@ from framework.guard.health import Finding
 from framework.guard.state import Variables, restore
 from framework.guard.steps import batch_size, take_rows
 
-_FEWEST_STEPS, _FEWEST_FOR_CHANCE = 10, 50
-_EXAMPLES_KEPT, _MOST_BATCHES = 128, 8
+_MOST_BATCHES = 8
 
 
 class FitCheckup:
@@ -28,14 +27,14 @@ class FitCheckup:
         self._model, self._steps, self._validated_at = model, 0, 0
         self._training: collections.deque[Any] = collections.deque(maxlen=_MOST_BATCHES)
         self._validation: list[Any] = []
-        self._totals: collections.Counter[str] = collections.Counter()
+        self._zero_terms: list[str] = []
         self._first_loss = 0.0
         self._found: dict[str, Finding] = {}
 
     def trained(self, batch: Any, losses: dict[str, float], trend: Trend) -> None:
         self._steps += 1
         self._training.append(batch)
-        self._totals.update({name: abs(loss) for name, loss in losses.items()})
+        self._zero_terms = [name for name in (losses if self._steps == 1 else self._zero_terms) if not losses.get(name)]
         self._first_loss = self._first_loss or trend.usual_loss
         # Not a halt: a script's loss may be anything, and only what is not finite is certainly wrong.
         if trend.rise > 100 and trend.growth > 10:
@@ -51,12 +50,12 @@ class FitCheckup:
             self._validation.append(batch)
 
     def finish(self) -> list[dict[str, str]]:
-        if self._steps >= _FEWEST_STEPS:
+        if self._steps >= health.FEWEST_STEPS:
             self._look(finished=True)
         return [dataclasses.asdict(finding) for finding in self._found.values()]
 
     def _look(self, finished: bool) -> None:
-        self._tell(health.zero_terms(self._totals, self._steps))
+        self._tell(health.zero_terms(self._zero_terms, self._steps))
         model, before = self._model, Variables.of(self._model).snapshot()
         recent = _enough([*self._training][::-1], health.FEWEST_EXAMPLES)
         parts = [keras.utils.unpack_x_y_sample_weight(batch) for batch in recent]
@@ -73,18 +72,17 @@ class FitCheckup:
             self._tell(stuck if sum(map(batch_size, recent)) >= health.FEWEST_EXAMPLES else [])
             training = np.mean([self._loss(x, y, got, w) for (x, y, w), got in zip(parts, outputs, strict=True)])
             restore(before)
-            if finished and training < self._first_loss / 2:  # before that, batch norm's statistics still trail
+            if finished:
                 inference = np.mean([self._loss(x, y, model(x, training=False), w) for x, y, w in parts])
                 self._tell(health.modes_disagree(float(training), float(inference), self._first_loss))
-            if self._steps >= _FEWEST_FOR_CHANCE and "modes_disagree" not in self._found:
+            if self._steps >= health.FEWEST_STEPS_FOR_CHANCE and "modes_disagree" not in self._found:
                 what = "validation" if self._validation else "training"
                 self._tell(health.no_better_than_chance(self._groups(), what))
 
     def _groups(self) -> Iterator[tuple[int, Callable[[np.ndarray], float]]]:
-        """Batches whose labels are all the same, as in a sorted set, can show nothing."""
-        for batch in _enough(self._validation or [*self._training][::-1], _EXAMPLES_KEPT):
+        for batch in _enough(self._validation or [*self._training][::-1], health.MOST_EXAMPLES):
             x, y, weight = keras.utils.unpack_x_y_sample_weight(batch)
-            if any(np.any(np.asarray(labels) != np.asarray(labels)[:1]) for labels in tf.nest.flatten(y)):
+            if health.labels_differ(y):
                 outputs = self._model(x, training=True)
                 yield batch_size(batch), functools.partial(self._shuffled_loss, x, y, outputs, weight)
 

@@ -5,15 +5,18 @@ import dataclasses
 import math
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from framework.core.errors import join_truncated
-from framework.core.lazy import Tensor
+from framework.core.lazy import Tensor, tf
 from framework.guard.places import place_of
 from framework.guard.watching import as_array, seeing_ops
 
+FEWEST_STEPS, FEWEST_STEPS_FOR_CHANCE = 10, 50
+FEWEST_EXAMPLES, MOST_EXAMPLES = 16, 128
 # For each activation, which of its outputs pass no gradient.
 _STUCK: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "Relu": lambda values: values == 0,
@@ -22,7 +25,6 @@ _STUCK: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "Tanh": lambda values: np.abs(values) > 0.998,
 }
 _STUCK_SHARE = 0.98
-FEWEST_EXAMPLES = 16
 _SHUFFLES = 6
 
 
@@ -33,13 +35,11 @@ class Finding:
     subject: str = ""  # a finding is told once for each code and subject
 
 
-def zero_terms(totals: Mapping[str, float], steps: int) -> list[Finding]:
-    """`totals` holds the sum of each loss term's size over all steps."""
+def zero_terms(names: Iterable[str], steps: int) -> list[Finding]:
     advice = "Nothing is learnt from it: look at its weight, and at whether any label reaches it."
     return [
         Finding("loss_term_zero", f"the loss term {name} has been 0 in all {steps:,} steps. {advice}", name)
-        for name, total in totals.items()
-        if total == 0
+        for name in names
     ]
 
 
@@ -82,13 +82,19 @@ def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Finding]:
 
 def modes_disagree(training: float, inference: float, first: float) -> list[Finding]:
     """From the losses of the same examples in both modes, and the loss that the run began with."""
-    if not (first > 0 and training >= 0) or inference <= max(3 * training, training + first / 2):
+    has_learnt = 0 <= training < first / 2  # before that, batch norm's statistics are bound to trail
+    if not has_learnt or inference <= max(3 * training, training + first / 2):
         return []
     message = (
         f"training and inference modes disagree: the same examples have a loss of {training:.3g} in one and "
         f"{inference:.3g} in the other. Look at layers that read `training`, and at batch norm's momentum and batch."
     )
     return [Finding("modes_disagree", message)]
+
+
+def labels_differ(labels: Any) -> bool:
+    """Examples whose labels are all the same, as in a sorted set, can show nothing about chance."""
+    return any(np.any(np.asarray(values) != np.asarray(values)[:1]) for values in tf.nest.flatten(labels))
 
 
 def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], float]]], what: str) -> list[Finding]:

@@ -65,6 +65,7 @@ class Manifest(TypedDict, total=False):
     reproduces: str
     # Added as the run goes on.
     amendments: dict[str, Any]  # settings changed on a resume, by their dotted keys
+    findings: list[dict[str, str]]  # the faults that give no NaN, each with its code, message and subject
     weights_digest: str
     lost_boxes: dict[str, int]
     input_wait: float

@@ -44,9 +44,9 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> dict[str, An
             evaluator = Evaluator(resolved, pipeline, network, devices)
             scores = evaluator.score(network.state_from(best.arrays), split, progress.quarantined)
     except EvaluationError as error:
-        incident = investigate_evaluation(resolved.plan, evaluator, error, progress)
+        incident = investigate_evaluation(evaluator, error)
         failure = DataError if incident.unreadable else NumericError
-        raise failure(incident.summary, incident.advice, document=incident.document(best.step, index)) from None
+        raise failure(incident.summary, incident.advice, document={"step": best.step, **incident.document()}) from None
     return {"split": split, "step": best.step, **scores}
 
 

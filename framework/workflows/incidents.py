@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.errors import DataError, InterlockError, NumericError
-from framework.core.storage import read_json, write_arrays, write_json
+from framework.core.storage import read_json, write_arrays
 from framework.engine.evaluation import Evaluator
 from framework.engine.loop import StepFailure
 from framework.engine.progress import Progress
 from framework.engine.step import TrainStep
-from framework.forensics.investigation import investigate_evaluation, investigate_step
+from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
+from framework.guard.evidence import write_incident
 from framework.pipeline.pipeline import TrainingPipeline
-from framework.reports.incident_page import write_incident_page
 from framework.reports.traces import show_trace
 from framework.runs.run import Run
 
@@ -19,7 +19,7 @@ from framework.runs.run import Run
 def explain(
     fault: StepFailure, *, run: Run, pipeline: TrainingPipeline, train_step: TrainStep, evaluator: Evaluator
 ) -> tuple[list[int], InterlockError]:
-    progress = Progress.from_notes(fault.before.notes)
+    progress, plan = Progress.from_notes(fault.before.notes), train_step.plan
     facts: dict[str, Any] = {
         "phase": "evaluation" if fault.evaluation else "training",
         "quarantined": progress.quarantined,
@@ -27,23 +27,25 @@ def explain(
     folder = _folder_for(run, fault.step, facts)
     fault.before.save(folder / "state.npz")
     if fault.batch is not None:
-        write_arrays(folder / "batch.npz", fault.batch.arrays())
+        write_arrays(folder / "batch.npz", pipeline.arrays(fault.batch))
         facts |= {"batch_records": fault.batch.records, "batch_digest": fault.batch.digest}
     if fault.evaluation:
-        incident = investigate_evaluation(train_step.plan, evaluator, fault.evaluation, progress)
+        incident = investigate_evaluation(evaluator, fault.evaluation)
+    elif fault.batch and fault.outcome:
+        incident = investigate_step(pipeline, train_step, fault.batch, fault.outcome, progress)
     else:
-        incident = investigate_step(pipeline, train_step, fault.step, fault.batch, progress)
-    document = incident.document(fault.step, pipeline.index) | facts
-    write_incident_page(folder / "incident.html", document, trace=show_trace(incident.trace))
-    write_json(folder / "incident.json", document)
+        targets = plan.task.targets
+        incident = investigate_batch(pipeline, targets, fault.step, fault.batch, progress.quarantined, fault.error)
+    document = {"step": fault.step, **incident.document(), **facts}
+    write_incident(folder, document, incident.traceback, trace=show_trace(incident.trace))
 
     when = f"in the evaluation after step {fault.step:,}" if fault.evaluation else f"at step {fault.step:,}"
-    can_skip = incident.guilty and train_step.plan.guard.on_fault == "halt"
+    can_skip = incident.guilty and plan.guard.on_fault == "halt"
     error = (DataError if incident.unreadable else NumericError)(
         f"{when}, {incident.summary}",
         incident.advice,
         f"No weight was changed by it. The evidence, with pictures: {folder / 'incident.html'}",
-        f"To go on without the record: interlock resume {run} guard.on_fault=skip" if can_skip else "",
+        f"To go on without the record: {run.command('resume', 'guard.on_fault=skip')}" if can_skip else "",
         document=document,
     )
     return incident.guilty, error

@@ -48,8 +48,8 @@ def replay(
     matches, batch = digests == [digest for _, digest in expected], batches[0]
 
     incident, in_evaluation = None, recorded.get("phase") == "evaluation"
-    if not in_evaluation and (batch is None or not batch["is_valid"].all()):
-        incident = investigate_batch(pipeline, step, batch, expected[0][0])
+    if not in_evaluation and (batch is None or not batch.is_valid.all()):
+        incident = investigate_batch(pipeline, resolved.plan.task.targets, step, batch, expected[0][0])
     elif evidence:
         before, train_step = Checkpoint.load(evidence / "state.npz"), TrainStep(resolved.plan, devices)
         progress = Progress.from_notes(before.notes)
@@ -58,10 +58,12 @@ def replay(
             incident = _evaluate_again(resolved, reader, feed, train_step, progress)
         elif batch is not None:
             rate = rate_at(resolved.plan.optimizer, step, resolved.steps)
-            if not train_step.step(batch, rate, progress.limits(resolved.plan.guard)).is_valid:
-                incident = investigate_step(pipeline, train_step, step, batch, progress)
+            if not (outcome := train_step.step(batch, rate, progress.limits(resolved.plan.guard))).is_valid:
+                incident = investigate_step(pipeline, train_step, batch, outcome, progress)
     names, changes = resolved.index.names, run.data_changes(resolved.index)
-    document = incident.document(step, resolved.index) if incident else _healthy(step, line or {}, resolved.index)
+    document = {"step": step, **incident.document()} if incident else _healthy(step, line or {}, resolved.index)
+    if recorded and not incident:
+        document["summary"] += f" The fault did not come again. At the time, {recorded['summary']}"
     document |= {"matches_snapshot": matches, "changed_records": changes.names if changes else []}
     document |= {"batch": [names[record] for record in pipeline.sampler.records_at(pipeline.positions(step))]}
     document["files"] = _write(out or run.folder / "replays" / str(step), pipeline, batch, incident, document)
@@ -96,7 +98,7 @@ def _evaluate_again(
     try:
         evaluator.score(weights, "val", progress.quarantined)
     except EvaluationError as error:
-        return investigate_evaluation(resolved.plan, evaluator, error, progress)
+        return investigate_evaluation(evaluator, error)
     return None
 
 
@@ -113,10 +115,10 @@ def _write(
     files = []
     if batch is not None:
         files += [folder / "batch.npz", folder / "batch.png"]
-        write_arrays(files[0], batch.arrays())
+        write_arrays(files[0], pipeline.arrays(batch))
         pictures = [draw(pipeline.example(batch, slot)) for slot in range(len(batch))]
         save_picture(files[1], contact_sheet(pictures, document["batch"]))
     if incident:
         files.append(folder / "incident.html")
-        write_incident_page(files[-1], document, trace=show_trace(incident.trace))
+        write_incident_page(files[-1], document, incident.traceback, trace=show_trace(incident.trace))
     return files

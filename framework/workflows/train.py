@@ -19,6 +19,7 @@ from framework.engine.loop import Loop
 from framework.engine.pretrained import with_pretrained
 from framework.engine.step import TrainStep
 from framework.engine.timing import slowest_stage
+from framework.forensics.checkup import Checkup
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader
 from framework.plan.plan import Plan
@@ -118,7 +119,14 @@ def run_training(
         run.note(status="running")
         try:
             loop = Loop(
-                resolved, run, feed=feed, train_step=train_step, evaluator=evaluator, explain=explained, start=start
+                resolved,
+                run,
+                feed=feed,
+                train_step=train_step,
+                evaluator=evaluator,
+                explain=explained,
+                start=start,
+                checkup=Checkup(run, resolved, feed, train_step, evaluator),
             )
             finished = loop.run(enough)
         except (NumericError, DataError):

@@ -31,7 +31,7 @@ def step_of(overrides, name):
 
 @pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.parametrize("cause", FAULTS)
-def test_rows_29_and_33_to_35_each_cause_is_named_and_no_state_is_touched(cli, cause, xla):
+def test_each_cause_is_named_and_no_state_is_touched(cli, cause, xla):
     settings, key, culprit = FAULTS[cause]
     overrides = f"{settings} {data.marked()} validate=none runtime.xla={xla} seed=1"
     result = cli(f"train {overrides} hydra.run.dir=run", 4)
@@ -69,7 +69,7 @@ def test_a_stage_that_leaves_its_range_is_an_incident_even_if_a_later_one_clips(
 
 
 @pytest.mark.parametrize("recipe", [DETECTOR, CLASSIFIER, UNET], ids=["detector", "classifier", "unet"])
-def test_row_32_a_thousandfold_rate_is_divergence_and_blames_no_record(cli, recipe):
+def test_a_thousandfold_rate_is_divergence_and_blames_no_record(cli, recipe):
     result = cli(f"train {recipe} {DEMO} optimizer.learning_rate=5 train.steps=200 hydra.run.dir=run", 4)
     incident = incident_of()
     assert (incident["cause"], incident["records"]) == ("divergence", []) and incident["gradient_norms"]
@@ -141,7 +141,7 @@ def test_a_spike_is_logged_with_its_record_and_replays(cli):
     assert replayed["spike"] == [data.MARKED] and replayed["cause"] is None
 
 
-def test_row_36_loss_scaling_skips_are_routine_and_a_real_overflow_is_named(cli):
+def test_loss_scaling_skips_are_routine_and_a_real_overflow_is_named(cli):
     half = f"{data.folders()} runtime.precision=mixed_float16"
     cli(f"train {LOSS}.steep_loss {half} train.steps=20 hydra.run.dir=fine")
     norms = [line["grad_norm"] for line in read("fine/steps.jsonl")]
