@@ -156,7 +156,7 @@ def evaluate_command(options: Options) -> Result:
 @command(
     RUN,
     argument("paths", "image files, or folders of them", type=Path, nargs="+"),
-    argument("--min-score", "for boxes; the default is 0.3", type=float, default=0.3),
+    argument("--min-score", "the default is 0.3 for boxes and 0.5 for tags", type=float),
     argument("--no-draw", "write no drawn pictures", action="store_true"),
     OUT,
     TRUST,
@@ -164,7 +164,7 @@ def evaluate_command(options: Options) -> Result:
 )
 def predict_command(options: Options) -> Result:
     """Predict for image files with the best checkpoint, and draw the results."""
-    if not 0 <= options.min_score <= 1:
+    if options.min_score is not None and not 0 <= options.min_score <= 1:
         raise ConfigError(f"--min-score cannot be {options.min_score}.", "Give a score from 0 to 1.")
     inference, folder = (
         open_inference(run_from(options), trust=options.trust, min_score=options.min_score),

@@ -19,10 +19,10 @@ from framework.config.registration import CONF, RECIPES, register
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.schema import build_target
-from framework.plan.plan import RECIPE_FOR
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
 from framework.sources import Source
+from framework.tasks import RECIPE_FOR
 
 Config = dict[str, Any]
 
@@ -111,7 +111,8 @@ class Composer:
         try:
             with silenced():
                 source = build_target(Source, self.resolved(self.load(about_data))["data"], "data").resolve()
-                return named or (RECIPE_FOR[source.underlying().contents().task] if source.root else "ssd_mobilenet")
+                kind = source.underlying().contents().task if source.root else ""
+                return named or RECIPE_FOR.get(kind, "ssd_mobilenet")
         except InterlockError:  # the real pass will say what is wrong
             return named or "ssd_mobilenet"
 

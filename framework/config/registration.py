@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 
 from framework.config.hydra_internals import HydrasFileSource, replace_source
 from framework.core.errors import ConfigError, DataError
-from framework.core.schema import dump
+from framework.core.schema import dump, locate
 from framework.core.text import read_text, read_yaml
 from framework.plan.plan import SECTIONS
 
@@ -80,8 +80,8 @@ class RecipeSearchPath(SearchPathPlugin):
 
 
 def _demo_task(task_target: str) -> str:
-    kinds = {"Classification": "classification", "ImageToImage": "segmentation"}
-    return kinds.get(task_target.rpartition(".")[2], "detection")
+    kinds = getattr(locate(task_target, "task._target_"), "kinds", ())
+    return kinds[0] if kinds else "detection"  # the plan refuses what is not a task
 
 
 @functools.cache
@@ -90,5 +90,6 @@ def register() -> None:
     Plugins.instance().register(RecipeSource)
     replace_source(FileConfigSource)  # after Hydra's plugins load
     Plugins.instance().register(RecipeSearchPath)
-    ConfigStore.instance().store("settings", {"seed": 0} | {name: dump(kind()) for name, kind in SECTIONS.items()})
+    settings = {name: dump(kind()) for name, kind in SECTIONS.items()}
+    ConfigStore.instance().store("settings", {"seed": 0, **settings, "metrics": {}, "callbacks": {}})
     OmegaConf.register_new_resolver("demo_task", _demo_task, replace=True)

@@ -1,22 +1,27 @@
 """Scoring a model on a split, each record once."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Collection, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from framework.core.console import progress
+from framework.core.errors import ConfigError, suggest
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import decided
 from framework.engine.devices import Devices, is_out_of_memory
+from framework.engine.metrics import AddedMetrics
 from framework.engine.network import ModelState, Network
 from framework.engine.step import take
 from framework.pipeline.batch import Batch
 from framework.pipeline.pipeline import EvaluationPipeline
 from framework.plan.resolved import ResolvedPlan
+from framework.runs.documents import Scores
 from framework.tasks.predictions import Prediction
 
 
@@ -46,16 +51,32 @@ class Evaluator:
         self._judge = tf.function(self._compute, autograph=False)
         self._datasets: dict[bytes, Any] = {}
 
-    def score(self, state: ModelState, split: str, quarantine: Collection[int] = ()) -> dict[str, Any]:
-        resolved = self._resolved
-        records = np.setdiff1d(resolved.index.indices(split), list(quarantine)).astype(np.int32)
-        scorer, losses = resolved.plan.task.scorer(resolved.index, resolved.view.scales), []
-        for verdict in self.verdicts(state, records):
-            scorer.add(verdict.record, verdict.prediction, verdict.example)
-            losses.append(verdict.loss)
-        return {"records": len(records), "loss": float(np.mean(losses)) if losses else None, **scorer.result()}
+    def score(self, state: ModelState, split: str, quarantine: Collection[int] = ()) -> Scores:
+        return self._score(state, np.setdiff1d(self._resolved.index.indices(split), list(quarantine)).astype(np.int32))
 
-    def verdicts(self, state: ModelState, records: np.ndarray) -> Iterator[Verdict]:
+    def rehearse(self, state: ModelState) -> None:
+        """Score two records, so that a metric that cannot work is refused now and not an hour into the run."""
+        records, name = self._resolved.index.indices("val")[:2].astype(np.int32), self._resolved.plan.criterion.metric
+        with contextlib.suppress(EvaluationError):  # the real evaluation will explain it
+            scores = self._score(state, records)
+            numbers = [key for key, value in scores.items() if isinstance(value, Real | None) and key != "records"]
+            if name not in numbers:
+                raise ConfigError(f"eval.metric={name} is not one number for this data.", suggest(name, numbers))
+
+    def _score(self, state: ModelState, records: np.ndarray) -> Scores:
+        resolved, losses = self._resolved, []
+        scorer, added = (
+            resolved.plan.task.scorer(resolved.index, resolved.view.scales),
+            AddedMetrics(resolved.plan.metrics),
+        )
+        for verdict in self.verdicts(state, records, added):
+            scorer.add(verdict.record, verdict.prediction, verdict.example)
+            added.add_example(verdict.record, verdict.prediction, verdict.example)
+            losses.append(verdict.loss)
+        loss = float(np.mean(losses)) if losses else None
+        return {"records": len(records), "loss": loss, **scorer.result(), **added.result()}
+
+    def verdicts(self, state: ModelState, records: np.ndarray, added: AddedMetrics | None = None) -> Iterator[Verdict]:
         pending = dict.fromkeys(records.tolist())
         dataset = self._dataset(records)
         self._specs = {name: dataset.element_spec[name] for name in ("image", "targets")}  # one trace for all sizes
@@ -66,9 +87,11 @@ class Evaluator:
                     batch = Batch(next(batches))
                 except tf.errors.OpError as error:
                     raise EvaluationError(list(pending), state, raised=error) from None
-                predictions, losses = self._run(state, batch)
+                predictions, losses, pair = self._run(state, batch)
                 if not (is_valid := batch["is_valid"] & np.isfinite(losses)).all():
                     raise EvaluationError(np.array(batch.records)[~is_valid].tolist(), state, batch)
+                if added and pair:
+                    added.add_batch(*(values[: len(batch)] for values in pair))
                 for slot, record in enumerate(batch.records):
                     del pending[record]
                     prediction = {name: values[slot] for name, values in predictions.items()}
@@ -98,28 +121,32 @@ class Evaluator:
             self._datasets[key] = self.pipeline.batches(records, batch_size, self.targets)
         return self._datasets[key]
 
-    def _run(self, state: ModelState, batch: Batch) -> tuple[Prediction, np.ndarray]:
+    def _run(self, state: ModelState, batch: Batch) -> tuple[Prediction, np.ndarray, list[Tensor]]:
         inputs = {name: batch.tensors[name] for name in ("image", "targets")}
         if len(batch) == 1:
             inputs = take(inputs, np.zeros(2, int))  # oneDNN can be a hundred times slower on a batch of one
         try:
             with tf.device(self._device):
-                predictions, losses = self._judge.get_concrete_function(state, self._specs)(state, inputs)
+                predictions, losses, pair = self._judge.get_concrete_function(state, self._specs)(state, inputs)
         except tf.errors.OpError as error:  # such as the user's own assertion
             if isinstance(error, tf.errors.ResourceExhaustedError) or is_out_of_memory(error):
                 raise
             raise EvaluationError(batch.records, state, batch, error) from None
-        return {name: values.numpy() for name, values in predictions.items()}, losses.numpy()[: len(batch)]
+        return {name: values.numpy() for name, values in predictions.items()}, losses.numpy()[: len(batch)], pair
 
-    def _compute(self, state: ModelState, inputs: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
-        task, image = self._resolved.plan.task, inputs["image"]
+    def _compute(self, state: ModelState, inputs: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor, list[Tensor]]:
+        """Each example's prediction and loss, and the batch as Keras's metrics take it."""
+        plan, image = self._resolved.plan, inputs["image"]
         outputs, terms = self.forward(state, inputs)
-        losses = tf.add_n(list(terms.values())) / tf.maximum(inputs["targets"]["count"], task.least_count)
-        losses += tf.reduce_sum(0 * outputs, list(range(1, outputs.shape.rank)))  # a loss may mask a bad output
+        losses = tf.add_n(list(terms.values())) / tf.maximum(inputs["targets"]["count"], plan.task.least_count)
+        for values in tf.nest.flatten(outputs):  # a loss may mask a bad output
+            losses += tf.reduce_sum(0 * values, list(range(1, values.shape.rank)))
 
-        def predict(output: Tensor) -> dict[str, Tensor]:
-            return task.predict(output, image[0])
+        def predict(output: Any) -> dict[str, Tensor]:
+            return plan.task.predict(output, image[0])
 
         predict = tf.autograph.experimental.do_not_convert(predict)
-        kinds = {name: values.dtype for name, values in predict(outputs[0]).items()}
-        return tf.map_fn(predict, outputs, fn_output_signature=kinds), losses
+        first = predict(tf.nest.map_structure(lambda values: values[0], outputs))
+        predictions = tf.map_fn(predict, outputs, fn_output_signature={name: first[name].dtype for name in first})
+        pair = plan.task.metric_inputs(outputs, inputs["targets"]) if plan.metrics else None
+        return predictions, losses, [values for values in pair or () if values is not None]

@@ -25,7 +25,7 @@ def open_reader(resolved: ResolvedPlan, training: bool = False) -> Reader:
     exceeded = plan.validate.get("range_exceeded")
     accepted = exceeded is not None and exceeded.chosen_action in ("warn", "ignore")
     with tf.device("CPU"):
-        return Reader(index, cached_frames(index, plan.cache, rereads), clip=accepted)
+        return Reader(index, cached_frames(index, plan.cache, rereads), plan.task.fields(index), clip=accepted)
 
 
 def training_pipeline(resolved: ResolvedPlan, reader: Reader) -> TrainingPipeline:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.console import progress
+from framework.core.console import progress, say
 from framework.core.lazy import tf
 from framework.engine.step import Outcome
 from framework.pipeline.batch import Batch
@@ -63,7 +63,9 @@ class RunLogger:
         if line["step"] % _CURVE_EVERY == 0 or line["step"] in (1, self._last):
             self._curves("train", line)
 
-    def evaluation(self, metrics: Scores) -> None:
+    def evaluation(self, metrics: Scores, shown: str) -> None:
+        score = metrics.get(shown)
+        say(f"step {metrics['step']:,}: val {shown} " + ("has no ground truth" if score is None else f"{score:.4f}"))
         scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}
         self._run.evaluations.append(scores)
         self._curves("val", scores)

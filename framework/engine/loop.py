@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import signal
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from framework.core.console import say
 from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, join_truncated
 from framework.core.lazy import tf
 from framework.core.schema import decided
+from framework.engine.callbacks import Callbacks
 from framework.engine.evaluation import EvaluationError, Evaluator
 from framework.engine.feed import Feed
 from framework.engine.launcher import Launcher
@@ -24,7 +25,7 @@ from framework.engine.step import Outcome, TrainStep
 from framework.pipeline.batch import Batch
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.checkpoints import Checkpoint
-from framework.runs.documents import StepLine
+from framework.runs.documents import Notes, Scores, StepLine
 from framework.runs.run import Run
 from framework.runs.snapshots import Snapshots
 
@@ -45,6 +46,11 @@ Explain = Callable[[StepFailure], tuple[list[int], InterlockError]]
 Checkup = Callable[[Progress, ModelState], None]
 
 
+def steps_between_evaluations(resolved: ResolvedPlan) -> int:
+    """Without a validation split, the weights are taken once, at the end."""
+    return decided(resolved.plan.eval.every) if len(resolved.index.indices("val")) else resolved.steps
+
+
 class Loop:
     def __init__(
         self,
@@ -57,10 +63,13 @@ class Loop:
         explain: Explain,
         start: Checkpoint | None,
         checkup: Checkup | None = None,
+        callbacks: Callbacks | None = None,
     ) -> None:
         self._resolved, self._plan, self._total, self._run = resolved, resolved.plan, resolved.steps, run
         self._feed, self._train_step, self._evaluator, self._explain = feed, train_step, evaluator, explain
         self._workers, self._checkup = train_step.devices.workers, checkup
+        self._callbacks, self._criterion = callbacks, resolved.plan.criterion
+        self._scored, self._epoch_steps = len(resolved.index.indices("val")) > 0, steps_between_evaluations(resolved)
         self._recalibrator = Recalibrator(train_step, feed, self._total)
         self.launcher = Launcher(feed, train_step, self._total)
         self.progress = Progress.from_notes(start.notes) if start else Progress()
@@ -74,26 +83,12 @@ class Loop:
 
     def run(self, enough: Callable[[StepLine], bool] | None = None) -> bool:
         """Train to the end, or until `enough` says so of a step's line. Returns whether it reached the end."""
-        progress, stopping = self.progress, False
         with stop_requests() as signals, contextlib.closing(self._logger), contextlib.closing(self._snapshots):
             try:
-                self._evaluate_if_due()
-                while progress.step < self._total and not self._out_of_patience():
-                    line = self._step(ahead=not (enough or stopping))
-                    self._evaluate_if_due()
-                    if enough and enough(line):
-                        self._save()
-                        return False
-                    stopping = self._workers.any(bool(signals))
-                    if stopping and self.launcher.is_idle:
-                        advice = f"Continue with: {self._run.command('resume')}"
-                        raise StoppedError(
-                            signals[0] if signals else signal.SIGTERM,
-                            f"stopped after step {progress.step:,}, and saved.",
-                            advice,
-                        )
-                    if progress.step % self._plan.train.checkpoint_every == 0:
-                        self._save()
+                with (
+                    self._callbacks.attached(self._run, self.progress) if self._callbacks else contextlib.nullcontext()
+                ):
+                    finished = self._train(enough, signals)
             except InterlockError:
                 if self.launcher.is_idle:
                     self._save()
@@ -101,6 +96,32 @@ class Loop:
             finally:
                 self.launcher.reset()
             self._save()
+        return finished
+
+    def _train(self, enough: Callable[[StepLine], bool] | None, signals: list[int]) -> bool:
+        progress, stopping = self.progress, False
+        in_lockstep = enough or (self._callbacks and self._callbacks.watch_steps)  # they need each step's own state
+        if self._scored and (self._plan.metrics or self._plan.eval.metric):
+            self._evaluator.rehearse(self._train_step.state.model)
+        self._evaluate_if_due()
+        while progress.step < self._total and not self._out_of_patience():
+            if self._callbacks:
+                self._callbacks.step_begin(progress.step + 1)
+            line = self._step(ahead=not (in_lockstep or stopping))
+            if self._callbacks:
+                self._callbacks.step_end(line)
+            self._evaluate_if_due()
+            if enough and enough(line):
+                return False
+            stopping = self._workers.any(bool(signals))
+            if stopping and self.launcher.is_idle:
+                raise StoppedError(
+                    signals[0] if signals else signal.SIGTERM,
+                    f"stopped after step {progress.step:,}, and saved.",
+                    f"Continue with: {self._run.command('resume')}",
+                )
+            if progress.step % self._plan.train.checkpoint_every == 0:
+                self._save()
         return True
 
     def checkpoint(self) -> Checkpoint:
@@ -136,7 +157,7 @@ class Loop:
         """The device must not pass a step whose state the host needs, or one whose limits are not known yet."""
         step, plan = self.progress.step + 1, self._plan
         ahead = min(self._train_step.devices.steps_ahead, self.progress.steps_ahead(plan.guard))
-        to_pauses = (-step % every for every in (decided(plan.eval.every), plan.train.checkpoint_every))
+        to_pauses = (-step % every for every in (self._epoch_steps, plan.train.checkpoint_every))
         return min(step + min(ahead, *to_pauses), self._total)
 
     def _whole(self, step: int, batch: Batch, quarantine: list[int]) -> Batch:
@@ -180,33 +201,35 @@ class Loop:
 
     def _evaluate_if_due(self) -> None:
         progress = self.progress
-        scored = len(self._resolved.index.indices("val")) > 0
-        due = progress.step == self._total or (scored and progress.step % decided(self._plan.eval.every) == 0)
+        due = progress.step == self._total or progress.step % self._epoch_steps == 0
         if not due or progress.evaluated >= progress.step:
             return
         state = self._recalibrator.weights(progress.quarantined)
-        metrics: dict[str, Any] = {"split": "val" if scored else None, "step": progress.step}
-        while scored and "records" not in metrics:
+        scores: Scores = {"split": "val" if self._scored else None, "step": progress.step}
+        while self._scored and "records" not in scores:
             try:
-                metrics |= self._evaluator.score(state, "val", progress.quarantined)
+                scores |= self._evaluator.score(state, "val", progress.quarantined)
             except EvaluationError as error:
                 self._handle(StepFailure(progress.step, self.checkpoint(), evaluation=error))
-        score = metrics.get(self._plan.task.metric)
-        if scored:
-            self._logger.evaluation(metrics)
-            say(
-                f"step {progress.step:,}: val {self._plan.task.metric} "
-                + ("has no ground truth" if score is None else f"{score:.4f}")
-            )
-        improved = score is None or progress.best_score is None or score > progress.best_score
-        if improved or score == progress.best_score:  # a tie goes to the longer training
-            notes = {"step": progress.step, "metrics": metrics, **self._resolved.inference_notes()}
-            Checkpoint(self._train_step.network.arrays(state), notes).save(self._run.checkpoints.best)
-            progress.best_step, progress.best_score = progress.step, score
-        progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
+        if self._scored:
+            self._logger.evaluation(scores, self._criterion.metric)
+        self._keep_if_best(state, scores)
         if self._checkup and self._workers.rank == 0:
             self._checkup(progress, state)
         progress.evaluated = progress.step
+        if self._callbacks:
+            self._callbacks.evaluated(progress.step, state, scores)
+            self._save()  # so that a resume does not tell them of it again
+
+    def _keep_if_best(self, state: ModelState, scores: Scores) -> None:
+        progress, score = self.progress, scores.get(self._criterion.metric)
+        best = progress.best_score
+        improved = best is None or (score is not None and self._criterion.beats(score, best))
+        if improved or score == best:  # a tie goes to the longer training
+            notes = cast(Notes, {"step": progress.step, "metrics": scores, **self._resolved.inference_notes()})
+            Checkpoint(self._train_step.network.arrays(state), notes).save(self._run.checkpoints.best)
+            progress.best_step, progress.best_score = progress.step, score
+        progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
 
     def _save(self) -> None:
         tf.debugging.check_numerics(self._train_step.state.model.weights, "the weights about to be saved")

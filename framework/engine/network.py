@@ -175,13 +175,9 @@ def _unique_names(variables: list[Any]) -> dict[int, str]:
 def _refuse_wrong_output(model: Any, task: Task) -> None:
     if type(task.model).__module__ in ("framework.models.ssd", "framework.models.classifier", "framework.models.unet"):
         return
-    shape, wanted = (*task.problem.size, task.problem.channels), task.output_shape()
+    shape = (*task.problem.size, task.problem.channels)
     try:
-        found = tuple(model(tf.zeros((2, *shape)), training=False).shape[1:])
+        outputs = model(tf.zeros((2, *shape)), training=False)
     except Exception as error:
-        raise ConfigError(f"the model cannot turn images of shape {shape} into one tensor: {error}") from None
-    if len(found) != len(wanted) or any(want not in (None, got) for want, got in zip(wanted, found, strict=True)):
-        raise ConfigError(f"the model turns an image of shape {shape} into {found}, but the task needs {wanted}.")
-    last = getattr(model.layers[-1] if model.layers else None, "activation", None)
-    if task.problem.kind != "regression" and last in (keras.activations.softmax, keras.activations.sigmoid):
-        raise ConfigError(f"the model ends in {last.__name__}, but the task takes logits.", "Remove that activation.")
+        raise ConfigError(f"the model cannot take images of shape {shape}: {error}") from None
+    task.check_model(model, outputs)

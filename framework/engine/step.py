@@ -7,6 +7,7 @@ before the failure.
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,11 +93,11 @@ def model_inputs(batch: Batch) -> dict[str, Any]:
     return {**inputs, "weight": batch.tensors["weight"]}
 
 
-def take(inputs: dict[str, Any], slots: np.ndarray) -> dict[str, Any]:
+def take(inputs: Mapping[str, Any], slots: np.ndarray) -> dict[str, Any]:
     return dict(tf.nest.map_structure(lambda values: tf.gather(values, slots), inputs))
 
 
-def divisor_of(inputs: dict[str, Any]) -> float:
+def divisor_of(inputs: Mapping[str, Any]) -> float:
     """Of the global batch, so that the loss is the same however the batch is divided."""
     return max(float(np.dot(inputs["targets"]["count"].numpy(), inputs["weight"].numpy())), 1.0)
 

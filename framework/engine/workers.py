@@ -29,9 +29,8 @@ class WorkerGroup:
             return share
         if self.any(share is None) or share is None:
             return None
-        whole = self._gathered(
-            {name: share.tensors[name] for name in _SHARED} | {"count": share.tensors["targets"]["count"]}
-        )
+        tensors: Any = share.tensors
+        whole = self._gathered({name: tensors[name] for name in _SHARED} | {"count": tensors["targets"]["count"]})
         return Batch(whole | {"targets": {"count": whole["count"]}}, share)
 
     def _gather(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from framework.core.schema import as_mapping, function_named, locate
 from framework.runs.trust import is_trusted
 
 # Keras's parts that would steer a run with state that a resume loses, or that do a job of ours.
-_STEERING = {
+STEERING = {
     "EarlyStopping": "Set train.patience, and eval.metric for the score that it watches.",
     "LearningRateScheduler": "Set optimizer.schedule, or give a Keras schedule as optimizer.keras.learning_rate.",
     "ReduceLROnPlateau": "Set optimizer.schedule=stepped and optimizer.milestones, or stop with train.patience.",
@@ -20,14 +20,12 @@ _STEERING = {
 _LOSS_SCALING = "Set runtime.precision=mixed_float16, which scales the loss under any optimizer."
 
 
-def check_keras_parts(optimizer: Any, callbacks: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
+def check_keras_parts(optimizer: Any, callbacks: Mapping[str, Any]) -> None:
     """Without making a callback, whose constructor may open files or connections."""
     if optimizer is not None:
         _optimizer_class(optimizer)
     for name, values in callbacks.items():
         _callback_class(values, f"callbacks.{name}")
-    for name, values in metrics.items():
-        _metric_target(values, f"metrics.{name}")
 
 
 def make_optimizer(values: Mapping[str, Any], rate: float) -> Any:
@@ -39,11 +37,16 @@ def make_callback(values: Mapping[str, Any], where: str) -> Any:
 
 
 def make_metric(values: Mapping[str, Any], where: str) -> Any:
-    """From a `keras.metrics.Metric` class, or from a function `fn(y_true, y_pred)`, whose mean is taken."""
+    """From a Keras metric's class, a scorer's class, or a function `fn(y_true, y_pred)`, whose mean is taken."""
     target = _metric_target(values, where)
     if isinstance(target, type):
         return _call(target, values, where)
     return _call(keras.metrics.MeanMetricWrapper, {**values, "fn": values["_target_"]}, where)
+
+
+def is_scorer(metric: Any) -> bool:
+    """Whether it takes one example's prediction at a time, as a task's own scorer does."""
+    return hasattr(metric, "add") and hasattr(metric, "result") and not hasattr(metric, "update_state")
 
 
 def _optimizer_class(values: Any) -> type:
@@ -52,13 +55,13 @@ def _optimizer_class(values: Any) -> type:
     if issubclass(cls, keras.optimizers.LossScaleOptimizer) or values.get("loss_scale_factor"):
         raise ConfigError(f"{where} expects a scaled loss, and gets the true gradient.", _LOSS_SCALING)
     if values.get("use_ema") and not values.get("ema_overwrite_frequency"):
-        raise ConfigError(f"{where}.use_ema keeps an average that nothing would use.", _STEERING["SwapEMAWeights"])
+        raise ConfigError(f"{where}.use_ema keeps an average that nothing would use.", STEERING["SwapEMAWeights"])
     return cls
 
 
 def _callback_class(values: Any, where: str) -> type:
     cls = _subclass(keras.callbacks.Callback, "keras.callbacks.CSVLogger", values, where)
-    for name, advice in _STEERING.items():
+    for name, advice in STEERING.items():
         if issubclass(cls, getattr(keras.callbacks, name)):
             raise ConfigError(f"{where}: {name} would steer the run, and a resume would not be exact.", advice)
     return cls
@@ -66,7 +69,7 @@ def _callback_class(values: Any, where: str) -> type:
 
 def _metric_target(values: Any, where: str) -> Any:
     target = _target(values, where, "keras.metrics.AUC")
-    if inspect.isfunction(target):
+    if inspect.isfunction(target) or (isinstance(target, type) and is_scorer(target)):
         return target
     return _subclass(keras.metrics.Metric, "keras.metrics.AUC", values, where)
 

@@ -13,6 +13,7 @@ from framework.models import Model
 from framework.pipeline.chain import READ, check_ranges
 from framework.pipeline.frames import CacheSettings
 from framework.pipeline.framing import Framing
+from framework.plan.criterion import Criterion, check_metrics, criterion_of
 from framework.plan.inheritance import refuse_misfit_weights
 from framework.plan.keras_parts import check_keras_parts
 from framework.plan.ordering import build_stages
@@ -26,7 +27,7 @@ from framework.plan.settings import (
 )
 from framework.runs.trust import code_names
 from framework.sources import Source
-from framework.tasks import Task
+from framework.tasks import RECIPE_FOR, Task
 from framework.transforms import Transform
 
 SECTIONS: dict[str, type] = {
@@ -38,12 +39,6 @@ SECTIONS: dict[str, type] = {
     "snapshots": SnapshotSettings,
     "cache": CacheSettings,
     "runtime": RuntimeSettings,
-}
-RECIPE_FOR = {
-    "detection": "ssd_mobilenet",
-    "classification": "classifier",
-    "segmentation": "unet",
-    "regression": "unet",
 }
 
 
@@ -88,18 +83,20 @@ class Plan:
         for where, name in code_names(config):
             if not where.endswith("_target_"):
                 function_named(name, where)
-        check_keras_parts(plan.optimizer.keras, plan.callbacks, plan.metrics)  # last, as it may import Keras
+        check_metrics(plan.eval, task, plan.metrics)  # these two last, as they may import Keras
+        check_keras_parts(plan.optimizer.keras, plan.callbacks)
         return plan
 
     def check(self) -> None:
         if self.data.range != "auto":
             model_range = None if self.model.input_range == "auto" else self.model.input_range
             check_ranges(self.data_name, self.data.range, self.augment, model_range)
-        if not set(self.model.kinds) & set(self.task.kinds):
+        if not self.task.accepts(self.model):
+            recipe = RECIPE_FOR.get(self.model.kinds[0])
             raise ConfigError(
                 f"the model {type(self.model).__name__} does {' or '.join(self.model.kinds)}, "
                 f"not {self.task.kinds[0]}.",
-                f"Choose both together, as in +recipe={RECIPE_FOR[self.model.kinds[0]]}",
+                f"Choose both together, as in +recipe={recipe}" if recipe else "Choose a task that the model suits.",
             )
         refuse_misfit_weights(self.model)
         batch, parts = self.train.batch_size, self.train.accumulate
@@ -112,6 +109,10 @@ class Plan:
         if weights and Path(weights).exists():
             weights = str(Path(weights).resolve())
         return dataclasses.replace(self, data=data, model=dataclasses.replace(self.model, weights=weights))
+
+    @property
+    def criterion(self) -> Criterion:
+        return criterion_of(self.eval, self.task, self.metrics)
 
     @property
     def data_name(self) -> str:

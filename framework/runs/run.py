@@ -17,7 +17,7 @@ from framework.runs.checkpoints import Checkpoint, Checkpoints
 from framework.runs.documents import Manifest, Scores, StepLine
 from framework.runs.journal import Journal
 from framework.runs.records import DataChanges, write_records
-from framework.runs.trust import foreign_code
+from framework.runs.trust import needs_trust
 
 FORMAT = 1
 
@@ -36,7 +36,7 @@ class Run:
 
     def command(self, name: str, *arguments: str) -> str:
         """A command on this run, as it must be typed."""
-        trust = ["--trust"] if self.exists and foreign_code(self.config) else []
+        trust = ["--trust"] if self.exists and needs_trust(self.config) else []
         return " ".join(["interlock", name, str(self), *map(shlex.quote, arguments), *trust])
 
     def stand_in(self, folder: Path) -> "Run":
@@ -120,7 +120,7 @@ class Run:
         config = saved_config.load(self.folder / "config.yaml")
         for key, value in self.manifest.get("amendments", {}).items():
             section, _, name = key.partition(".")
-            config[section][name] = value
+            config[section] = config[section] | {name: value} if name else value
         return config
 
     def config_at(self, step: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from framework.core.errors import ConfigError
 from framework.core.storage import read_json, write_json
 from framework.runs.migration import migrate
 from framework.runs.run import FORMAT, Run
-from framework.runs.trust import foreign_code
+from framework.runs.trust import needs_trust
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Sweep:
     @property
     def resume_command(self) -> str:
         configs = [job.config for job in self.jobs] + ([self.search["config"]] if self.search else [])
-        return f"interlock resume {Run(self.folder)}" + " --trust" * any(map(foreign_code, configs))
+        return f"interlock resume {Run(self.folder)}" + " --trust" * any(map(needs_trust, configs))
 
     def run_of(self, job: Job) -> Run:
         return Run(self.folder / job.folder)

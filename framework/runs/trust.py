@@ -1,11 +1,14 @@
 """The code that a config names. In a saved config it runs only on the user's word."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from framework.core.errors import ConfigError, join_truncated
 
 _TRUSTED = ("framework.", "keras.")
+_PATHS = ("filename", "filepath", "log_dir", "directory", "embeddings_metadata")
 _SENDS_DATA = "RemoteMonitor"  # Keras's own, but it posts to any address that the config gives
 
 
@@ -27,6 +30,30 @@ def is_trusted(name: str) -> bool:
 
 def foreign_code(config: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(key, name) for key, name in code_names(config) if not is_trusted(name)]
+
+
+def needs_trust(config: Mapping[str, Any]) -> bool:
+    return bool(foreign_code(config) or _paths_elsewhere(config.get("callbacks")))
+
+
+def refuse_writing_elsewhere(saved: Mapping[str, Any], callbacks: Mapping[str, Any], trust: bool) -> None:
+    """Keras's own callbacks need no trust, but they write wherever the config says."""
+    paths = [path for path in _paths_elsewhere(callbacks) if path in _paths_elsewhere(saved.get("callbacks"))]
+    if paths and not trust:
+        raise ConfigError(
+            f"the saved config's callbacks write to hidden files or outside this folder: {join_truncated(paths)}.",
+            "If you trust this run, add --trust.",
+        )
+
+
+def _paths_elsewhere(callbacks: Any) -> list[str]:
+    entries = callbacks.values() if isinstance(callbacks, Mapping) else ()
+    paths = [str(entry[key]) for entry in entries if isinstance(entry, Mapping) for key in _PATHS if entry.get(key)]
+    return [path for path in paths if "://" in path or any(part[0] == "." for part in _from_here(path))]
+
+
+def _from_here(path: str) -> tuple[str, ...]:
+    return Path(os.path.relpath(os.path.realpath(path))).parts
 
 
 def refuse_foreign_code(config: Mapping[str, Any], trust: bool, typed: Collection[tuple[str, str]] = ()) -> None:

@@ -72,7 +72,9 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
         facts["reproduces"] = str(run.folder.resolve())
         create(copy, resolved, train_step, origin, **facts)
         try:
-            run_training(copy, resolved, reader, train_step, origin, comparison)
+            run_training(
+                copy, resolved, reader, train_step, origin, comparison, observed=False
+            )  # they would write over the original's files
         except (NumericError, DataError):
             if not copy.incidents:
                 raise

@@ -16,6 +16,7 @@ from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Manifest
 from framework.runs.run import Run
+from framework.runs.trust import refuse_writing_elsewhere
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
@@ -35,6 +36,7 @@ _NEUTRAL = (
     "runtime.timeout",
     "runtime.steps_ahead",
     "eval.split",
+    "callbacks",
 )
 
 
@@ -42,6 +44,7 @@ def resume(
     run: Run, amend: Amend = dict, trust: bool = False, fork_to: Path | None = None, new_data: bool = False
 ) -> Run:
     plan = plan_of(run.config, trust, amend)
+    refuse_writing_elsewhere(run.config, plan.callbacks, trust)
     if run.manifest["status"] == "finished" and amend(run.config) == run.config and not (new_data or fork_to):
         say(f"{run} has finished already. To train it further, add train.steps=N with a greater N.")
         return run
@@ -56,7 +59,10 @@ def resume(
         resolved, start = ResolvedPlan.of(plan, index), run.checkpoints.latest()
         changes = saved_config.differences(run.config, resolved.plan.config())
         if not (data_changes or fork_to) and all(key.startswith(_NEUTRAL) for key in changes):
-            _resume_in_place(run, written, resolved, start, {key: new for key, (_, new) in changes.items()})
+            amendments = {key: new for key, (_, new) in changes.items() if not key.startswith("callbacks")}
+            if len(amendments) < len(changes):
+                amendments["callbacks"] = resolved.plan.callbacks
+            _resume_in_place(run, written, resolved, start, amendments)
             return run
         fork = Run(fork_to or _free_name(run))
         say(f"fork: {join_truncated(changes) or 'the data or the folder'} changed, so this goes on as {fork}")

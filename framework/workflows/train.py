@@ -12,10 +12,11 @@ from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
 from framework.core.storage import NO_ROOM, write_json
+from framework.engine.callbacks import Callbacks
 from framework.engine.devices import Devices, memory_advice
 from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed, evaluation_pipeline, training_pipeline
-from framework.engine.loop import Loop
+from framework.engine.loop import Loop, steps_between_evaluations
 from framework.engine.pretrained import with_pretrained
 from framework.engine.step import TrainStep
 from framework.engine.timing import slowest_stage
@@ -92,6 +93,7 @@ def create(
 ) -> None:
     parameters = sum(train_step.network.weights.sizes)
     facts |= {"steps": resolved.steps, "parameters": parameters, "devices": train_step.devices.facts()}
+    facts["metric"], facts["direction"] = resolved.plan.criterion
     if origin:
         origin.save(run.checkpoints.origin)
     run.create(resolved.plan.config(), resolved.index, **facts)
@@ -104,8 +106,9 @@ def run_training(
     train_step: TrainStep,
     start: Checkpoint | None,
     enough: Enough | None = None,
+    observed: bool = True,
 ) -> None:
-    """The caller holds the run's lock."""
+    """The caller holds the run's lock. Unless it is `observed`, the user's callbacks are left out."""
     devices = train_step.devices
     _announce(run, resolved, devices, start)
     feed = Feed(training_pipeline(resolved, reader), resolved.plan.task.targets, devices)
@@ -126,6 +129,7 @@ def run_training(
                 evaluator=evaluator,
                 explain=explained,
                 start=start,
+                callbacks=_callbacks(resolved, train_step) if observed else None,
                 checkup=Checkup(run, resolved, feed, train_step, evaluator),
             )
             finished = loop.run(enough)
@@ -141,6 +145,12 @@ def run_training(
             _finish(run, resolved, loop, feed.pipeline, evaluator)
         else:
             run.note(status="interrupted")
+
+
+def _callbacks(resolved: ResolvedPlan, train_step: TrainStep) -> Callbacks | None:
+    if not resolved.plan.callbacks or train_step.devices.workers.rank:
+        return None
+    return Callbacks(resolved.plan.callbacks, train_step, resolved.steps, steps_between_evaluations(resolved))
 
 
 def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpoint | None) -> None:
@@ -169,7 +179,10 @@ def summary(run: Run) -> str:
     if not run.exists or run.manifest["status"] != "finished":
         return "this worker has finished; the chief writes the run."
     metrics, manifest = run.metrics, run.manifest
-    scores = [f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float) and name != "loss"]
+    left_out = () if manifest.get("metric") == "loss" else ("loss",)
+    scores = [
+        f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float) and name not in left_out
+    ]
     lines = [f"finished {run}"]
     lines += [f"  val, at step {metrics['step']:,}: {', '.join(scores)}" if scores else "  nothing was scored"]
     if run.incidents:

@@ -10,17 +10,27 @@ from typing import Any
 from framework.core.errors import ConfigError, join_truncated
 from framework.core.paths import subfolders
 from framework.core.storage import to_json
+from framework.plan.criterion import Criterion
+from framework.runs.documents import Scores
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps.statistics import interval
 
-_METRICS = ("map50", "accuracy", "iou", "psnr")
-_NO_EFFECT = ("seed", "data.root", "snapshots.", "cache.", "train.checkpoint_every")
+_FIRST_METRICS = ("map50", "accuracy", "iou", "psnr")  # of runs whose manifest names none
+_NO_EFFECT = ("seed", "data.root", "snapshots.", "cache.", "train.checkpoint_every", "callbacks.")
 
 
-def score_in(metrics: dict[str, Any]) -> tuple[str | None, float | None]:
-    return next(((name, metrics[name]) for name in _METRICS if name in metrics), (None, None))
+def criterion_in(run: Run) -> Criterion | None:
+    """None until the run has been scored."""
+    scores, manifest = run.metrics or next(iter(run.evaluations), {}), run.manifest if run.exists else {}
+    names = (manifest["metric"],) if "metric" in manifest else _FIRST_METRICS
+    return next((Criterion(name, manifest.get("direction", "max")) for name in names if name in scores), None)
+
+
+def score_in(run: Run, scores: Scores) -> float | None:
+    criterion = criterion_in(run)
+    return scores.get(criterion.metric) if criterion else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,27 +43,31 @@ class _Entry:
 
     @property
     def score(self) -> float | None:
-        return score_in(self.run.metrics)[1] if self.status == "finished" else None
+        return score_in(self.run, self.run.metrics) if self.status == "finished" else None
 
 
 def compare(paths: Sequence[Path]) -> dict[str, Any]:
     entries = _of_sweep(Sweep.open(paths[0])) if len(paths) == 1 and Sweep.is_at(paths[0]) else _of_runs(paths)
-    metrics = {score_in(entry.run.metrics)[0] for entry in entries} - {None}
-    if len(metrics) > 1:
+    criteria = {criterion for entry in entries if (criterion := criterion_in(entry.run))}
+    if len(criteria) > 1:
+        named = sorted(f"{metric} ({direction})" for metric, direction in criteria)
         raise ConfigError(
-            f"these runs are scored differently: by {join_truncated(sorted(map(str, metrics)))}.",
-            "Compare runs of one task.",
+            f"these runs are scored differently: by {join_truncated(named)}.",
+            "Compare runs of one task, with one eval.metric.",
         )
+    metric, direction = next(iter(criteria), (None, "max"))
+    sign = 1 if direction == "max" else -1
     keys = dict.fromkeys(key for entry in entries for key in entry.settings)
     differing = [key for key in keys if len({to_json(entry.settings.get(key)) for entry in entries}) > 1]
     grouped: dict[str, list[_Entry]] = {}
     for entry in entries:
         grouped.setdefault(to_json([entry.settings.get(key) for key in differing]), []).append(entry)
     baseline = next((members for members in grouped.values() if _by_seed(members)), [])
-    groups = [_group(members, baseline, differing) for members in grouped.values()]
-    groups.sort(key=lambda group: (group["mean"] is None, -(group["mean"] or 0)))
+    groups = [_group(members, baseline, differing, sign) for members in grouped.values()]
+    groups.sort(key=lambda group: (group["mean"] is None, -sign * (group["mean"] or 0)))
     return {
-        "metric": next(iter(metrics), None),
+        "metric": metric,
+        "direction": direction,
         "settings": differing,
         "groups": groups,
         "conclusion": _conclusion(groups),
@@ -104,7 +118,8 @@ def _by_seed(members: list[_Entry]) -> dict[int, float]:
     return {entry.seed: entry.score for entry in members if entry.score is not None}
 
 
-def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str]) -> dict[str, Any]:
+def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str], sign: int) -> dict[str, Any]:
+    """`sign` is 1 if more is better, and -1 if less is."""
     scores, reference = _by_seed(members), _by_seed(baseline)
     differences = (
         [] if members is baseline else [scores[seed] - reference[seed] for seed in scores if seed in reference]
@@ -117,7 +132,8 @@ def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str]) 
     elif members is baseline or not bounds:
         verdict = "baseline" if members is baseline else "too few shared seeds to tell"
     else:
-        verdict = "better" if bounds[0] > 0 else "worse" if bounds[1] < 0 else "within noise"
+        least, most = sorted(sign * bound for bound in bounds)
+        verdict = "better" if least > 0 else "worse" if most < 0 else "within noise"
     return {
         "settings": {key: members[0].settings.get(key) for key in differing},
         "seeds": len(scores),
@@ -126,7 +142,7 @@ def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str]) 
         "difference": statistics.fmean(differences) if differences else None,
         "interval": bounds,
         "verdict": verdict,
-        "rerun": max(members, key=lambda entry: (entry.score is not None, entry.score or 0)).rerun,
+        "rerun": max(members, key=lambda entry: (entry.score is not None, sign * (entry.score or 0))).rerun,
         "runs": [
             {"path": entry.run.folder, "seed": entry.seed, "status": entry.status, "score": entry.score}
             for entry in members

@@ -15,7 +15,7 @@ from framework.engine.signals import stop_requests
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.runs.trust import refuse_foreign_code
+from framework.runs.trust import refuse_foreign_code, refuse_writing_elsewhere
 from framework.workflows.opening import plan_of
 from framework.workflows.resume import resume
 from framework.workflows.train import train
@@ -33,6 +33,11 @@ def planned(config: dict[str, Any], label: str) -> dict[str, Any]:
         raise type(error)(f"in the job with {label}: {error}", "No job was started.") from None
 
 
+def refuse_untrusted_job(config: dict[str, Any], trust: bool) -> None:
+    refuse_foreign_code(config, trust)
+    refuse_writing_elsewhere(config, config.get("callbacks", {}), trust)
+
+
 def job_numbered(sweep: Sweep, number: int) -> Job:
     if number >= len(sweep.jobs):
         raise ConfigError(f"{sweep.folder} has no job {number}.", f"Name one from 0 to {len(sweep.jobs) - 1}.")
@@ -41,6 +46,7 @@ def job_numbered(sweep: Sweep, number: int) -> Job:
 
 def run_here(sweep: Sweep, job: Job, trust: bool) -> Run:
     run = sweep.run_of(job)
+    refuse_untrusted_job(job.config, trust)
     return resume(run, trust=trust) if run.exists else train(plan_of(job.config, trust), run.folder)
 
 
@@ -69,6 +75,6 @@ def run_apart(
 def finish(sweep: Sweep, trust: bool) -> None:
     pending = [number for number, job in enumerate(sweep.jobs) if sweep.status_of(job) not in DONE]
     for number in pending:
-        refuse_foreign_code(sweep.jobs[number].config, trust)
+        refuse_untrusted_job(sweep.jobs[number].config, trust)
     for number in pending:
         run_apart(sweep, number)

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from framework.core.console import silenced
 from framework.core.errors import ConfigError, missing_extra
 from framework.core.schema import Count, SettingError, Whole, as_mapping, build
 from framework.core.storage import to_json
+from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.runs.trust import refuse_foreign_code
 from framework.workflows.sweeps.comparison import score_in
-from framework.workflows.sweeps.jobs import DONE, planned, run_apart
+from framework.workflows.sweeps.jobs import DONE, planned, refuse_untrusted_job, run_apart
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,8 @@ def plan_search(config: dict[str, Any], folder: Path, flags: list[str], settings
             "search.ranges is empty.",
             "Add one, as in 'search.ranges.optimizer.learning_rate={low:1e-4,high:1e-2,log:true}'",
         )
+    if chosen := spans.keys() & {"eval.metric", "eval.direction"}:
+        raise ConfigError(f"search.ranges.{min(chosen)} would rank trials by different scores.", "Give it one value.")
     base = planned(base, "no searched setting")
     for key, span in spans.items():
         for value in span.choices or (span.low, span.high):
@@ -87,7 +90,7 @@ def plan_search(config: dict[str, Any], folder: Path, flags: list[str], settings
 def search(sweep: Sweep, trust: bool) -> None:
     assert sweep.search
     optuna, settings, base = _optuna(), build(SearchSettings, sweep.search["search"], "search"), sweep.search["config"]
-    refuse_foreign_code(base, trust)
+    refuse_untrusted_job(base, trust)
     states = optuna.trial.TrialState
     study = optuna.create_study(
         storage=optuna.storages.JournalStorage(
@@ -100,7 +103,7 @@ def search(sweep: Sweep, trust: bool) -> None:
         if settings.prune_after is None
         else optuna.pruners.MedianPruner(settings.prune_after),
         study_name="interlock",
-        direction="maximize",
+        direction="minimize" if _direction(base) == "min" else "maximize",
         load_if_exists=True,
     )
 
@@ -110,10 +113,10 @@ def search(sweep: Sweep, trust: bool) -> None:
             study.tell(trial, state=states.FAIL)
             return
         job = sweep.jobs[number]
-        refuse_foreign_code(job.config, trust)
+        refuse_untrusted_job(job.config, trust)
         if sweep.status_of(job) not in DONE:
             run_apart(sweep, number, hopeless)
-        status, score = sweep.status_of(job), score_in(sweep.run_of(job).metrics)[1]
+        status, score = sweep.status_of(job), score_in(sweep.run_of(job), sweep.run_of(job).metrics)
         study.tell(
             trial, score, states.COMPLETE if score is not None else states.PRUNED if status == "pruned" else states.FAIL
         )
@@ -129,9 +132,14 @@ def search(sweep: Sweep, trust: bool) -> None:
         complete(trial.number, functools.partial(_is_hopeless, trial, sweep.run_of(sweep.jobs[-1]), set()))
 
 
+def _direction(config: dict[str, Any]) -> str:
+    with silenced():
+        return Plan.of(config).criterion.direction
+
+
 def _is_hopeless(trial: Any, run: Run, reported: set[int]) -> bool:
     for line in run.evaluations:
-        if line["step"] not in reported and (score := score_in(line)[1]) is not None:
+        if line["step"] not in reported and (score := score_in(run, line)) is not None:
             reported.add(line["step"])
             trial.report(score, line["step"])
             if line["step"] < run.manifest["steps"] and trial.should_prune():

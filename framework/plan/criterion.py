@@ -1,0 +1,51 @@
+"""The score by which checkpoints and runs are ranked, and which end of it is better."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from framework.core.errors import ConfigError, suggest
+from framework.plan.keras_parts import is_scorer, make_metric
+from framework.plan.settings import EvalSettings
+from framework.runs.documents import Direction
+from framework.tasks import Task
+
+_RESERVED = ("split", "step", "records", "loss", "per_class", "confusion_matrix")
+_KERAS_DIRECTIONS: dict[str | None, Direction] = {"up": "max", "down": "min"}
+
+
+class Criterion(NamedTuple):
+    metric: str
+    direction: Direction
+
+    def beats(self, score: float, other: float) -> bool:
+        return score > other if self.direction == "max" else score < other
+
+
+def criterion_of(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]) -> Criterion:
+    name = settings.metric or task.metric
+    known: dict[str, Direction] = {**task.metrics, "loss": "min"}
+    if name not in known and name not in metrics:
+        raise ConfigError(f"eval.metric={name} is not a score of this run.", suggest(name, [*known, *metrics]))
+    direction = settings.direction or known.get(name)
+    if not direction:
+        stated = getattr(make_metric(metrics[name], f"metrics.{name}"), "_direction", None)
+        direction = _KERAS_DIRECTIONS.get(stated)
+    if not direction:
+        raise ConfigError(
+            f"eval.metric={name} does not say whether more is better.", "Set eval.direction=max or eval.direction=min"
+        )
+    return Criterion(name, direction)
+
+
+def check_metrics(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]) -> None:
+    for name, values in metrics.items():
+        where = f"metrics.{name}"
+        if name in _RESERVED or name in task.metrics:
+            raise ConfigError(f"{where} has the name of one of the task's own scores.", "Give it another name.")
+        if not is_scorer(make_metric(values, where)) and type(task).metric_inputs is Task.metric_inputs:
+            raise ConfigError(
+                f"{where} takes y_true and y_pred, and {type(task).__name__} has no such pair of tensors.",
+                "Name a class with add(record, prediction, example) and result(), as docs/keras.md shows.",
+            )
+    if settings.metric:
+        criterion_of(settings, task, metrics)
