@@ -40,8 +40,11 @@ class Table:
             table = cls(path, text, delimiter)
             widths = Counter(len(cells) for _, cells in itertools.islice(table.rows(strict=False), 50))
             if sum(rows for width, rows in widths.items() if width > 1) > widths[1]:
-                break
-        return table
+                return table
+        spaced = re.sub(
+            r"(?im)^(.+?\.(?:png|jpe?g|bmp|tiff?|webp)) +(.*)$", lambda row: "\t".join([row[1], *row[2].split()]), text
+        )
+        return table if spaced == text else cls(path, spaced, "\t")  # Caffe's lists: a path, a space and a label
 
     def rows(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with its line number."""

@@ -85,7 +85,7 @@ class _Unused:
     def _loss(self, kind: str, path: Path) -> str | None:
         """What is lost by not reading the file, if anything."""
         if kind != LIST and (images := self._images.closest(path)):
-            return self._loss_for(images, path) if kind in _PER_IMAGE or not self._own_suffixes else None
+            return self._loss_for(images, path) if kind in _PER_IMAGE or self._ledger.labels_by_folder else None
         if kind in _PER_IMAGE and path.suffix.lower() in self._own_suffixes:
             return "which share their name with no image" if path.suffix.lower() != ".yaml" else None
         losses = Counter(self._loss_for(images, path) for images in self._named_in(kind, path))
@@ -98,21 +98,22 @@ class _Unused:
             return None if meant else "with labels for images that this reading leaves out"
         if all(str(image) in self._ledger.unlabelled for image in used):
             return "with labels for images that this reading takes as background"
-        if self._own_suffixes or self._agrees_with_folders(used, labels):
+        if not self._ledger.labels_by_folder or self._agrees_with_folders(used, labels):
             return None
         return "with labels for images that this reading labels by their folder"
 
     def _agrees_with_folders(self, images: list[Path], labels: Path) -> bool:
-        words = set(re.findall(r"[^\W_]+", fold(read_start(labels))))
-        # A path or a <folder> tag names the folder too, so the format's own labels are left to its own reader.
+        text = re.sub(r"<(folder|path)>.*?</", "", fold(read_start(labels)))  # VOC's tags for where the file lay
+        words = set(re.findall(r"[^\W_]+", text))
         folders = [set(re.findall(r"[^\W_]+", fold(image.parent.name))) for image in images]
         return any(folder <= words for folder in folders)
 
     def _named_in(self, kind: str, path: Path) -> list[list[Path]]:
         """The first images that a table or document of labels names."""
-        if kind not in _PER_SET:
-            return []
-        names = re.findall(r"""[^\s"',;/\\<>=]+""", read_start(path))
+        text = read_start(path) if kind in _PER_SET else ""
+        if kind == ".txt" and all(len(line.split()) < 2 or is_image(line.strip()) for line in text.splitlines()):
+            return []  # names alone are no labels
+        names = re.findall(r"""[^\s"',;/\\<>=]+""", text)
         names = [name if is_image(name) else f"{name}.png" for name in names if not _is_number(name)]
         found = map(self._images.named, names)
         return [images for images in found if images][:_SAMPLED]

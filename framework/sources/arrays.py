@@ -93,6 +93,7 @@ class ArraySource(ContainerSource):
             except RecordError as error:
                 yield Record(self.name_of(path), split, problem=str(error))
                 continue
+            self._note_strays(path, parts)
             for part in parts:
                 name = self.name_of(path) + (f":{part.name}" if len(parts) > 1 else "")
                 own_split = split_named(part.name) if len(parts) > 1 and not self.splits else None
@@ -114,6 +115,13 @@ class ArraySource(ContainerSource):
                 values, shape if values.size == math.prod(shape) else image_shape(values.size, *sides), False
             )
         return as_image(values, None, bool(self.channels_first))
+
+    def _note_strays(self, path: Path, parts: list[Part]) -> None:
+        """Labels of a split that has no images."""
+        present = {split_named(part.name) for part in parts}
+        for name in self._opened(path) if present != {None} else ():
+            if is_answer(name) and split_named(name) not in (*present, None):
+                self.ledger.remark("labels_unused", f"{name} has labels, but no array has their images", path.name)
 
     def _rows(self, part: Part, whole: Record) -> Iterator[Record]:
         wanted = (*decided(self.inputs), self.target)

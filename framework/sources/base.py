@@ -50,6 +50,10 @@ class Record:
     fields: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)  # other labels, as numbers, by name
     outlines: Sequence[Outline | None] = ()  # of each box's object, in the same units
 
+    def labels_as_text(self) -> str:
+        """For telling whether two records of one image say the same."""
+        return repr((self.label, self.boxes, self.box_labels, self.tags, self.fields, self.files[1:]))
+
 
 @dataclasses.dataclass(frozen=True)
 class Contents:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +11,7 @@ from framework.core.console import say
 from framework.core.errors import DataError
 from framework.core.paths import name_under, split_named, split_of, walk
 from framework.sources.base import Record, Source
-from framework.sources.file_kinds import is_image, is_split_list
+from framework.sources.file_kinds import is_image
 from framework.sources.splitting import LIST_SUFFIXES, UNLISTED, matching
 
 
@@ -47,8 +47,7 @@ class ContainerSource(Source):
     def record_splits(self) -> dict[str, str]:
         """`splits` names containers, unless it names images or lists of them."""
         picks = (
-            is_image(path) or is_split_list(path) or (path.suffix in LIST_SUFFIXES and not self.is_container(path))
-            for path in self._chosen
+            is_image(path) or (path.suffix in LIST_SUFFIXES and not self.is_container(path)) for path in self._chosen
         )
         return self.splits if all(picks) else {}
 
@@ -62,24 +61,36 @@ class ContainerSource(Source):
         return name_under(self.folder, path)
 
     def records_by_file(self, read: Callable[[Path, str], Iterator[Record]]) -> Iterator[Record]:
-        """For label files. A file of all labels, beside files for each split, adds only what those leave out."""
+        """For label files, of which people keep copies, and one of all labels beside those of each split."""
         files = self.files()
         self.ledger.use(*files)
+        if self.layout_version < 2 or self.splits or len(files) == 1:
+            return (record for path, split in files.items() for record in read(path, split))
         named = [path for path in files if split_named(self.name_of(path).lower().replace("trainval", ""))]
-        if self.layout_version < 2 or self.splits or len(named) in (0, len(files)):
-            for path, split in files.items():
-                yield from read(path, split)
-            return
+        if len(named) in (0, len(files)):
+            return self._without_copies((path, read(path, split)) for path, split in files.items())
         parts = {path: list(read(path, split_of(self.path, path))) for path in named}
         taken = {record.name for records in parts.values() for record in records}
         has_train = any(split_of(self.path, path) == "train" for path in named)
-        for path, split in files.items():
-            records = parts[path] if path in parts else list(read(path, split))
-            if path not in parts and (repeated := sum(record.name in taken for record in records)):
+        for path in files.keys() - parts.keys():
+            parts[path] = records = list(read(path, files[path]))
+            if repeated := sum(record.name in taken for record in records):
                 say(f"data: {path.name} repeats {repeated:,} records of the splits' own files, which decide.")
-                rest = UNLISTED if has_train and 2 * repeated > len(records) else split
-                records = [dataclasses.replace(record, split=rest) for record in records if record.name not in taken]
-            yield from records
+                rest = UNLISTED if has_train and 2 * repeated > len(records) else files[path]
+                parts[path] = [dataclasses.replace(own, split=rest) for own in records if own.name not in taken]
+        return self._without_copies((path, parts[path]) for path in files)
+
+    def _without_copies(self, by_file: Iterable[tuple[Path, Iterable[Record]]]) -> Iterator[Record]:
+        origins: dict[int, Path] = {}
+        for path, records in by_file:
+            copies = 0
+            for record in records:
+                if origins.setdefault(hash((record.name, record.split, record.labels_as_text())), path) == path:
+                    yield record
+                else:
+                    copies += 1
+            if copies:
+                say(f"data: {path.name} repeats {copies:,} records of another file, which are read once.")
 
     def unreadable(self, path: Path, reason: str) -> DataError:
         """For when nothing at all can be read, so that there is no scan to report it."""

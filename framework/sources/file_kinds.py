@@ -61,6 +61,7 @@ _BY_CONTENT = {
     ".txt": {
         "YOLO": rf"\A(\s*#.*\n)*\s*\d+(\.0*)?([ \t,;]+{_NUMBER}){{4}}",
         "KITTI": rf"\A\s*\S+( +{_NUMBER}){{14}}",
+        TABLE: r"(?i)\A\s*[^\n,;\t]+\.(png|jpe?g|bmp|tiff?|webp)[ \t,]+[^\s,]+[ \t]*\n",
         "DOTA": rf"(?m)^({_NUMBER} ){{8}}[A-Za-z]",
     },
     ".yaml": {"Bosch": r"\A(?=[\s\S]*\bboxes\b)(?=[\s\S]*\bpath\b)", "YOLO": r"(?m)^(names|nc)\s*:"},

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
-from framework.core.paths import IMAGE_SUFFIXES, fold, name_under, split_named, subfolders, walk
+from framework.core.paths import IMAGE_SUFFIXES, children, fold, name_under, split_named, subfolders, walk
+from framework.core.text import read_start
 from framework.sources.archives import unpacked
 from framework.sources.base import Contents, Record, Source
+from framework.sources.file_kinds import is_image
 from framework.sources.pairs.looks import are_flat, are_related
 from framework.sources.pairs.pairing import find_pairing
+from framework.sources.pairs.roles import MOST_FIGURES
 from framework.sources.roles import words_of
 
 _NO_CLASS = {"unknown", "unlabeled", "unlabelled", "image", "img", "all", "pred", "data"}
@@ -31,6 +34,7 @@ class ImageFolder(Source):
 
     def records(self) -> Iterator[Record]:
         root, inner = self.path, defaultdict[str, set[str]](set)
+        self.ledger.labels_by_folder = True
         for split, folder in self._split_folders():
             by_class = self.layout_version > 1 and _has_splits_in_classes(folder)
             loose = [] if self.layout_version < 2 else _strays(folder)
@@ -45,6 +49,11 @@ class ImageFolder(Source):
         if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
         self._note_other_meanings(inner)
+        for path in children(root):
+            if fold(path.suffix) in (".txt", ".names") and set(read_start(path).split()) == set(
+                " ".join(inner).split()
+            ):
+                self.ledger.use(path)  # it lists the same classes
 
     def _split_folders(self) -> list[tuple[str, Path]]:
         chosen = [(split, self.path / name) for split, name in self.splits.items()]
@@ -117,6 +126,6 @@ def _has_splits_in_classes(folder: Path) -> bool:
 
 
 def _strays(folder: Path) -> list[Path]:
-    """A few pictures beside the class folders illustrate a README. More are records that lack a class."""
-    loose = [path for path in folder.iterdir() if fold(path.name).endswith(IMAGE_SUFFIXES)] if folder.is_dir() else []
-    return loose if len(loose) <= 3 else []
+    """More than a few pictures beside the class folders are records that lack a class."""
+    loose = list(filter(is_image, children(folder)))
+    return loose if len(loose) <= MOST_FIGURES else []

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.paths import Finder, name_under, split_named, subfolders
+from framework.sources.roles import is_answer
 
 _DEPTH, _TRIED = 3, 50
 
@@ -14,7 +15,7 @@ def search_area(root: Path) -> Path:
     return root.parent if root.name.lower().startswith(("annot", "label", "meta")) else root
 
 
-def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str) -> Finder:
+def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str, masks: bool = False) -> Finder:
     """`chosen` is the user's `data.images`. Otherwise it is the nearby folder under which most names exist."""
     if chosen != "auto":
         return Finder([root / Path(chosen).expanduser()])
@@ -26,6 +27,7 @@ def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str) 
         ranks = {
             folder: (
                 len(files),
+                is_answer(folder.name) == masks or folder == label_file.parent,
                 folder == label_file.parent,
                 split is not None and split_named(name_under(root, folder)) == split,
             )

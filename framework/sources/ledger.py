@@ -9,8 +9,8 @@ from typing import Literal
 
 from framework.core.errors import join_truncated
 
-Code = Literal["labels_unused", "label_unsupported", "label_detail_unread", "files_unused"]
-REFUSING: tuple[Code, ...] = ("labels_unused", "label_unsupported")
+Code = Literal["labels_unused", "labels_conflict", "label_unsupported", "label_detail_unread", "files_unused"]
+REFUSING: tuple[Code, ...] = ("labels_unused", "labels_conflict", "label_unsupported")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Ledger:
         self.used: set[str] = set()  # label files, class lists and descriptions
         self.unlabelled: set[str] = set()  # images that were taken as background, for want of a label file
         self.left_out: set[str] = set()  # images that the data's own lists or definition leave out
+        self.labels_by_folder = False  # so any file of labels for its images would overrule it
         self._places: dict[Remark, dict[str, None]] = defaultdict(dict)
 
     def use(self, *paths: Path) -> None:

@@ -100,16 +100,15 @@ def rank(path: Path, kinds: tuple[str, ...] = (), settings: Mapping[str, Any] | 
             with silenced():
                 candidates.append(_attempt(name, source, files.get(IMAGE, [])))
     candidates = [one for one in candidates if not isinstance(one.error, NothingFoundError)]
-    # Label files say more than folders do, so a reader of labels that fails is likelier than one that ignores them.
-    return sorted(
-        candidates,
-        key=lambda one: (
-            not (one.explains and (not kinds or one.task in kinds)),
-            not one.explains,
-            not one.explains and one.name == "image_folder",
-            -one.account.used if one.explains else -one.labels.total(),
-        ),
-    )
+    return sorted(candidates, key=lambda candidate: _merit(candidate, kinds), reverse=True)
+
+
+def _merit(candidate: Candidate, kinds: tuple[str, ...]) -> tuple[int, ...]:
+    if not candidate.explains:
+        # A reader of label files that fails is likelier than one that ignores them.
+        return 0, candidate.name != "image_folder", candidate.labels.total() + candidate.records
+    account, has_names = candidate.account, not all(map(str.isdecimal, candidate.labels)) or not candidate.labels
+    return 1, not kinds or candidate.task in kinds, -account.unused_images, has_names, account.used
 
 
 def files_by_kind(path: Path) -> dict[str, list[Path]]:
@@ -164,7 +163,7 @@ def _attempt(name: str, source: Source, images: list[Path]) -> Candidate:
         (candidate.failures if remark.code in REFUSING else candidate.notes).append(remark.message)
     candidate.failures += _doubts(candidate, reading, faulty, images)
     candidate.notes += (
-        [f"{count(len(reading.missing), 'record')} lack a file, as {reading.missing[0]} does"]
+        [f"a file is missing for {count(len(reading.missing), 'record')}, such as {reading.missing[0]}"]
         if reading.missing
         else []
     )

@@ -144,18 +144,22 @@ def _as_listed(source: Source, records: list[Record], lists: list[Path]) -> list
 
 
 def _of_one_folder(source: Source, lookup: _Lookup, lists: list[Path]) -> dict[int, str]:
-    """A record in two lists is held out, unless that would leave nothing to train on."""
+    """A record in two lists is held out, unless the whole of one list is in the others."""
     members = defaultdict[str, set[int]](set)
     for path in lists:
-        members[split_named(re.sub("list", " ", path.stem.lower())) or "train"].update(_listed(source, lookup, path))
-    splits = dict.fromkeys(members["train"], "train")
-    for split in ("test", "val"):
-        twice = members[split] & members["train"]
-        if twice and not any("trainval" in fold(path.stem) for path in lists):
-            outcome = "train" if twice == members["train"] else split
-            message = f"{len(twice):,} records are in the lists of both train and {split}, and count as {outcome}"
+        name = fold(path.stem).replace("list", " ")
+        members["trainval" if "trainval" in name else split_named(name) or "train"].update(
+            _listed(source, lookup, path)
+        )
+    splits = dict.fromkeys(members["train"] or members["trainval"] - members["val"], "train")
+    for split in ("val", "test"):
+        twice = members[split] & splits.keys()
+        is_repeat = twice == members[split] and (split == "test" or len(twice) == len(splits))
+        if twice:
+            outcome = "so that list is not followed" if is_repeat else f"and count as {split}"
+            message = f"{len(twice):,} records of the {split} list are in another list too, {outcome}"
             source.ledger.remark("label_detail_unread", message)
-        splits |= dict.fromkeys(members[split] - twice if twice == members["train"] else members[split], split)
+        splits |= {} if is_repeat else dict.fromkeys(members[split], split)
     return splits
 
 

@@ -74,7 +74,7 @@ class Voc(Source):
 
     def _annotations(self, base: Path) -> list[Path]:
         """Those in `Annotations`, or else all. Another format's files, and stray XML, are left for the account."""
-        files = list(walk(child(base, "Annotations") or base, (".xml",)))
+        files = list(walk(child(base, "Annotations") or base, (".xml",))) or list(walk(base, (".xml",)))
         if self.layout_version < 2:
             return files
         return [path for path in files if self._images.named(path) or kind_of(path) == "VOC"]

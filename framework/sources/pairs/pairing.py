@@ -16,6 +16,10 @@ _DERIVED = {"overlay", "vi", "viz", "visual", "visualization", "visualisation", 
 _DERIVED |= {"pred", "predict", "predicted", "prediction", "result", "object", "instance", "npy"}
 
 
+class _NoPairsError(DataError):
+    """The files do not bear these roles out, so other roles are worth a try."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Pairing:
     roles: Roles
@@ -36,7 +40,7 @@ def find_pairing(root: Path, inputs: tuple[str, ...] | Auto = "auto", target: st
         try:
             if len(roles) > 1:
                 return _pair(root, roles, inputs, target)
-        except DataError as error:
+        except _NoPairsError as error:
             failures.append(error)
     if failures:
         raise failures[0]
@@ -50,7 +54,7 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
         roles = {name if name == target else INPUT: members for name, members in roles.items()}
     for name in (*(() if inputs == "auto" else inputs), target):
         if name not in roles:
-            raise DataError(f"{root} has no folder of images named {name}.", suggest(name, roles))
+            raise _NoPairsError(f"{root} has no folder of images named {name}.", suggest(name, roles))
     others = [name for name in roles if name != target]
     plain = [name for name in others if not (is_answer(name) or words_of(name) & _DERIVED)] or others
     partners = {
@@ -62,7 +66,7 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
         one, other = (
             join_truncated((name_under(root, member.path) for member in roles[name]), 2) for name in (stray, target)
         )
-        raise DataError(
+        raise _NoPairsError(
             f"these names do not pair up: {one}, against {other}.", "Give each target the name of its image."
         )
     most = max(map(len, found.values()))
@@ -74,4 +78,9 @@ def _target_among(roles: Roles, free: list[str]) -> str:
     answers = [name for name in answers if not words_of(name) & _DERIVED] or answers
     if len(free) > 1 and not answers:
         answers = [name for name in free if are_flat([member.path for member in roles[name]])]
+    if len(free) > 1 and len(answers) != 1 and not any(map(is_answer, answers)):
+        raise _NoPairsError(
+            f"cannot tell which of these holds the targets: {join_truncated(free)}.",
+            f"Choose it, as in data.target={free[-1]}",
+        )
     return only(free if len(free) == 1 else answers, roles, "targets", "target")

@@ -13,6 +13,7 @@ INPUT = "image"  # the role of an image that nothing marks
 _MARKS = r"(?:masks?|label|lab|gt|seg|segmentation|target|anno|annotation|matte)"
 _MARKED_STEM = re.compile(rf".+?(?P<suffix>[\W_]{_MARKS})|(?P<prefix>{_MARKS}[\W_]?)\d.*")
 _MOST_TWINS = 4
+MOST_FIGURES = 3  # so few pictures beside the data's folders illustrate a README
 
 Parts = tuple[str, ...]
 
@@ -32,6 +33,8 @@ Roles = dict[str, list[Member]]
 def arrangements(root: Path, chosen: Collection[str]) -> Iterator[Roles]:
     """Each way to give the images roles, the most explicit first. `chosen` holds the roles that the user has named."""
     images = [path.relative_to(root).parts for path in walk(root, IMAGE_SUFFIXES)]
+    deeper = [parts for parts in images if len(parts) > 1]
+    images = deeper if len(images) - len(deeper) <= min(MOST_FIGURES, len(deeper) / 10) else images
     folders = {parts[:depth] for parts in images for depth in range(1, len(parts))}
     named = set(map(fold, chosen)) - {INPUT}
     if not any("*" in name for name in named):

@@ -9,6 +9,7 @@ from typing import Literal
 from framework.core.errors import DataError
 from framework.core.schema import Auto, Count
 from framework.core.tables import Table
+from framework.sources.file_kinds import TABLE, kind_of
 from framework.sources.label_files import LabelFileSource
 from framework.sources.tables.columns import Role, UnclearColumnsError, map_columns
 from framework.sources.tables.nested import read_json_lines, read_parquet
@@ -27,6 +28,8 @@ class TableSource(LabelFileSource):
     """What to read the labels as, where they could be read in several ways. The recipe sets it."""
 
     def is_container(self, path: Path) -> bool:
+        if path.suffix.lower() == ".txt":
+            return self.layout_version > 1 and kind_of(path) == TABLE
         return bool(re.search(r"\.[ct]sv(\.gz)?$", path.name, re.IGNORECASE)) and "submission" not in path.name.lower()
 
     def files(self) -> dict[Path, str]:
@@ -34,6 +37,7 @@ class TableSource(LabelFileSource):
         files = super().files()
         if len(files) == 1 or self.splits:
             return files
+        files = {path: split for path, split in files.items() if path.suffix.lower() != ".txt"} or files
         return {path: split for path, split in files.items() if self._is_of_labels(path)} or files
 
     def sheet(self, path: Path) -> Sheet:
@@ -41,7 +45,7 @@ class TableSource(LabelFileSource):
             read = {".jsonl": read_json_lines, ".parquet": read_parquet}.get(path.suffix.lower(), Table.read)
             table = read(path)
             columns = map_columns(table, self.columns, self.layout_version > 1, for_numbers=self.task == "numbers")
-            self._sheets[path] = Sheet(table, columns)
+            self._sheets[path] = Sheet(table, columns, for_numbers=self.task == "numbers")
         return self._sheets[path]
 
     def _is_of_labels(self, path: Path) -> bool:

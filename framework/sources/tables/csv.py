@@ -13,11 +13,13 @@ from framework.core.errors import join_truncated
 from framework.core.paths import Finder, fold
 from framework.core.schema import Auto, settings_of
 from framework.sources.base import Contents, Record, Source
+from framework.sources.image_search import finder_for
 from framework.sources.painted import with_masks
 from framework.sources.run_lengths import RunOrder
 from framework.sources.tables import conventions
 from framework.sources.tables.base import TableSource, TableTask
-from framework.sources.tables.nested import EXTRACTED
+from framework.sources.tables.columns import Role
+from framework.sources.tables.nested import ExtractedTable
 from framework.sources.tables.pixels import PixelRows
 from framework.sources.tables.sheet import OBJECT, Row, Sheet, label_in
 from framework.sources.tables.unread import note_unread_columns
@@ -122,6 +124,7 @@ class Csv(TableSource):
             self.ledger.left_out.update(str(image) for image, _ in self._by_image(sheet, self._finder_of(sheet)))
             return
         targets, finder = self._targets(sheet), self._finder_of(sheet)
+        masks = self._finder_of(sheet, "mask") if "mask" in sheet.columns.places else None
         note_unread_columns(sheet, self._kind, targets, self.ledger)
         for line, cells in sheet.rows:
             if problem := _fault_of(sheet, (line, cells)):
@@ -130,12 +133,13 @@ class Csv(TableSource):
             known: dict[str, Any] = {"files": (str(image),), "group": sheet.cell(rows[0], "group") or None}
             for row in rows:
                 try:
-                    self._add_labels(known, sheet, row, targets, finder)
+                    self._add_labels(known, sheet, row, targets, masks)
                 except ValueError as error:
                     known = {"files": known["files"], "problem": f"{path.name}, line {row[0]}: {error}"}
                     break
-            is_extracted = path.suffix.lower() == ".parquet" and EXTRACTED in image.name
-            name = f"{self.name_of(path)}#{image.name.partition(EXTRACTED)[0]}" if is_extracted else self.name_of(image)
+            name = self.name_of(image)
+            if isinstance(sheet.table, ExtractedTable) and image.parent == sheet.table.images:
+                name = f"{self.name_of(path)}#{image.name.partition('-')[0]}"
             yield Record(name, sheet.split_of(rows[0]) or split, **known)
 
     def _is_unlabelled(self, sheet: Sheet, split: str) -> bool:
@@ -154,11 +158,13 @@ class Csv(TableSource):
     def _lacks_numbers(self, sheet: Sheet) -> bool:
         return self._kind == "numbers" and not set(self.contents().classes) <= set(sheet.columns.header)
 
-    def _finder_of(self, sheet: Sheet) -> Finder:
-        names = list(dict.fromkeys(sheet.column(sheet.columns.places["file"])))
-        if names and EXTRACTED in names[0] and Path(names[0]).is_file():
-            return Finder([Path(names[0]).parent])
-        return self.finder(sheet.table.path, names)
+    def _finder_of(self, sheet: Sheet, role: Role = "file") -> Finder:
+        names = list(dict.fromkeys(sheet.column(sheet.columns.places[role])))
+        if isinstance(sheet.table, ExtractedTable) and names and (sheet.table.images / names[0]).is_file():
+            return Finder([sheet.table.images])
+        return finder_for(
+            sheet.table.path, self.folder, names, self.images if role == "file" else "auto", masks=role == "mask"
+        )
 
     def _by_image(self, sheet: Sheet, finder: Finder) -> Iterator[tuple[Path, list[Row]]]:
         """An image has a row for each box, mask or tag. Under any other task, each row is a record."""
@@ -170,7 +176,9 @@ class Csv(TableSource):
                 by_image.setdefault((image, 0 if gathers else row[0]), []).append(row)
         return ((image, rows) for (image, _), rows in by_image.items())
 
-    def _add_labels(self, known: dict[str, Any], sheet: Sheet, row: Row, targets: list[int], finder: Finder) -> None:
+    def _add_labels(
+        self, known: dict[str, Any], sheet: Sheet, row: Row, targets: list[int], masks: Finder | None
+    ) -> None:
         """One row's part of a record's fields."""
         if self._kind == "classification":
             known["label"] = sheet.label(row)
@@ -183,22 +191,11 @@ class Csv(TableSource):
             known["size"] = sheet.size(row) or known.get("size")
             known.setdefault("boxes", []).extend(boxes)
             known.setdefault("box_labels", []).extend(sheet.box_labels(row, len(boxes)))
-        elif "mask" in sheet.columns.places:
-            known["files"] += (str(self._mask_finder(sheet.table.path).find(sheet.cell(row, "mask"))),)
+        elif masks:
+            known["files"] += (str(masks.find(sheet.cell(row, "mask"))),)
         elif runs := sheet.runs(row):
             known.setdefault("outlines", []).append(runs | {"order": self.run_order})
             known.setdefault("box_labels", []).append(label_in(sheet.cell(row, "label", OBJECT)))
-
-    @functools.cached_property
-    def _mask_finder(self) -> typing.Callable[[Path], Finder]:
-        @functools.cache
-        def finder(path: Path) -> Finder:
-            names = self.sheet(path).column(self.sheet(path).columns.places["mask"])
-            if EXTRACTED in names[0] and Path(names[0]).is_file():
-                return Finder([Path(names[0]).parent])
-            return dataclasses.replace(self, images="auto").finder(path, names)
-
-        return finder
 
 
 def _fault_of(sheet: Sheet, row: Row) -> str | None:

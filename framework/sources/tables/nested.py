@@ -1,5 +1,6 @@
 """JSON lines and Parquet as tables. A row's list of objects becomes a row for each."""
 
+import csv
 import dataclasses
 import json
 from collections.abc import Iterable, Iterator
@@ -9,16 +10,19 @@ from typing import Any
 from framework.core.cache import cached_folder, digest, file_stamp
 from framework.core.console import say
 from framework.core.errors import DataError, first_line, missing_extra
-from framework.core.storage import read_json, write_json
 from framework.core.tables import Table
 from framework.core.text import read_text
+from framework.sources.file_kinds import is_image
 
-EXTRACTED = "#"  # in the name of an image that was taken out of a Parquet file, between its row and its column
+
+@dataclasses.dataclass(frozen=True)
+class ExtractedTable(Table):
+    images: Path  # the folder of the pictures that were in its cells, each named ROW-COLUMN.png
 
 
 @dataclasses.dataclass(frozen=True)
 class NestedTable(Table):
-    cells: list[tuple[int, list[str]]] = dataclasses.field(default_factory=list)
+    cells: list[tuple[int, list[str]]]
 
     def rows(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         return iter(self.cells)
@@ -39,35 +43,43 @@ def read_json_lines(path: Path) -> Table:
 def read_parquet(path: Path) -> Table:
     """Its images go into the cache as files, once, and the cells name them."""
     folder = cached_folder("unpacked", digest(*file_stamp(path)), lambda folder: _extract(path, folder))
-    saved = read_json(folder / "rows.json")
-    located = (row | {name: str(folder / row[name]) for name in saved["images"] if row[name]} for row in saved["rows"])
-    return _as_table(path, enumerate(located, 1))
+    return ExtractedTable(path, (folder / "table.csv").read_text("utf-8"), ",", folder)
 
 
 def _extract(path: Path, folder: Path) -> None:
     try:
         import pyarrow as pa
+        import pyarrow.csv
         import pyarrow.parquet as pq
     except ImportError:
         raise missing_extra("reading Parquet", "parquet") from None
     say(f"data: unpacking {path.name} into the cache, once.")
-    rows, images = list[dict[str, Any]](), dict[str, None]()
     try:
         file = pq.ParquetFile(path)
+        if all(map(pa.types.is_primitive, file.schema_arrow.types)):  # a column for each pixel, say
+            pyarrow.csv.write_csv(file.read(), folder / "table.csv")
+            return
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {})
-        for row in (row for batch in file.iter_batches(256) for row in batch.to_pylist()):
-            for name, value in row.items():
-                is_picture = isinstance(value, dict) and "bytes" in value
-                if isinstance(content := value["bytes"] if is_picture else value, bytes):
-                    row[name], images[name] = f"{len(rows)}{EXTRACTED}{list(row).index(name)}.png", None
-                    (folder / row[name]).write_bytes(content)  # read by content, whatever the suffix
-                else:
-                    row[name] = value.get("path") if is_picture else _named(value, features.get(name))
-            rows.append(json.loads(json.dumps(row, default=str)))
+        rows = enumerate(row for batch in file.iter_batches(256) for row in batch.to_pylist())
+        table = _as_table(path, ((number, _without_pictures(row, number, features, folder)) for number, row in rows))
     except (pa.ArrowException, ValueError) as error:
         raise DataError(f"cannot read {path}: {first_line(error)}.", "Copy or download it again.") from None
-    write_json(folder / "rows.json", {"images": list(images), "rows": rows})
+    with (folder / "table.csv").open("w", encoding="utf-8", newline="") as out:
+        csv.writer(out, lineterminator="\n").writerows(cells for _, cells in table.rows())
+
+
+def _without_pictures(row: dict[str, Any], number: int, features: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for column, (name, value) in enumerate(row.items()):
+        is_picture = isinstance(value, dict) and "bytes" in value
+        if isinstance(content := value["bytes"] if is_picture else value, bytes):
+            row[name] = f"{number}-{column}.png"  # read by content, whatever the suffix
+            (folder / row[name]).write_bytes(content)
+        else:
+            row[name] = value.get("path") if is_picture else _named(value, features.get(name))
+    # The pictures are here, so a column of their former names must not be taken for them.
+    pictures = [name for name, value in row.items() if value == f"{number}-{list(row).index(name)}.png"]
+    return {name: value for name, value in row.items() if not pictures or name in pictures or not is_image(str(value))}
 
 
 def _named(value: Any, feature: Any) -> Any:
@@ -107,4 +119,10 @@ def _flattened(row: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return (
+        ""
+        if value is None
+        else value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False, default=str)
+    )

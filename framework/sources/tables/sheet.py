@@ -17,6 +17,7 @@ from framework.sources.tables.columns import FLAGS, LABEL_WORDS, ColumnMap, Role
 
 Row = tuple[int, list[str]]  # its line, and its cells
 OBJECT = "object"  # the class, where a table has none
+_ABOUT_THE_FILE = {"id", "byte", "filesize", "file", "channel", "timestamp"}
 _MANY_VALUES = 20  # whole numbers in a column that is not named as classes are
 
 
@@ -28,6 +29,7 @@ def label_in(cell: str) -> Label:
 class Sheet:
     table: Table
     columns: ColumnMap
+    for_numbers: bool = False  # the user has asked for a regression
 
     @functools.cached_property
     def rows(self) -> list[Row]:
@@ -64,12 +66,15 @@ class Sheet:
 
         def holds_numbers(place: int) -> bool:
             cells = [cell for cell in self.column(place) if cell]
-            return 10 * sum(map(is_number, cells)) > 9 * len(cells) and "id" not in words_of(self.columns.header[place])
+            return 10 * sum(map(is_number, cells)) > 9 * len(cells)
 
         label = self.columns.places.get("label")
         if label is not None and holds_numbers(label):
             return [label]
-        return list(filter(holds_numbers, self.columns.spare))
+        spare = [place for place in self.columns.spare if not words_of(self.columns.header[place]) & _ABOUT_THE_FILE]
+        numeric = list(filter(holds_numbers, spare))
+        # Beside columns of text, the numbers may well be remarks on the real labels.
+        return numeric if self.for_numbers or (numeric == spare and label is None) else []
 
     def split_of(self, row: Row) -> str:
         cell = self.cell(row, "split")

@@ -122,17 +122,21 @@ class Yolo(OutlineSource):
             lone = len(set(splits)) == 1 and self.layout_version > 1
             yield from zip(["train"] * len(images) if lone else splits, images, strict=True)
             return
+        seen: dict[str, set[Path]] = {}
         for split, own in places.items():
-            if split != "train" and own == places.get("train"):
-                say(f"data: the {split} split is the train folder again, so it is not used.")
-            elif split == "test" and own == places.get("val") and self.layout_version > 1:
-                say("data: the test split is the val folder again, so it is not used.")
+            images = [image for place in own for image in self._images_at(place, split)]
+            same = [other for other, theirs in seen.items() if images and theirs == set(images)]
+            within = ["val"] if split == "test" and images and seen.get("val", set()) >= set(images) else []
+            if repeated := same[:1] if "train" in same else within * (self.layout_version > 1):
+                say(f"data: the {split} split is in {repeated[0]} already, so it is not used.")
             else:
-                yield from ((split, image) for place in own for image in self._images_at(place, split))
-        # A list, or a description without that split, leaves images out on purpose.
+                seen[split] = set(images)
+                yield from ((split, image) for image in images)
+        # A list, or a description without that split, leaves images out on purpose. So it does other formats' images.
         has_lists = any(place.is_file() for own in places.values() for place in own)
+        texts = Namesakes(self.folder, walk(self.folder, (".txt",)))
         for image in walk(self.folder, IMAGE_SUFFIXES):
-            if has_lists or split_named(name_under(self.folder, image.parent)) in ("val", "test"):
+            if has_lists or split_of_image(self.folder, image, 2) != "train" or not texts.named(image):
                 self.ledger.left_out.add(str(image))
 
     def _images_at(self, place: Path, split: str) -> Iterator[Path]:
