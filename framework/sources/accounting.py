@@ -16,6 +16,7 @@ from framework.sources.namesakes import Namesakes
 
 _PER_IMAGE = ("VOC", "YOLO", "KITTI", "LabelMe", "Supervisely", "DOTA")
 _PER_SET = (TABLE, "COCO", "VIA", "Label Studio", "CreateML", "CVAT XML", ".json", ".txt")
+_LEFT_OUT = "with labels for images that this reading leaves out"
 _SAMPLED = 20
 _NOTABLE_SHARE = 0.2  # of the images in use: more than this with labels of another format is no leftover
 
@@ -77,7 +78,8 @@ class _Unused:
     def _remark(self, kind: str, files: list[Path], loss: str | None) -> Remark:
         listed = describe_files(self._root, kind, files)
         is_own = files[0].suffix.lower() in self._own_suffixes
-        is_leftover = kind in _PER_IMAGE and not is_own and len(files) < _NOTABLE_SHARE * self._in_use
+        is_few = kind in _PER_IMAGE and len(files) < _NOTABLE_SHARE * self._in_use
+        is_leftover = not is_own and (is_few or (self._ledger.is_described and loss == _LEFT_OUT))
         if loss is None or is_leftover:
             return Remark("files_unused", f"not used: {listed}")
         return Remark("labels_unused", f"not used: {listed}, {loss}")
@@ -95,7 +97,7 @@ class _Unused:
         used = [image for image in images if self._is_used(image)]
         if not used:
             meant = any(str(image) in self._ledger.left_out for image in images)
-            return None if meant else "with labels for images that this reading leaves out"
+            return None if meant else _LEFT_OUT
         if all(str(image) in self._ledger.unlabelled for image in used):
             return "with labels for images that this reading takes as background"
         if not self._ledger.labels_by_folder or self._agrees_with_folders(used, labels):

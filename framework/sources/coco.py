@@ -40,7 +40,7 @@ class Coco(OutlineSource, LabelFileSource):
         return Contents("detection", classes=tuple(dict.fromkeys(self._class_ids.values())), class_ids=self._class_ids)
 
     def records(self) -> Iterator[Record]:
-        return self.records_by_file(self._read)
+        return self.records_by_file(self._read, self.files())
 
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         document = _document(path)

@@ -60,9 +60,10 @@ class ContainerSource(Source):
     def name_of(self, path: Path) -> str:
         return name_under(self.folder, path)
 
-    def records_by_file(self, read: Callable[[Path, str], Iterator[Record]]) -> Iterator[Record]:
+    def records_by_file(
+        self, read: Callable[[Path, str], Iterator[Record]], files: dict[Path, str]
+    ) -> Iterator[Record]:
         """For label files, of which people keep copies, and one of all labels beside those of each split."""
-        files = self.files()
         self.ledger.use(*files)
         if self.layout_version < 2 or self.splits or len(files) == 1:
             return (record for path, split in files.items() for record in read(path, split))

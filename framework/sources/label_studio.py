@@ -36,7 +36,7 @@ class LabelStudio(OutlineSource, LabelFileSource):
         return Contents(self._kind)
 
     def records(self) -> Iterator[Record]:
-        return self.records_by_file(self._read)
+        return self.records_by_file(self._read, self.files())
 
     @functools.cached_property
     def _kind(self) -> str:

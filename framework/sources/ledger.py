@@ -27,6 +27,7 @@ class Ledger:
         self.unlabelled: set[str] = set()  # images that were taken as background, for want of a label file
         self.left_out: set[str] = set()  # images that the data's own lists or definition leave out
         self.labels_by_folder = False  # so any file of labels for its images would overrule it
+        self.is_described = False  # a file says which images belong, so labels of other formats are not missed
         self._places: dict[Remark, dict[str, None]] = defaultdict(dict)
 
     def use(self, *paths: Path) -> None:

@@ -26,10 +26,10 @@ _MOST_CLASSES = 255
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Painted(Source):
-    masks: str
+    key: str  # of the shapes, and of the images that give the masks their sizes
     names: tuple[str, ...]  # by mask value
     reader: Source = dataclasses.field(metadata=NOT_CONFIG)
-    outlined: list[Record] = dataclasses.field(metadata=NOT_CONFIG, repr=False)
+    outlined: list[Record] = dataclasses.field(metadata=NOT_CONFIG, repr=False)  # with the names of their classes
 
     keeps_ledger = True
 
@@ -37,10 +37,26 @@ class Painted(Source):
         return Contents("segmentation", classes=self.names, class_ids=dict(enumerate(self.names)))
 
     def records(self) -> Iterator[Record]:
-        problems = read_json(Path(self.masks, "problems.json"))
-        for number, (record, problem) in enumerate(zip(self.outlined, problems, strict=True)):
-            files = (*record.files, f"{self.masks}/{number}.png") if record.files else ()
-            yield Record(record.name, record.split, files, group=record.group, problem=record.problem or problem)
+        folder = cached_folder("unpacked", self.key, self._paint_all)
+        for number, (record, problem) in enumerate(zip(self.skim(), read_json(folder / "problems.json"), strict=True)):
+            files = (*record.files, f"{folder}/{number}.png") if record.files else ()
+            yield dataclasses.replace(record, files=files, problem=record.problem or problem)
+
+    def skim(self) -> Iterator[Record]:
+        return (Record(one.name, one.split, one.files, group=one.group, problem=one.problem) for one in self.outlined)
+
+    def _paint_all(self, folder: Path) -> None:
+        values = {fold(name): value for value, name in enumerate(self.names)} | {BACKGROUND: 0, f"_{BACKGROUND}_": 0}
+
+        def paint(number: int) -> str | None:
+            record = self.outlined[number]
+            if unknown := [name for name in record.box_labels if fold(str(name)) not in values]:
+                return f"its label {unknown[0]!r} is none of {join_truncated(self.names, 10)}"
+            own = [values[fold(str(name))] for name in record.box_labels]
+            return _paint(self.reader, record, own, folder / f"{number}.png")
+
+        total = len(self.outlined)
+        write_json(folder / "problems.json", list(progress("paint", thread_map(paint, range(total)), total=total)))
 
     def watched(self) -> list[Path]:
         return self.reader.watched()
@@ -69,28 +85,17 @@ def with_masks(reader: Source) -> Source:
         number = label + reader.label_offset if isinstance(label, int) else None
         return str(label) if number is None else contents.class_ids.get(number, str(number))
 
-    found = {fold(name_of(label)): name_of(label).strip() for record in records for label in record.box_labels}
+    records = [dataclasses.replace(record, box_labels=list(map(name_of, record.box_labels))) for record in records]
+    found = {fold(str(name)): str(name).strip() for record in records for name in record.box_labels}
     listed = contents.classes or sorted(found.values(), key=natural_order)
     names = (BACKGROUND, *(name for name in listed if fold(name).strip("_") != BACKGROUND))
     names = names if reader.classes == "auto" else reader.classes
     if len(names) > _MOST_CLASSES:
         raise DataError(f"the outlines have {len(names)} classes, and a mask holds {_MOST_CLASSES}.", "Merge some.")
-    values = {fold(name): value for value, name in enumerate(names)} | {BACKGROUND: 0, f"_{BACKGROUND}_": 0}
-
-    def fill(folder: Path) -> None:
-        def paint(number: int) -> str | None:
-            own = list(map(name_of, records[number].box_labels))
-            if unknown := [name for name in own if fold(name) not in values]:
-                return f"its label {unknown[0]!r} is none of {join_truncated(names, 10)}"
-            return _paint(reader, records[number], [values[fold(name)] for name in own], folder / f"{number}.png")
-
-        problems = progress("paint", thread_map(paint, range(len(records))), total=len(records))
-        write_json(folder / "problems.json", list(problems))
-
     stamps = [file_stamp(path) for record in records for path in map(Path, record.files) if path.is_file()]
-    shapes = [(record.boxes, list(map(name_of, record.box_labels)), record.outlines) for record in records]
-    folder = cached_folder("unpacked", digest(stamps, shapes, names, reader.box_format, reader.box_units), fill)
-    return Painted(**reader.shared_settings(), masks=str(folder), names=names, reader=reader, outlined=records)
+    shapes = [(record.size, record.boxes, record.box_labels, record.outlines) for record in records]
+    key = digest(stamps, shapes, names, reader.box_format, reader.box_units)
+    return Painted(**reader.shared_settings(), key=key, names=names, reader=reader, outlined=records)
 
 
 def _paint(reader: Source, record: Record, values: list[int], path: Path) -> str | None:
@@ -108,9 +113,8 @@ def _paint(reader: Source, record: Record, values: list[int], path: Path) -> str
         outline = record.outlines[number] if record.outlines else None
         scale = extent[0] if outline and reader.box_units == "fractions" else np.ones(2)
         if not outline:
-            x0, y0, x1, y1 = to_corners(np.array([record.boxes[number]]), reader.box_format, reader.box_units, extent)[
-                0
-            ]
+            box = np.array([record.boxes[number]], float)
+            x0, y0, x1, y1 = to_corners(box, reader.box_format, reader.box_units, extent)[0]
             outline = [[x0, y0, x1, y0, x1, y1, x0, y1]]
         try:
             mask[_covered(outline, scale, height, width)] = value

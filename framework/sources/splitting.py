@@ -148,9 +148,8 @@ def _of_one_folder(source: Source, lookup: _Lookup, lists: list[Path]) -> dict[i
     members = defaultdict[str, set[int]](set)
     for path in lists:
         name = fold(path.stem).replace("list", " ")
-        members["trainval" if "trainval" in name else split_named(name) or "train"].update(
-            _listed(source, lookup, path)
-        )
+        split = "trainval" if "trainval" in name else split_named(name) or "train"
+        members[split].update(_listed(source, lookup, path))
     splits = dict.fromkeys(members["train"] or members["trainval"] - members["val"], "train")
     for split in ("val", "test"):
         twice = members[split] & splits.keys()

@@ -41,7 +41,7 @@ class Via(OutlineSource, LabelFileSource):
         return dataclasses.replace(super().resolve(), attribute=attribute)
 
     def records(self) -> Iterator[Record]:
-        return self.records_by_file(self._read)
+        return self.records_by_file(self._read, self.files())
 
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         entries = _entries(path)

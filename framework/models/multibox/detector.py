@@ -25,8 +25,8 @@ class AnchorSettings:
     """With `threshold`: background below the first IoU, an object from the second."""
     class_loss: Literal["quality_focal", "focal", "hard_negative"] = "quality_focal"
     """`quality_focal` makes the score an estimate of the box's IoU."""
-    focal_alpha: Fraction = 0.25
-    """The weight of objects in `focal`."""
+    focal_alpha: Fraction | None = 0.25
+    """The weight of objects in `focal`, against 1 minus that for the background. With null, both weigh 1."""
     focal_gamma: NonNegative = 2.0
     """How much easy anchors are played down."""
     negatives_per_positive: Positive = 3

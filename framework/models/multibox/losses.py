@@ -12,8 +12,8 @@ def _power(base: Tensor, exponent: float) -> Tensor:
     return tf.square(base) if exponent == 2 else (tf.abs(base) + 1e-6) ** exponent
 
 
-def focal(truth: Tensor, logits: Tensor, alpha: float, gamma: float) -> Tensor:
-    balance = alpha * truth + (1 - alpha) * (1 - truth)
+def focal(truth: Tensor, logits: Tensor, alpha: float | None, gamma: float) -> Tensor:
+    balance = 1.0 if alpha is None else alpha * truth + (1 - alpha) * (1 - truth)
     return tf.reduce_sum(balance * _power(truth - tf.sigmoid(logits), gamma) * _cross_entropy(truth, logits), 0)
 
 

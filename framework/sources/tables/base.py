@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import re
 from pathlib import Path
-from typing import Literal
 
 from framework.core.errors import DataError
 from framework.core.schema import Auto, Count
@@ -12,10 +11,9 @@ from framework.core.tables import Table
 from framework.sources.file_kinds import TABLE, kind_of
 from framework.sources.label_files import LabelFileSource
 from framework.sources.tables.columns import Role, UnclearColumnsError, map_columns
+from framework.sources.tables.labels import TableTask
 from framework.sources.tables.nested import read_json_lines, read_parquet
 from framework.sources.tables.sheet import Sheet
-
-TableTask = Literal["classification", "multilabel", "numbers", "detection", "segmentation"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

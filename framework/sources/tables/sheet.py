@@ -55,9 +55,11 @@ class Sheet:
         if "label" not in places:
             return numbers
         cells = [cell for cell in self.column(places["label"]) if cell]
+        if not cells:
+            return []
         if look_like_tags(cells):
             return ["multilabel", "classification", *numbers]
-        if cells and all(map(is_number, cells)) and self._are_measurements(cells):
+        if all(map(is_number, cells)) and self._are_measurements(cells):
             return [*numbers, "classification"]
         return ["classification", "multilabel", *numbers]
 

@@ -132,11 +132,11 @@ class Yolo(OutlineSource):
             else:
                 seen[split] = set(images)
                 yield from ((split, image) for image in images)
-        # A list, or a description without that split, leaves images out on purpose. So it does other formats' images.
+        self.ledger.is_described = True
+        # A list, or a description without that split, leaves images out on purpose.
         has_lists = any(place.is_file() for own in places.values() for place in own)
-        texts = Namesakes(self.folder, walk(self.folder, (".txt",)))
         for image in walk(self.folder, IMAGE_SUFFIXES):
-            if has_lists or split_of_image(self.folder, image, 2) != "train" or not texts.named(image):
+            if has_lists or split_of_image(self.folder, image, 2) != "train":
                 self.ledger.left_out.add(str(image))
 
     def _images_at(self, place: Path, split: str) -> Iterator[Path]:

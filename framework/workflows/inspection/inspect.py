@@ -9,6 +9,7 @@ import numpy as np
 from framework.core.errors import DataError
 from framework.core.paths import fold
 from framework.plan.plan import RECIPE_FOR
+from framework.sources import Source
 from framework.sources.arrays import ArraySource
 from framework.sources.file_kinds import IMAGE
 from framework.sources.recognition import Candidate, files_by_kind, rank, refusal
@@ -82,10 +83,8 @@ def _look_into(candidate: Candidate, wanted: int | None, sheet: Path | None) -> 
     if wanted is not None and "record" not in document:
         document["record"] = dump_record(reader, wanted)
     if sheet or not document["keys"]:
-        # A shard's records were only skimmed, and must be read properly to be loaded.
-        records = (
-            list(itertools.islice(reader.records(), 1000)) if isinstance(reader, ShardSource) else candidate.samples
-        )
+        was_skimmed = type(reader).skim is not Source.skim  # such records cannot be loaded
+        records = list(itertools.islice(reader.records(), 1000)) if was_skimmed else candidate.samples
         samples = load_samples(reader, records)
         document["keys"] = document["keys"] or describe_fields(reader, records, samples)
         if sheet and samples:

@@ -101,7 +101,7 @@ def import_task(ssd: Node, notes: list[str]) -> dict[str, Any]:
     if class_kind == "weighted_sigmoid_focal":
         task |= {
             "class_loss": "focal",
-            "focal_alpha": class_loss.get("alpha", 0.5),
+            "focal_alpha": next(iter(class_loss.values("alpha", float)[-1:]), None),
             "focal_gamma": class_loss.get("gamma", 2.0),
         }
     elif "hard_example_miner" in loss:
@@ -110,7 +110,7 @@ def import_task(ssd: Node, notes: list[str]) -> dict[str, Any]:
             "negatives_per_positive": loss["hard_example_miner"].get("max_negatives_per_positive", 0.0) or 3,
         }
     else:
-        task |= {"class_loss": "focal", "focal_alpha": 0.5, "focal_gamma": 0}
+        task |= {"class_loss": "focal", "focal_alpha": None, "focal_gamma": 0}
     notes += [] if class_kind.startswith("weighted_sigmoid") else [f"{class_kind} becomes a sigmoid loss"]
     task["box_loss"] = "giou" if "iou" in box_kind else "smooth_l1"
     notes += [] if box_kind in ("weighted_smooth_l1", "weighted_giou") else [f"{box_kind} becomes {task['box_loss']}"]
