@@ -1,11 +1,25 @@
 # Checks run in this order, each on what the earlier ones left. An action is error, warn, fix, drop or ignore;
 # auto is the usual one, which docs/validation.md lists.
+labels_unused: {_target_: framework.checks.LabelsUnused, action: auto}
+label_unsupported: {_target_: framework.checks.LabelUnsupported, action: auto}
+label_detail_unread: {_target_: framework.checks.LabelDetailUnread, action: auto}
+files_unused: {_target_: framework.checks.FilesUnused, action: auto}
 record_corrupt: {_target_: framework.checks.RecordCorrupt, action: auto}
 image_missing: {_target_: framework.checks.ImageMissing, action: auto}
 image_corrupt: {_target_: framework.checks.ImageCorrupt, action: auto}
+band_unread: {_target_: framework.checks.BandUnread, action: auto}
 exif_rotated: {_target_: framework.checks.ExifRotated, action: auto}
+exif_labels_unturned: {_target_: framework.checks.ExifLabelsUnturned, action: auto}
 image_size_mismatch: {_target_: framework.checks.ImageSizeMismatch, action: auto}
+mask_noisy: {_target_: framework.checks.MaskNoisy, action: auto}
+mask_palettes_differ: {_target_: framework.checks.MaskPalettesDiffer, action: auto}
+mask_values_differ: {_target_: framework.checks.MaskValuesDiffer, action: auto}
+mask_void_suspect: {_target_: framework.checks.MaskVoidSuspect, action: auto}
 label_unknown: {_target_: framework.checks.LabelUnknown, action: auto}
+label_invalid: {_target_: framework.checks.LabelInvalid, action: auto}
+single_class: {_target_: framework.checks.SingleClass, action: auto}
+class_names_suspect: {_target_: framework.checks.ClassNamesSuspect, action: auto}
+class_per_record: {_target_: framework.checks.ClassPerRecord, action: auto}
 box_not_finite: {_target_: framework.checks.BoxNotFinite, action: auto}
 box_format_suspect: {_target_: framework.checks.BoxFormatSuspect, action: auto}
 box_duplicate: {_target_: framework.checks.BoxDuplicate, action: auto}
@@ -15,10 +29,16 @@ box_outside_image: {_target_: framework.checks.BoxOutsideImage, action: auto}
 box_tiny: {_target_: framework.checks.BoxTiny, action: auto}
 anchor_coverage: {_target_: framework.checks.AnchorCoverage, action: auto}
 non_finite: {_target_: framework.checks.NonFinite, action: auto}
+range_outliers: {_target_: framework.checks.RangeOutliers, action: auto}
 range_exceeded: {_target_: framework.checks.RangeExceeded, action: auto}
 range_underused: {_target_: framework.checks.RangeUnderused, action: auto}
+range_inconsistent: {_target_: framework.checks.RangeInconsistent, action: auto}
+channels_swapped: {_target_: framework.checks.ChannelsSwapped, action: auto}
 image_constant: {_target_: framework.checks.ImageConstant, action: auto}
 record_duplicate: {_target_: framework.checks.RecordDuplicate, action: auto}
 split_leak: {_target_: framework.checks.SplitLeak, action: auto}
+labels_absent: {_target_: framework.checks.LabelsAbsent, action: auto}
+val_unlabelled: {_target_: framework.checks.ValUnlabelled, action: auto}
 class_imbalance: {_target_: framework.checks.ClassImbalance, action: auto}
 stage_collapse: {_target_: framework.checks.StageCollapse, action: auto}
+model_rescales: {_target_: framework.checks.ModelRescales, action: auto}

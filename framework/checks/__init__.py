@@ -2,25 +2,39 @@
 
 from framework.checks.base import Check, Fault, ModelView
 from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxNotFinite, BoxOutsideImage
-from framework.checks.conventions import BoxFormatSuspect
+from framework.checks.conventions import BoxFormatSuspect, ExifLabelsUnturned
 from framework.checks.files import (
+    BandUnread,
     ExifRotated,
     ImageCorrupt,
     ImageMissing,
     ImageSizeMismatch,
     RecordCorrupt,
     RecordDuplicate,
-    SplitLeak,
 )
-from framework.checks.labels import ClassImbalance, LabelUnknown
+from framework.checks.labels import ClassImbalance, LabelInvalid, LabelsAbsent, LabelUnknown, ValUnlabelled
 from framework.checks.learnability import AnchorCoverage, BoxTiny
-from framework.checks.pixels import ImageConstant, NonFinite, RangeExceeded, RangeUnderused, StageCollapse
+from framework.checks.masks import MaskNoisy, MaskPalettesDiffer, MaskValuesDiffer, MaskVoidSuspect
+from framework.checks.model import ModelRescales
+from framework.checks.pixels import ImageConstant, NonFinite, StageCollapse
+from framework.checks.ranges import RangeExceeded, RangeOutliers, RangeUnderused
+from framework.checks.reading import (
+    ClassNamesSuspect,
+    ClassPerRecord,
+    FilesUnused,
+    LabelDetailUnread,
+    LabelsUnused,
+    LabelUnsupported,
+    SingleClass,
+)
+from framework.checks.splits import ChannelsSwapped, RangeInconsistent, SplitLeak
 from framework.index.dataset import DatasetIndex
 
 Survey = DatasetIndex  # its name in the first release
 
 __all__ = [
     "AnchorCoverage",
+    "BandUnread",
     "BoxDuplicate",
     "BoxEmpty",
     "BoxFormatSuspect",
@@ -28,23 +42,42 @@ __all__ = [
     "BoxNotFinite",
     "BoxOutsideImage",
     "BoxTiny",
+    "ChannelsSwapped",
     "Check",
     "ClassImbalance",
+    "ClassNamesSuspect",
+    "ClassPerRecord",
     "DatasetIndex",
+    "ExifLabelsUnturned",
     "ExifRotated",
     "Fault",
+    "FilesUnused",
     "ImageConstant",
     "ImageCorrupt",
     "ImageMissing",
     "ImageSizeMismatch",
+    "LabelDetailUnread",
+    "LabelInvalid",
     "LabelUnknown",
+    "LabelUnsupported",
+    "LabelsAbsent",
+    "LabelsUnused",
+    "MaskNoisy",
+    "MaskPalettesDiffer",
+    "MaskValuesDiffer",
+    "MaskVoidSuspect",
+    "ModelRescales",
     "ModelView",
     "NonFinite",
     "RangeExceeded",
+    "RangeInconsistent",
+    "RangeOutliers",
     "RangeUnderused",
     "RecordCorrupt",
     "RecordDuplicate",
+    "SingleClass",
     "SplitLeak",
     "StageCollapse",
     "Survey",
+    "ValUnlabelled",
 ]

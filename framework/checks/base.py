@@ -1,12 +1,13 @@
 """What a check is: records in, faults out. Config picks what is done about them."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from framework.core.schema import Auto, SettingError
+from framework.fields import Field
 from framework.index.dataset import DatasetIndex
 
 Action = Literal["error", "warn", "fix", "drop", "ignore"]
@@ -17,6 +18,7 @@ class Fault:
     message: str
     record: int | None = None  # None when it is about the whole set
     box: int | None = None  # its place in the index's `boxes`
+    split: str | None = None  # when it is about one split as a whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,7 @@ class ModelView:
     scales: np.ndarray  # [records, 2]: how much each record's width and height are magnified
     anchors: np.ndarray  # [anchors, 2]: widths and heights; empty for a model without any
     match_iou: float  # the overlap at which an anchor learns a box well
+    fields: tuple[Field, ...] = ()  # the labels that the task takes
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,7 @@ class Check:
     usual_action: ClassVar[Action] = "error"
     advice: ClassVar[str] = "Correct the data."
     can_drop: ClassVar[bool] = True
+    about_training: ClassVar[bool] = False  # what it finds does not stand in the way of scoring
 
     def __post_init__(self) -> None:
         if self.action not in (*self.actions(), "auto"):
@@ -58,8 +62,21 @@ class Check:
         raise NotImplementedError
 
     def fix(self, index: DatasetIndex, fault: Fault) -> Action:
-        """Repair one fault in the index. Returns "fix", or "drop" when nothing is left to keep."""
+        """Repair one fault in a draft of the next index. Returns "fix", or "drop" when nothing is left to keep."""
         raise NotImplementedError
+
+    def act(self, index: DatasetIndex, faults: Sequence[Fault]) -> tuple[DatasetIndex, list[Action]]:
+        """The index with these faults fixed or dropped, and what was done about each."""
+        if not faults or self.chosen_action not in ("fix", "drop"):
+            return index, [self.chosen_action] * len(faults)
+        draft = index.draft()
+        actions: list[Action] = [self.fix(draft, fault) if self.chosen_action == "fix" else "drop" for fault in faults]
+        for fault, action in zip(faults, actions, strict=True):
+            if action == "drop" and fault.box is not None:
+                draft.box_kept[fault.box] = False
+            elif action == "drop" and fault.record is not None:
+                draft.kept[fault.record] = False
+        return draft.replace(), actions
 
 
 def box_faults(index: DatasetIndex, faulty: np.ndarray, reason: str) -> Iterator[Fault]:

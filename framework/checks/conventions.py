@@ -82,3 +82,40 @@ class BoxFormatSuspect(Check):
             for box_format, units in itertools.product(formats, typing.get_args(BoxUnits))
         ]
         return min(readings, key=lambda reading: round(reading[0], 2))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExifLabelsUnturned(Check):
+    """Photos that EXIF turns on their side, whose boxes or masks were drawn on them as they are stored."""
+
+    advice = "To read the photos as they are stored, like the labels, set validate.exif_rotated.action=ignore."
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        catalog = index.catalog
+        stored = catalog.shapes[:, 0, :2]
+        turned = index.kept & index.readable & (index.sizes != stored).any(1)
+        if not turned.any():
+            return
+        told = index.shapes[:, -1] if len(index.fields) > len(index.contents.inputs) else catalog.declared
+        as_stored = turned & (told == stored).all(1)
+        if len(index.boxes):
+            misfits = self._misfits(index, turned, index.sizes), self._misfits(index, turned, stored)
+            if misfits[1].sum() > misfits[0].sum():
+                return  # the boxes say otherwise, and only the declared size is the stored one
+            as_stored |= ~told.all(1) & misfits[0] & ~misfits[1] & (misfits[0].sum() > 2 * misfits[1].sum())
+            as_stored &= np.isin(np.arange(len(index)), index.box_records)
+        elif told is catalog.declared:
+            return
+        for record in np.flatnonzero(as_stored).tolist():
+            (height, width) = stored[record]
+            yield Fault(
+                f"EXIF turns it to {height}x{width}, but it was labelled as stored, at {width}x{height}", record
+            )
+
+    @staticmethod
+    def _misfits(index: DatasetIndex, records: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Which of these records have a box well outside an image of that size."""
+        extents = sizes[index.box_records, ::-1]
+        corners = to_corners(index.catalog.boxes, index.source.box_format, index.source.box_units, extents)
+        outside = index.box_records[is_outside(corners / np.tile(np.maximum(extents, 1), 2), np.ones(2), 0.03)]
+        return np.asarray(records & np.isin(np.arange(len(index)), outside))

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework.checks.base import Action, Check, Fault, ModelView
+from framework.core import images
+from framework.core.console import count
+from framework.core.errors import RecordError
 from framework.index.catalog import Flag
 from framework.index.dataset import DatasetIndex
 
@@ -55,7 +58,7 @@ class ExifRotated(Check):
     advice = "If it was labelled as stored, set validate.exif_rotated.action=ignore."
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        for record in np.flatnonzero(index.catalog.flags & Flag.ROTATED.value).tolist():
+        for record in np.flatnonzero(index.catalog.flagged(Flag.ROTATED)).tolist():
             yield Fault("its EXIF orientation turns or mirrors it", record)
 
     def fix(self, index: DatasetIndex, fault: Fault) -> Action:
@@ -70,8 +73,9 @@ class ImageSizeMismatch(Check):
     advice = "Look at these with `interlock preview`: their labels may belong to another copy of the image."
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        masks = index.contents.task == "segmentation"
-        declared, told = (index.shapes[:, -1], "its mask is") if masks else (index.catalog.declared, "the labels say")
+        declared, told = (
+            (index.shapes[:, -1], "its mask is") if index.masks else (index.catalog.declared, "the labels say")
+        )
         differs = index.readable & declared.all(1) & (declared != index.sizes).any(1)
         for record in np.flatnonzero(differs).tolist():
             (height, width), (told_height, told_width) = index.sizes[record], declared[record]
@@ -83,7 +87,45 @@ class ImageSizeMismatch(Check):
             yield Fault(f"the image is {width}x{height}, but {told} {told_width}x{told_height}: {cause}", record)
 
 
-def _among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BandUnread(Check):
+    """Part of an image that is not read as data: a TIFF's further pages, or a band that passes for transparency."""
+
+    usual_action = "warn"
+    advice = "Look at the images with `interlock preview`."
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        if len(paged := np.flatnonzero(index.catalog.flagged(Flag.PAGED))):
+            yield Fault(
+                f"only the first page is read of {count(len(paged), 'record')} with several, such as "
+                f"{index.names[paged[0]]}: save each page as a file, or the pages as the bands of one"
+            )
+        channels, alpha = index.fields[0].channels, np.flatnonzero(index.catalog.flagged(Flag.ALPHA))
+        if index.source.channels == "auto" and len(alpha) > len(index) / 2:
+            sampled = [_last_band_is_data(index, record) for record in alpha[:: len(alpha) // 8 + 1].tolist()]
+            if sum(sampled) > len(sampled) / 2:
+                yield Fault(
+                    f"the last band is taken for transparency, and the images are laid over white, but it is seldom "
+                    f"opaque: if it is data, such as infrared or depth, set data.channels={channels + 1}"
+                )
+
+
+def _last_band_is_data(index: DatasetIndex, record: int) -> bool:
+    try:
+        payload = index.read.payloads(record)[0]
+        pixels = (
+            images.decode(payload, channels=index.fields[0].channels + 1) if isinstance(payload, bytes) else payload
+        )
+    except (RecordError, OSError):  # another check names it
+        return False
+    if pixels.shape[-1] not in (2, 4) or pixels.dtype.kind != "u":
+        return False
+    band = pixels[..., -1]
+    return bool((band == np.iinfo(band.dtype).max).sum() < np.count_nonzero(band) / 2)
+
+
+def among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """As `np.isin`, which takes several times the memory of `keys`."""
     ordered = np.sort(wanted)
     return ordered.take(ordered.searchsorted(keys), mode="clip") == keys if len(wanted) else np.zeros(len(keys), bool)
@@ -92,7 +134,7 @@ def _among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def _repeats(records: np.ndarray, keys: np.ndarray) -> Iterator[tuple[int, int]]:
     """Each record whose key an earlier one has, with the first of those."""
     ordered = np.sort(keys[records])  # repeats are few, and the bookkeeping below takes much memory
-    records = records[_among(keys[records], ordered[1:][ordered[1:] == ordered[:-1]])]
+    records = records[among(keys[records], ordered[1:][ordered[1:] == ordered[:-1]])]
     _, first, inverse = np.unique(keys[records], return_index=True, return_inverse=True)
     originals = records[first[inverse]]
     repeated = originals != records
@@ -114,24 +156,3 @@ class RecordDuplicate(Check):
                 yield Fault(
                     f"it is the same image as {index.names[original]}{'' if same else ', with other labels'}", record
                 )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SplitLeak(Check):
-    """A validation or test record whose image, or group (a drive, a video), is in train too."""
-
-    usual_action = "warn"
-    advice = "Scores on these records will be too high."
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        train = np.flatnonzero(index.in_split("train") & index.readable)
-        open_cases = (index.in_split("val") | index.in_split("test")) & index.readable
-        relations = {"the same image as": index.catalog.pixel_hashes, "in the same group as": index.catalog.groups}
-        for relation, keys in relations.items():
-            twins = train[_among(keys[train], keys[open_cases & (keys != 0)])]
-            known, first = np.unique(keys[twins], return_index=True)
-            leaked = open_cases & _among(keys, known)
-            open_cases &= ~leaked
-            for record in np.flatnonzero(leaked).tolist():
-                twin = twins[first[np.searchsorted(known, keys[record])]]
-                yield Fault(f"it is {relation} {index.names[twin]} in train", record)

@@ -7,7 +7,7 @@ from typing import Any
 from framework.checks.base import Action, Check, Fault
 from framework.core.console import table
 from framework.core.errors import DataError
-from framework.index.dataset import DatasetIndex
+from framework.index.dataset import ALL, DatasetIndex
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -17,10 +17,22 @@ class Finding:
     fault: Fault
 
 
+@dataclasses.dataclass(frozen=True)
 class Findings:
-    def __init__(self, index: DatasetIndex, checks: dict[str, Check]) -> None:
-        self.index, self.checks = index, checks
-        self.all: list[Finding] = []
+    index: DatasetIndex  # as the checks left it
+    checks: dict[str, Check]  # each with the action that it ended up with
+    all: list[Finding]
+
+    def about_scoring(self, split: str) -> "Findings":
+        """Only those that bear on the scores of one split."""
+        scored = self.index.in_split(split)
+
+        def matters(finding: Finding) -> bool:
+            fault = finding.fault
+            elsewhere = not scored[fault.record] if fault.record is not None else fault.split not in (None, split)
+            return not (self.checks[finding.code].about_training or (elsewhere and split != ALL))
+
+        return dataclasses.replace(self, all=list(filter(matters, self.all)))
 
     def grouped(self) -> dict[tuple[str, Action], list[Fault]]:
         groups: dict[tuple[str, Action], list[Fault]] = defaultdict(list)
@@ -38,7 +50,11 @@ class Findings:
     def document(self) -> dict[str, Any]:
         def entry(finding: Finding) -> dict[str, Any]:
             record = finding.fault.record
-            split, name = (None, None) if record is None else (self.index.split_of(record), self.index.names[record])
+            split, name = (
+                (finding.fault.split, None)
+                if record is None
+                else (self.index.split_of(record), self.index.names[record])
+            )
             return {
                 "code": finding.code,
                 "action": finding.action,
@@ -47,7 +63,8 @@ class Findings:
                 "message": finding.fault.message,
             }
 
-        return {"splits": self.split_counts(), "findings": list(map(entry, self.all))}
+        about = {"task": self.index.contents.task, "classes": list(self.index.classes.names)}
+        return {**about, "splits": self.split_counts(), "findings": list(map(entry, self.all))}
 
     def describe(self, fault: Fault) -> str:
         return fault.message if fault.record is None else f"{self.index.names[fault.record]}: {fault.message}"

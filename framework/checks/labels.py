@@ -7,22 +7,72 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework.checks.base import Check, Fault, ModelView
+from framework.core.console import count
 from framework.core.errors import join_truncated, nearest
 from framework.core.example import IGNORE
+from framework.core.masks import BAD_MASK_VALUE
 from framework.core.schema import Positive
 from framework.index.dataset import DatasetIndex
-from framework.index.loading import BAD_MASK_VALUE
+from framework.index.masks import Masks
 from framework.sources.base import Label
 
 
-def class_counts(index: DatasetIndex, split: str) -> np.ndarray:
-    """Boxes per class; for other tasks, the records that show it."""
+def class_counts(index: DatasetIndex, split: str, crowds: bool = True) -> np.ndarray:
+    """The boxes of each class, or the records that show it."""
     records = index.in_split(split) & index.kept
-    if index.contents.task == "segmentation":
-        values = index.catalog.mask_values[records[index.catalog.mask_records]]
-        return np.array([(values == value).sum() for value in index.mask_values])
-    used = np.concatenate([index.labels[records], index.box_classes[index.box_kept & records[index.box_records]]])
-    return np.bincount(used[used >= 0], minlength=len(index.classes.names))
+    if index.masks:
+        values = index.masks.found[records[index.catalog.mask_records]]
+        return np.array([(values == value).sum() for value in index.mask_values], int)
+    uses = index.class_uses(crowds)
+    return np.bincount(uses[records[uses[:, 0]], 1], minlength=len(index.classes.names))
+
+
+def _lacks_labels(index: DatasetIndex, split: str) -> str | None:
+    """Why a split has nothing to teach or to score by. Data whose labels are no classes is not judged."""
+    catalog, counts = index.catalog, class_counts(index, split, crowds=False)
+    if (
+        not len(index.indices(split))
+        or index.slots("target")
+        or (catalog.notes["stored"] and not catalog.notes["labels"])
+    ):
+        return None
+    if index.masks and index.readable[index.indices(split)].any() and np.count_nonzero(counts) < 2:
+        shown = [name for name, records in zip(index.classes.names, counts, strict=True) if records]
+        return f"its masks show {f'nothing but {shown[0]}' if shown else 'no class'}"
+    if index.masks or counts.any():
+        return None
+    boxes = index.in_split(split)[index.box_records]
+    if not boxes.any():
+        return f"none of its {count(len(index.indices(split)), 'record')} has one"
+    if catalog.crowds[boxes].all():
+        return f"its {boxes.sum():,} boxes are all crowds (iscrowd) or marked difficult, which are not taught or scored"
+    return f"its {boxes.sum():,} boxes are all dropped, crowds or of no known class"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelsAbsent(Check):
+    """The training split has no label left to teach."""
+
+    advice = "`interlock inspect` on data.root shows the labels as they are read."
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        if reason := _lacks_labels(index, "train"):
+            yield Fault(f"train has no label left to teach: {reason}", split="train")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ValUnlabelled(Check):
+    """The validation split has no label, so its scores could not choose a checkpoint."""
+
+    advice = "Label it, or make another with data.splits or a greater data.val_fraction."
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        if reason := _lacks_labels(index, "val"):
+            yield Fault(f"the validation split has no label to score by: {reason}", split="val")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,13 +82,13 @@ class LabelUnknown(Check):
     advice = "Correct the labels, or list every class in data.classes=[...]."
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        if index.contents.task == "segmentation":
-            yield from _unknown_mask_values(index)
+        if index.masks:
+            yield from _unknown_mask_values(index, index.masks)
             return
         uses, total = _unknown_uses(index)
         counts = Counter(label for label, _, _ in uses)
         shift = _shift(index)
-        explained = {label: _explain(index, label, count) for label, count in counts.most_common()}
+        explained = {label: _explain(index, label, times) for label, times in counts.most_common()}
         if self.chosen_action == "error" and len(uses) >= 10 and (shift or len(uses) > total / 2):
             yield Fault(
                 f"{len(uses):,} of {total:,} labels are unknown: {join_truncated(explained.values(), 4)}{shift}"
@@ -49,15 +99,20 @@ class LabelUnknown(Check):
 
 def _unknown_uses(index: DatasetIndex) -> tuple[list[tuple[Label | None, int, int | None]], int]:
     catalog, labels = index.catalog, [*index.catalog.notes["labels"], None]
-    if index.contents.task == "classification":
-        records = np.flatnonzero((index.labels == IGNORE) & (index.readable | (catalog.labels >= 0))).tolist()
-        return [(labels[catalog.labels[record]], record, None) for record in records], len(index)
+    labelled = catalog.labels >= 0
+    # Where records have one label each, a record without any has an unknown one.
+    expected = labelled | index.readable if labelled.any() else labelled
+    records = np.flatnonzero((index.labels == IGNORE) & expected).tolist()
+    tags = np.flatnonzero(index.tag_classes == IGNORE).tolist()
     boxes = np.flatnonzero((index.box_classes == IGNORE) & index.box_kept).tolist()
-    return [(labels[catalog.box_labels[box]], int(index.box_records[box]), box) for box in boxes], len(index.boxes)
+    uses: list[tuple[Label | None, int, int | None]] = [(labels[catalog.labels[n]], n, None) for n in records]
+    uses += [(labels[catalog.tag_labels[tag]], int(index.tag_records[tag]), None) for tag in tags]
+    uses += [(labels[catalog.box_labels[box]], int(index.box_records[box]), box) for box in boxes]
+    return uses, len(index) * labelled.any() + len(index.tag_classes) + len(index.boxes)
 
 
-def _explain(index: DatasetIndex, label: Label | None, count: int) -> str:
-    classes, times = index.classes, f"used {count:,} times" if count > 1 else "used once"
+def _explain(index: DatasetIndex, label: Label | None, uses: int) -> str:
+    classes, times = index.classes, f"used {uses:,} times" if uses > 1 else "used once"
     if label is None or label == "":
         return f"the label is empty ({times})"
     if isinstance(label, int):
@@ -76,10 +131,10 @@ def _shift(index: DatasetIndex) -> str:
     return ""
 
 
-def _unknown_mask_values(index: DatasetIndex) -> Iterator[Fault]:
+def _unknown_mask_values(index: DatasetIndex, masks: Masks) -> Iterator[Fault]:
     known = [*index.mask_values, BAD_MASK_VALUE, *filter(lambda value: value is not None, [index.source.mask_ignore])]
-    values, records = index.catalog.mask_values, index.catalog.mask_records
-    unknown = ~np.isin(values, np.array(known))
+    values, records = masks.found, index.catalog.mask_records
+    unknown = ~np.isin(values, np.array(known)) & (not masks.snaps)
     for record in np.unique(records[unknown]).tolist():
         first, last = np.searchsorted(records, np.array([record, record + 1], records.dtype))
         strays = values[first:last][unknown[first:last]]
@@ -87,6 +142,17 @@ def _unknown_mask_values(index: DatasetIndex) -> Iterator[Fault]:
             f"its mask holds {join_truncated(strays)}, but data.mask_values is {join_truncated(index.mask_values, 10)}",
             record,
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelInvalid(Check):
+    """A label that its own field cannot teach, such as a number that is missing or stands for no data."""
+
+    advice = "Correct the labels."
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        for field in view.fields:
+            yield from (Fault(message, record) for record, message in field.audit(index) if index.kept[record])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

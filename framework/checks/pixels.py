@@ -7,25 +7,8 @@ import numpy as np
 
 from framework.checks.base import Check, Fault, ModelView
 from framework.checks.files import problems
-from framework.core.ranges import as_override, is_bounded, show, span, with_slack
 from framework.core.schema import Fraction
 from framework.index.dataset import DatasetIndex
-from framework.index.image_specs import USUAL_RANGES
-
-_DEPTHS = (*USUAL_RANGES, (0.0, 1023.0), (0.0, 4095.0), (0.0, 16383.0))
-
-
-def _input_bounds(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
-    """Each record's lowest and highest input value; NaN where it could not be read."""
-    bounds = index.pixels.bounds[:, : len(index.contents.inputs)]
-    return bounds[..., 0].min(1), bounds[..., 1].max(1)
-
-
-def _fitting_range(low: float, high: float) -> str:
-    fitting = [
-        bounds for bounds in _DEPTHS if bounds[0] <= low and high <= bounds[1] and span(bounds) < 16 * (high - low)
-    ]
-    return as_override(min(fitting, key=span, default=(np.floor(low), max(np.ceil(high), np.floor(low) + 1))))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,50 +17,6 @@ class NonFinite(Check):
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return problems(index, "non_finite")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RangeExceeded(Check):
-    """Pixels outside the declared range."""
-
-    advice = "Declare the range that the pixels really have."
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        (lows, highs), (floor, ceiling) = _input_bounds(index), with_slack(index.range)
-        beyond = (lows < floor) | (highs > ceiling)
-        if beyond.sum() > np.isfinite(lows).sum() / 2 and self.chosen_action != "drop":
-            low, high = np.nanmin(lows), np.nanmax(highs)
-            yield Fault(
-                f"data.range is {show(index.range)}, but {beyond.sum():,} of {len(index):,} records go beyond it, "
-                f"from {low:g} to {high:g}: set data.range={_fitting_range(low, high)}"
-            )
-            return
-        for record in np.flatnonzero(beyond).tolist():
-            yield Fault(
-                f"its pixels run from {lows[record]:g} to {highs[record]:g}, outside {show(index.range)}", record
-            )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RangeUnderused(Check):
-    """The whole set keeps to a sliver of the declared range, so the model would see it as nearly black."""
-
-    share: Fraction = 0.07
-    """Report when the pixels reach less than this share of the range."""
-
-    advice = "Declare the range that the pixels really have."
-    can_drop = False
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        lows, highs = _input_bounds(index)
-        if not is_bounded(index.range) or np.isnan(highs).all():
-            return
-        low, high = float(np.nanmin(lows)), float(np.nanmax(highs))
-        if low < high and max(high, 0) - min(low, 0) < self.share * span(index.range):
-            yield Fault(
-                f"data.range is {show(index.range)}, but all pixels lie between {low:g} and {high:g}: "
-                f"set data.range={_fitting_range(min(low, 0), high)}"
-            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

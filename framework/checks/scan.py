@@ -1,54 +1,90 @@
-"""Run the checks in order, and carry out each one's action."""
+"""Run the checks in order, each on the index that the earlier ones left."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-from framework.checks.base import Action, Check, Fault, ModelView
+from framework.checks.base import Check, ModelView
 from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsideImage
-from framework.checks.conventions import BoxFormatSuspect
+from framework.checks.conventions import BoxFormatSuspect, ExifLabelsUnturned
+from framework.checks.files import ImageMissing, ImageSizeMismatch
 from framework.checks.findings import Finding, Findings
+from framework.checks.labels import ClassImbalance, LabelsAbsent, LabelUnknown, ValUnlabelled
 from framework.checks.learnability import AnchorCoverage, BoxTiny
+from framework.checks.masks import MaskNoisy
+from framework.checks.reading import LabelsUnused, LabelUnsupported
 from framework.core.console import count, say
+from framework.fields import Field
 from framework.index.dataset import DatasetIndex
 
-_MISLED_BY_A_CONVENTION = (BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsideImage, BoxTiny, AnchorCoverage)
+_ON_BOXES = (BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsideImage, BoxTiny, AnchorCoverage)
+_ON_EMPTINESS = (LabelsAbsent, ValUnlabelled)
+# After an error from one of these, the checks beside it would only report its symptoms.
+_SYMPTOMS: dict[type[Check], tuple[type[Check], ...]] = {
+    BoxFormatSuspect: _ON_BOXES,
+    ExifLabelsUnturned: (BoxFormatSuspect, ImageSizeMismatch, *_ON_BOXES),
+    LabelsUnused: _ON_EMPTINESS,
+    LabelUnsupported: _ON_EMPTINESS,
+    LabelUnknown: _ON_EMPTINESS,
+    LabelsAbsent: (ValUnlabelled,),
+    MaskNoisy: (LabelUnknown, ClassImbalance, *_ON_EMPTINESS),
+}
 
 
-def scan(index: DatasetIndex, checks: dict[str, Check], view: ModelView) -> Findings:
-    """One pass reports every fault. `Findings.checks` holds the action that each check ended up with."""
-    findings = Findings(index, {})
-    misread = False
+class _DeferredView(ModelView):
+    """The model is fitted to the data only when a check looks at it, and so after the earlier checks' repairs."""
+
+    def __init__(
+        self, fit: Callable[[DatasetIndex], ModelView], index: DatasetIndex, fields: tuple[Field, ...]
+    ) -> None:
+        vars(self).update(_fit=fit, _index=index, fields=fields, consulted=False)
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)["consulted"] = True
+        return getattr(self._fit(self._index), name)
+
+
+def scan(
+    index: DatasetIndex, checks: dict[str, Check], fields: tuple[Field, ...], fit: Callable[[DatasetIndex], ModelView]
+) -> tuple[Findings, DatasetIndex]:
+    """One pass reports every fault. Gives the findings, which hold the checked index, and the index to fit to.
+
+    Those differ only once a check has changed the data for the model's sake. Fitting again would change what that
+    check finds, and a resumed run would then have other data.
+    """
+    found: list[Finding] = []
+    settled: dict[str, Check] = {}
+    skipped: tuple[type[Check], ...] = ()
+    fitted_to = None
     for code, check in checks.items():
-        action = check.chosen_action
-        skipped = action == "ignore" or (misread and isinstance(check, _MISLED_BY_A_CONVENTION))
-        faults = [] if skipped else list(check.find(index, view))
-        if faults and isinstance(check, BoxFormatSuspect):
-            action = "warn" if check.action == "auto" and _user_chose_box_actions(checks) else action
-            misread = action == "error"
-        findings.checks[code] = dataclasses.replace(check, action=action)
-        findings.all += [Finding(code, _act(index, check, action, fault), fault) for fault in faults]
-    if checks and not any(finding.action == "error" for finding in findings.all):
-        _leave_out_unreadable(index)
-    return findings
+        view = _DeferredView(fit, fitted_to or index, fields)
+        faults = [] if check.chosen_action == "ignore" or isinstance(check, skipped) else list(check.find(index, view))
+        yields = (
+            faults and isinstance(check, BoxFormatSuspect) and check.action == "auto" and _chose_box_actions(checks)
+        )
+        settled[code] = dataclasses.replace(check, action="warn" if yields else check.chosen_action)
+        checked, actions = settled[code].act(index, faults)
+        fitted_to = fitted_to or (index if view.consulted and checked is not index else None)
+        found += [Finding(code, action, fault) for action, fault in zip(actions, faults, strict=True)]
+        if "error" in actions:
+            unpaired = any(fault.message.startswith("these names do not pair up") for fault in faults)
+            skipped += _SYMPTOMS.get(type(check), ()) + (ImageMissing,) * unpaired
+        index = checked
+    if checks and not any(finding.action == "error" for finding in found):
+        index = _without_unreadable(index)
+    fitted_to = fitted_to.replace(range=index.range, target_range=index.target_range) if fitted_to else index
+    return Findings(index, settled, found), fitted_to
 
 
-def _user_chose_box_actions(checks: dict[str, Check]) -> bool:
+def _chose_box_actions(checks: dict[str, Check]) -> bool:
     return any(isinstance(check, BoxInverted | BoxOutsideImage) and check.action != "auto" for check in checks.values())
 
 
-def _act(index: DatasetIndex, check: Check, action: Action, fault: Fault) -> Action:
-    if action == "fix":
-        action = check.fix(index, fault)
-    if action == "drop" and fault.box is not None:
-        index.box_kept[fault.box] = False
-    elif action == "drop" and fault.record is not None:
-        index.kept[fault.record] = False
-    return action
-
-
-def _leave_out_unreadable(index: DatasetIndex) -> None:
+def _without_unreadable(index: DatasetIndex) -> DatasetIndex:
     """`warn` and `ignore` let a run start, but there is no way to train on what cannot be read."""
     unreadable = ~index.readable
     unreadable[[record for record, code, _ in index.pixels.problems if code != "non_finite"]] = True
-    if (remaining := unreadable & index.kept).any():
-        say(f"data: left out {count(remaining.sum(), 'record')} that cannot be read.")
-        index.kept &= ~unreadable
+    if not (remaining := unreadable & index.kept).any():
+        return index
+    say(f"data: left out {count(remaining.sum(), 'record')} that cannot be read.")
+    return index.replace(kept=index.kept & ~unreadable)

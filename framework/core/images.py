@@ -3,14 +3,17 @@
 import contextlib
 import dataclasses
 import io
+import math
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from framework.core import tiff
 from framework.core.errors import RecordError, first_line
 from framework.core.lazy import tf
+from framework.core.masks import RawMask
 
 MAX_PIXELS = 170_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
@@ -29,23 +32,45 @@ class Header:
     orientation: int = 1  # EXIF: 1 is upright, and 5 to 8 swap the sides
     mode: str = ""
     native: bool = True  # TensorFlow's own decoders give the same pixels
+    lossy: bool = False
+    pages: int = 1
 
 
 @contextlib.contextmanager
-def _opened(content: bytes) -> Iterator[Image.Image]:
+def _decoding(content: bytes) -> Iterator[None]:
     if not content:
         raise RecordError("the file is empty")
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise RecordError(f"{image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            yield image
+        yield
     except UnidentifiedImageError:
         raise RecordError(f"it is in no image format that can be read (it starts with {content[:8]!r})") from None
     except RecordError:
         raise
-    except Exception as error:  # Pillow's decoders raise many types
+    except Exception as error:  # decoders raise many types
         raise RecordError(f"it does not decode: {first_line(error)}") from None
+
+
+def _refuse_if_huge(height: int, width: int, bands: int = 1) -> None:
+    if height * width * math.ceil(bands / 4) > MAX_PIXELS:
+        size = f"{width}x{height}" + (f"x{bands}" if bands > 4 else "")
+        raise RecordError(f"{size} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+@contextlib.contextmanager
+def _opened(content: bytes) -> Iterator[Image.Image]:
+    with _decoding(content), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        _refuse_if_huge(image.height, image.width)
+        yield image
+
+
+def _tiff_layout(content: bytes) -> tiff.TiffLayout | None:
+    if not content.startswith(tiff.SIGNATURES):
+        return None
+    with _decoding(content):
+        layout = tiff.layout_of(content)
+    if layout.beyond_pillow:
+        _refuse_if_huge(layout.height, layout.width, layout.bands * layout.pages)
+    return layout
 
 
 def _is_deep_png(image: Image.Image, content: bytes) -> bool:
@@ -60,8 +85,13 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value and value in range(1, 9) else 1
 
 
-def probe(content: bytes) -> Header:
+def probe(content: bytes, full_tiff: bool = True) -> Header:
     """What the header says, without decoding."""
+    layout = _tiff_layout(content) if full_tiff else None
+    pages = layout.pages if layout else 1
+    if layout and layout.beyond_pillow:
+        height, width = (layout.width, layout.height) if layout.orientation >= 5 else (layout.height, layout.width)
+        return Header(height, width, layout.bands, layout.dtype, native=False, pages=pages)
     with _opened(content) as image:
         deep = _is_deep_png(image, content) or image.mode.startswith("I;16")
         dtype = "uint16" if deep else "float32" if image.mode in ("I", "F") else "uint8"
@@ -69,7 +99,8 @@ def probe(content: bytes) -> Header:
         orientation = _orientation(image)
         ordinary = image.mode in ("L", "RGB") and "transparency" not in image.info and not deep
         native = ordinary and orientation == 1 and (image.format == "PNG" or _is_huffman_jpeg(image, content))
-        return Header(image.height, image.width, 1 if grey else 3, dtype, orientation, image.mode, native)
+        lossy = image.format in ("JPEG", "MPO") or (image.format == "WEBP" and b"VP8 " in content[:64])
+        return Header(image.height, image.width, 1 if grey else 3, dtype, orientation, image.mode, native, lossy, pages)
 
 
 def _is_huffman_jpeg(image: Image.Image, content: bytes) -> bool:
@@ -77,21 +108,41 @@ def _is_huffman_jpeg(image: Image.Image, content: bytes) -> bool:
     return image.format in ("JPEG", "MPO") and b"\xff\xc4" in content
 
 
-def decode(content: bytes, upright: bool = True, as_mask: bool = False) -> np.ndarray:
-    """[height, width, 1 or 3], at the file's own depth. Transparent parts are laid over white."""
+def decode(
+    content: bytes, upright: bool = True, as_mask: bool = False, *, channels: int | None = None, full_tiff: bool = True
+) -> np.ndarray:
+    """[height, width, bands], at the file's own depth. Transparent parts are laid over white.
+
+    `channels` is how many the caller takes: 2 or 4 keeps transparency as a band, and a TIFF's further bands go.
+    """
+    if as_mask:
+        mask = decode_mask(content, upright)
+        return mask.stored(mask.codes)[..., None]
+    if full_tiff and (layout := _tiff_layout(content)) and layout.beyond_pillow:
+        with _decoding(content):
+            bands = _turn(tiff.read_bands(content, layout), layout.orientation)
+        return bands[..., : 3 if channels == 1 and layout.bands >= 3 else channels]
     with _opened(content) as image:
         image.load()
-        pixels = _mask_values(image) if as_mask else _colours(image, content)
+        pixels = _bands(image, content)
+        pixels = pixels if pixels.shape[-1] == channels else _over_white(pixels)
         return _turn(pixels, _orientation(image)) if upright else pixels
 
 
-def _colours(image: Image.Image, content: bytes) -> np.ndarray:
+def decode_mask(content: bytes, upright: bool = True) -> RawMask:
+    with _opened(content) as image:
+        image.load()
+        mask = RawMask.of_image(image)
+        return dataclasses.replace(mask, codes=_turn(mask.codes, _orientation(image))) if upright else mask
+
+
+def _bands(image: Image.Image, content: bytes) -> np.ndarray:
     if _is_deep_png(image, content) and content[25] != 0:  # Pillow keeps 16 bits for plain grey only
-        return _over_white(tf.io.decode_png(content, dtype=tf.uint16).numpy())
+        return np.asarray(tf.io.decode_png(content, dtype=tf.uint16))
     if image.mode.startswith(("I", "F")):
         return np.asarray(image).astype(np.uint16 if "16" in image.mode else np.float32)[..., None]
     mode = ("L" if image.mode in _GREY_MODES else "RGB") + ("A" if image.has_transparency_data else "")
-    return _over_white(np.atleast_3d(np.asarray(image.convert(mode))))
+    return np.atleast_3d(np.asarray(image.convert(mode)))
 
 
 def _over_white(pixels: np.ndarray) -> np.ndarray:
@@ -100,14 +151,6 @@ def _over_white(pixels: np.ndarray) -> np.ndarray:
     white = np.iinfo(pixels.dtype).max
     opacity = pixels[..., -1:] / white
     return np.rint(pixels[..., :-1] * opacity + white * (1 - opacity)).astype(pixels.dtype)
-
-
-def _mask_values(image: Image.Image) -> np.ndarray:
-    """A palette gives its indices, grey its levels, and colour 0xRRGGBB."""
-    if len(image.getbands()) == 1:
-        return np.asarray(image).astype(np.int32)[..., None]
-    red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")).astype(np.int32), -1, 0)
-    return np.where((red == green) & (green == blue), red, red << 16 | green << 8 | blue)[..., None]
 
 
 def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:

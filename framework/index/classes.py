@@ -2,16 +2,30 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 
+from framework.core.errors import DataError, join_truncated
 from framework.core.example import IGNORE
 from framework.core.paths import fold
+from framework.index.masks import Masks
 from framework.sources import Contents, Source
 from framework.sources.base import Label
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", fold(name))]
+
+
+def _as_text(name: str) -> str:
+    """A file name's bytes that are no UTF-8 are taken as Latin-1, since no config or page could hold them."""
+    return re.sub("[\udc80-\udcff]", lambda match: chr(ord(match[0]) - 0xDC00), name)
+
+
+def _look(name: str) -> str:
+    """A name without the differences that cannot be seen: kinds and runs of space, and invisible marks."""
+    return fold(" ".join("".join(c for c in _as_text(name) if unicodedata.category(c) != "Cf").split()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,14 +35,14 @@ class Classes:
     offset: int = 0
 
     @classmethod
-    def of(cls, source: Source, contents: Contents, seen: Counter[Label]) -> "Classes":
+    def of(cls, source: Source, contents: Contents, seen: Mapping[Label, int]) -> "Classes":
         numbers = sorted(label + source.label_offset for label in seen if isinstance(label, int))
-        names = contents.classes if source.classes == "auto" else source.classes
+        names = tuple(map(_as_text, contents.classes)) if source.classes == "auto" else source.classes
         if not names:
             spellings: dict[str, str] = {}  # `Green` and `green` are one class, under the commoner spelling
-            for label, _ in seen.most_common():
+            for label, _ in Counter(seen).most_common():
                 if isinstance(label, str) and label.strip():
-                    spellings.setdefault(fold(label), label.strip())
+                    spellings.setdefault(_look(label), _as_text(label).strip())
             names = tuple(sorted({*spellings.values(), *(str(n) for n in numbers if n >= 0)}, key=natural_order))
         if contents.class_ids:
             ids = dict(contents.class_ids)
@@ -38,12 +52,28 @@ class Classes:
             ids = dict(enumerate(names))
         return cls(names, ids, source.label_offset)
 
+    @classmethod
+    def of_masks(cls, source: Source, contents: Contents, masks: Masks) -> "Classes":
+        shown = tuple(contents.class_ids.get(value) or masks.show(value) for value in masks.values)
+        listed = () if contents.class_ids else contents.classes
+        names = tuple(map(_as_text, listed or shown)) if source.classes == "auto" else source.classes
+        if len(names) != len(shown):
+            raise DataError(
+                f"data.classes names {len(names)} classes, "
+                f"but the masks hold {len(shown)} values: {join_truncated(map(masks.show, masks.values), 20)}.",
+                "Name one class per value, or list each class's value in data.mask_values=[...]",
+            )
+        return cls(names, dict(zip(masks.values, names, strict=True)))
+
     def number_of(self, label: Label) -> int:
         name = self.ids.get(label + self.offset) if isinstance(label, int) else label
         if name in self.names:
             return self.names.index(name)
-        alike = [number for number, known in enumerate(self.names) if name and fold(known) == fold(name)]
-        return alike[0] if len(alike) == 1 else IGNORE
+        for form in (fold, _look) if name else ():
+            alike = [number for number, known in enumerate(self.names) if form(known) == form(str(name))]
+            if len(alike) == 1:
+                return alike[0]
+        return IGNORE
 
     @property
     def output_ids(self) -> list[int]:

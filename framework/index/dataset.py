@@ -1,71 +1,105 @@
 """A source's records as the rest of the framework sees them: numbered, split, and with their labels in one form."""
 
+import copy
 import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xxhash
 
-from framework.core import images
 from framework.core.boxes import to_corners
 from framework.core.cache import digest
 from framework.core.console import count, say
-from framework.core.errors import DataError, RecordError, join_truncated
+from framework.core.errors import DataError
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
 from framework.index.building import catalog_of
 from framework.index.catalog import Flag
 from framework.index.classes import Classes
+from framework.index.copies import originals
 from framework.index.image_specs import image_specs, usual_range
-from framework.index.loading import BAD_MASK_VALUE, ImageError, load_payloads, mask_of
+from framework.index.masks import Masks
 from framework.index.pixels import PixelFacts, scan_pixels
-from framework.index.splits import hold_out
+from framework.index.reading import ImageReader, bgr_records
+from framework.index.splits import Candidates, hold_out
 from framework.sources import Source
-from framework.sources.base import Label
 
-MAX_MASK_CLASSES = 255
 ALL = "all"  # as a split, every record
+_REPAIRABLE = ("kept", "labels", "boxes", "box_kept", "box_classes", "tag_classes", "sizes")
 
 
 class DatasetIndex:
-    """Checks repair this in memory, through `boxes`, `box_kept` and `kept`. The user's files are never touched."""
+    """It never changes: the checks make a new one with their repairs. The user's files are never touched."""
 
-    def __init__(self, source: Source, upright: bool = True) -> None:
-        self._declared = source.resolve()
-        self.source = self._declared.underlying()
-        self.contents = self.source.contents()
+    _frozen = False
+
+    def __init__(self, source: Source, upright: bool = True, denoise: bool = True) -> None:
+        """`upright` turns photos as their EXIF says, and `denoise` takes JPEG noise and grey edges out of masks."""
+        declared = source.resolve()
+        self.source = declared.underlying()
+        self.contents = contents = self.source.contents()
         self.catalog = catalog = catalog_of(self.source)
         if not len(catalog):
-            raise DataError(f"{source.root or type(source).__name__} holds no records.", "Check data.root.")
-        self.names, self.upright = catalog.names, upright
-        self.readable = catalog.flags & Flag.UNREADABLE.value == 0
+            remarks = (remark.message for remark in catalog.remarks)
+            raise DataError(f"{source.root or type(source).__name__} holds no records.", *remarks, "Check data.root.")
+        self.names, self.readable = catalog.names, ~catalog.flagged(Flag.UNREADABLE)
         self.kept = np.ones(len(catalog), bool)
-        self.fields = image_specs(self.source, self.contents, catalog)
-        self.range = self._range_of("input") if source.range == "auto" else source.range
-        self.target_range = self._range_of("target") if self.contents.task == "regression" else None
+
+        self.fields = image_specs(self.source, contents, catalog)
+        self.masks = Masks.of(self.source, contents, catalog, denoise) if self.slots("mask") else None
+        self.mask_values = self.masks.values if self.masks else ()
+        self.read = ImageReader(
+            declared, self.source, catalog, self.fields, self.masks, upright, bgr_records(declared, catalog)
+        )
+        self.range, self.target_range = self._ranges()
 
         stored = catalog.shapes[..., :2]
         turned = upright and catalog.turned.any()
         self.shapes = np.where(catalog.turned[..., None], stored[..., ::-1], stored) if turned else stored
-        self.sizes = self.shapes[:, 0] if self.readable.all() else self._sizes_or_declared()
+        read = self.shapes[:, 0]
+        self.sizes = read if self.readable.all() else np.where(self.readable[:, None], read, catalog.declared)
 
-        self.mask_values = self._mask_values()
-        self.classes = self._classes()
+        self.classes = Classes.of_masks(self.source, contents, self.masks) if self.masks else self._named_classes()
         numbers = np.array([*map(self.classes.number_of, catalog.notes["labels"]), IGNORE], np.int32)
-        self.labels, self.box_classes = numbers[catalog.labels], numbers[catalog.box_labels]
-        self.box_records = catalog.box_records
+        self.labels = numbers[catalog.labels]
+        self.tag_classes, self.tag_records = numbers[catalog.tag_labels], catalog.tag_records
+        self.box_classes, self.box_records = numbers[catalog.box_labels], catalog.box_records
         self.box_kept = np.ones(len(catalog.boxes), bool)
         self.boxes = to_corners(catalog.boxes, self.source.box_format, self.source.box_units, self.box_extents)
 
-        self.split_names: list[str] = list(catalog.notes["splits"])
-        self.splits = np.array(catalog.splits)
-        self._make_validation_split()
+        self.split_names, self.splits = self._with_validation_split()
+        self._freeze()
 
     def __len__(self) -> int:
         return len(self.catalog)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._frozen:
+            raise AttributeError(f"an index cannot be changed, so {name} cannot be set. A check repairs it in `fix`.")
+        super().__setattr__(name, value)
+
+    def replace(self, **changes: object) -> Self:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        other._freeze()
+        return other
+
+    def draft(self) -> Self:
+        """A copy that can be written to, for one check's repairs. `replace()` makes an index of it again."""
+        other = copy.copy(self)
+        vars(other).update({name: getattr(self, name).copy() for name in _REPAIRABLE}, _frozen=False)
+        return other
+
+    def with_ranges_refitted(self) -> Self:
+        """To the records that are left."""
+        bounds, target_bounds = self._ranges()
+        return self.replace(range=bounds, target_range=target_bounds)
+
+    def slots(self, role: str) -> list[int]:
+        """Which of `fields` are an `input`, a `mask` or a `target`."""
+        return [slot for slot, field in enumerate(self.fields) if field.role == role]
 
     def split_of(self, record: int) -> str:
         return self.split_names[self.splits[record]]
@@ -89,22 +123,18 @@ class DatasetIndex:
         extents = self.sizes[self.box_records, ::-1]
         return np.where(extents > 0, extents, 1000 if self.source.box_units == "fractions" else np.inf)
 
-    def read(self, record: int) -> list[np.ndarray]:
-        """Each field's pixels, decoded in Python."""
-        if not self.readable[record] and (reason := self._index_problems.get(record)):
-            raise RecordError(reason)
-        located, arrays = self.catalog.record(record), []
-        for slot, payload in enumerate(load_payloads(self.source, located, self.contents.fields)):
-            field = self.fields[slot]
-            try:
-                if field.role == "mask":
-                    arrays.append(mask_of(payload, self.upright))
-                else:
-                    pixels = images.decode(payload, self.upright) if isinstance(payload, bytes) else payload
-                    arrays.append(images.conform(pixels, field.channels, field.dtype))
-            except RecordError as error:
-                raise ImageError(located, self.contents.fields, slot, error) from None
-        return arrays
+    def stored(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """All records' numbers under one name of `Record.fields`, end to end, and where each record's start."""
+        return self.catalog.stored(name)
+
+    def class_uses(self, crowds: bool = True) -> np.ndarray:
+        """A row of (record, class) for each remaining label, tag or box of a known class."""
+        boxes = self.box_kept & (crowds | ~self.catalog.crowds)
+        records = [np.arange(len(self), dtype=np.int32), self.tag_records, self.box_records[boxes]]
+        uses = np.stack(
+            [np.concatenate(records), np.concatenate([self.labels, self.tag_classes, self.box_classes[boxes]])], 1
+        )
+        return np.asarray(uses[uses[:, 1] >= 0])
 
     def example(self, images: Sequence[Any]) -> Example:
         """An example of this data that has no labels yet."""
@@ -115,7 +145,7 @@ class DatasetIndex:
 
     @functools.cached_property
     def pixels(self) -> PixelFacts:
-        return scan_pixels(self)
+        return scan_pixels(self.read)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -123,34 +153,32 @@ class DatasetIndex:
         columns = (self.catalog.name_hashes, self.catalog.splits, self.catalog.hashes)
         return digest([xxhash.xxh3_64_hexdigest(column.data) for column in columns], self.catalog.notes["splits"])
 
-    @property
-    def pixels_key(self) -> str:
-        """Changes whenever `read` could give other pixels."""
-        return digest(
-            self.catalog.folder.name, self.fingerprint, list(map(dataclasses.astuple, self.fields)), self.upright
-        )
-
     def settled_source(self) -> Source:
         """The source with every `auto` answered, for the saved config."""
-        channels = {field.channels for field in self.fields if field.role == "input"}
+        declared, channels = self.read.declared, {self.fields[slot].channels for slot in self.slots("input")}
         return dataclasses.replace(
-            self._declared,
+            declared,
             range=self.range,
             channels=channels.pop() if len(channels) == 1 else "auto",
             classes=self.classes.names,
-            mask_values=self.mask_values,
+            mask_values=self.mask_values if self.masks or declared.mask_values == "auto" else declared.mask_values,
+            mask_coding=self.masks.coding if self.masks else "stored",
+            group_copies="near" if declared.group_copies == "auto" else declared.group_copies,
         )
 
-    @functools.cached_property
-    def _index_problems(self) -> dict[int, str]:
-        return {record: message for record, _, message in self.catalog.notes["problems"]}
+    def _freeze(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        vars(self)["_frozen"] = True
 
-    def _sizes_or_declared(self) -> np.ndarray:
-        return np.where(self.readable[:, None], self.shapes[:, 0], self.catalog.declared)
+    def _ranges(self) -> tuple[Range, Range | None]:
+        stated = self.read.declared.range
+        target = self._range_of("target") if self.slots("target") else None
+        return self._range_of("input") if stated == "auto" else stated, target
 
     def _range_of(self, role: str) -> Range:
-        slots = [slot for slot, field in enumerate(self.fields) if field.role == role]
-        ranges = [usual_range(self.fields[slot].dtype, self._bounds(slot)) for slot in slots]
+        ranges = [usual_range(self.fields[slot].dtype, self._bounds(slot)[self.kept]) for slot in self.slots(role)]
         return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     def _bounds(self, slot: int) -> np.ndarray:
@@ -158,52 +186,31 @@ class DatasetIndex:
         encoded_floats = self.fields[slot].dtype == "float32" and np.isnan(known).all()
         return self.pixels.bounds[:, slot] if encoded_floats else known
 
-    def _mask_values(self) -> tuple[int, ...]:
-        if self.source.mask_values != "auto":
-            return self.source.mask_values
-        values = [
-            v
-            for v in np.unique(self.catalog.mask_values).tolist()
-            if v not in (self.source.mask_ignore, BAD_MASK_VALUE)
-        ]
-        if len(values) > MAX_MASK_CLASSES:
-            raise DataError(
-                f"the masks hold {len(values)} or more different values ({join_truncated(values, 8)}), "
-                "too many to be classes.",
-                "If they are pictures, set data.task=regression. If they were smoothed or saved as JPEG, "
-                "save them again as PNG with one value per class.",
-            )
-        return tuple(values)
+    def _named_classes(self) -> Classes:
+        catalog = self.catalog
+        uses = np.concatenate([catalog.labels[catalog.labels >= 0], catalog.tag_labels, catalog.box_labels])
+        counts = np.bincount(uses, minlength=len(catalog.notes["labels"])).tolist()
+        return Classes.of(self.source, self.contents, dict(zip(catalog.notes["labels"], counts, strict=True)))
 
-    def _classes(self) -> Classes:
-        labels: list[Label] = self.catalog.notes["labels"]
-        uses = np.concatenate([self.catalog.labels[self.catalog.labels >= 0], self.catalog.box_labels])
-        seen = Counter(dict(zip(labels, np.bincount(uses, minlength=len(labels)).tolist(), strict=True)))
-        if self.contents.task != "segmentation":
-            return Classes.of(self.source, self.contents, seen)
-        shown = tuple(f"#{value:06x}" if value > 65535 else str(value) for value in self.mask_values)
-        names = self.contents.classes or shown if self.source.classes == "auto" else self.source.classes
-        if len(names) != len(shown):
-            raise DataError(
-                f"data.classes names {len(names)} classes, "
-                f"but the masks hold {len(shown)} values: {join_truncated(shown, 20)}.",
-                "Name one class per value, or list each class's value in data.mask_values=[...]",
-            )
-        return Classes(names, dict(zip(self.mask_values, names, strict=True)))
-
-    def _make_validation_split(self) -> None:
-        if "val" in self.split_names or not self.source.val_fraction:
-            return
-        candidates = np.flatnonzero(self.in_split("train") & self.readable)
-        if not len(candidates):
-            return
-        place = np.full(len(self), -1, np.int32)
-        place[candidates] = np.arange(len(candidates))
-        taught = np.stack([place[self.box_records], self.box_classes], 1)
-        groups, hashes = self.catalog.groups[candidates], self.catalog.name_hashes[candidates]
-        held = hold_out(self.source.val_fraction, hashes, groups, self.labels[candidates], taught[(taught >= 0).all(1)])
-        if held.any():
-            self.split_names.append("val")
-            self.splits[candidates[held]] = len(self.split_names) - 1
-            whole = f", as {count(len(np.unique(groups[held])), 'whole group')}" if groups.all() else ""
-            say(f"data: held {count(held.sum(), 'record')} out of train for validation{whole}.")
+    def _with_validation_split(self) -> tuple[list[str], np.ndarray]:
+        catalog, copies = self.catalog, self.read.declared.group_copies
+        names, splits = list(catalog.notes["splits"]), np.array(catalog.splits)
+        train = np.flatnonzero((splits == (names.index("train") if "train" in names else -1)) & self.readable)
+        if "val" in names or not self.source.val_fraction or not len(train):
+            return names, splits
+        uses = self.class_uses(crowds=copies == "none")
+        uses = uses[np.isin(uses[:, 0], train) & (self.labels[uses[:, 0]] < 0)]
+        candidates = Candidates(
+            name_hashes=catalog.name_hashes[train],
+            groups=catalog.groups[train],
+            labels=self.labels[train],
+            originals=None if copies == "none" else originals([self.read], near=copies != "exact")[train],
+            taught=np.stack([train.searchsorted(uses[:, 0]), uses[:, 1]], 1),
+        )
+        if not (held := hold_out(self.source.val_fraction, candidates)).any():
+            return names, splits
+        splits[train[held]] = len(names)
+        groups = candidates.groups
+        whole = f", as {count(len(np.unique(groups[held])), 'whole group')}" if groups.all() else ""
+        say(f"data: held {count(held.sum(), 'record')} out of train for validation{whole}.")
+        return [*names, "val"], splits

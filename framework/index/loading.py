@@ -1,15 +1,16 @@
 """From what a source loads to arrays, with each failure put in words."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from framework.core import images
 from framework.core.errors import RecordError, first_line
+from framework.core.masks import RawMask
 from framework.sources import Record, Source
 from framework.sources.base import Payload
-
-BAD_MASK_VALUE = np.iinfo(np.int32).min  # stands for NaN, which a cast would turn into some class
 
 
 class ImageError(RecordError):
@@ -41,9 +42,18 @@ def _as_image(values: np.ndarray) -> np.ndarray:
     return np.atleast_3d(pixels)
 
 
+def raw_mask(payload: Payload, upright: bool) -> RawMask:
+    return images.decode_mask(payload, upright) if isinstance(payload, bytes) else RawMask.of_array(payload)
+
+
 def mask_of(payload: Payload, upright: bool) -> np.ndarray:
-    if isinstance(payload, bytes):
-        return np.ascontiguousarray(images.decode(payload, upright, as_mask=True))
-    broken = ~np.isfinite(payload).all(-1, keepdims=True)
-    values = payload.argmax(-1, keepdims=True) if payload.shape[-1] > 1 else np.where(broken, 0, payload)  # one-hot
-    return np.where(broken, BAD_MASK_VALUE, np.rint(values).astype(np.int32))
+    """[height, width, 1], in the values that are stored."""
+    mask = raw_mask(payload, upright)
+    return np.ascontiguousarray(mask.stored(mask.codes)[..., None])
+
+
+def content_hash(payloads: Sequence[Payload]) -> int:
+    hasher = xxhash.xxh3_64()
+    for payload in payloads:
+        hasher.update(payload if isinstance(payload, bytes) else payload.tobytes())
+    return hasher.intdigest()

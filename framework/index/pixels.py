@@ -1,55 +1,75 @@
 """The scan's pass over the pixels: every image is decoded once, and what it showed is cached."""
 
-from __future__ import annotations
-
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from framework.core.cache import cached_folder
 from framework.core.console import progress
 from framework.core.errors import RecordError
+from framework.core.masks import BAD_MASK_VALUE
 from framework.core.parallel import thread_map
 from framework.core.storage import read_json, write_json
+from framework.index.catalog import Flag
 from framework.index.columns import ColumnWriter, map_column
-from framework.index.loading import BAD_MASK_VALUE, describe_failure
+from framework.index.likeness import CELLS, thumbnail
+from framework.index.loading import describe_failure
+from framework.index.reading import ImageReader
 
-if TYPE_CHECKING:
-    from framework.index.dataset import DatasetIndex
+_TYPECODES = {"bounds": "f", "bodies": "f", "tints": "f", "tones": "f", "thumbnails": "b"}
+_SAMPLED = 4096  # values of an image, for its statistics
 
 
 @dataclasses.dataclass(frozen=True)
 class PixelFacts:
-    bounds: np.ndarray  # [records, fields, 2]: the lowest and highest finite value; NaN where unreadable
+    """Each array has a row for each record. It is NaN where the record is unreadable, or has no such thing."""
+
+    bounds: np.ndarray  # [fields, 2]: the lowest and highest finite value
+    bodies: np.ndarray  # [fields, 2]: the next lowest and next highest, where there are more than 8 bits
+    tints: np.ndarray  # the mean of red less blue, in the first colour input
+    tones: np.ndarray  # [2]: the mean and deviation of the first input's thumbnail
+    thumbnails: np.ndarray  # [cells] int8: with those taken out; 0 where there is none
     problems: list[tuple[int, str, str]]  # record, finding code, message
 
 
-def scan_pixels(index: DatasetIndex) -> PixelFacts:
+def scan_pixels(reader: ImageReader) -> PixelFacts:
+    records, fields = len(reader.catalog), len(reader.fields)
+    nothing = {"bounds": [np.nan] * 2 * fields, "bodies": [np.nan] * 2 * fields, "tints": [np.nan]}
+    nothing |= {"tones": [np.nan] * 2, "thumbnails": [0] * CELLS}
+
     def fill(folder: Path) -> None:
-        columns, problems = ColumnWriter(folder, {"bounds": "f"}), []
-        results = thread_map(lambda number: _examine(index, number), range(len(index)))
-        for number, (bounds, problem) in enumerate(progress("scan", results, total=len(index))):
-            columns.add("bounds", bounds or [np.nan] * 2 * len(index.fields))
+        columns, problems = ColumnWriter(folder, _TYPECODES), []
+        results = thread_map(lambda number: _examine(reader, number), range(records))
+        for number, (facts, problem) in enumerate(progress("scan", results, total=records)):
+            for name, values in (nothing | facts).items():
+                columns.add(name, values)
             problems += [(number, *problem)] if problem else []
         columns.close()
         write_json(folder / "problems.json", problems)
 
-    folder = cached_folder("scan", index.pixels_key, fill)
-    bounds = map_column(folder / "bounds", "f").reshape(len(index), len(index.fields), 2)
-    return PixelFacts(bounds, [tuple(problem) for problem in read_json(folder / "problems.json")])
+    folder = cached_folder("scan", reader.key, fill)
+    column = {name: map_column(folder / name, code) for name, code in _TYPECODES.items()}
+    return PixelFacts(
+        column["bounds"].reshape(records, fields, 2),
+        column["bodies"].reshape(records, fields, 2),
+        column["tints"],
+        column["tones"].reshape(records, 2),
+        column["thumbnails"].reshape(records, CELLS),
+        [tuple(problem) for problem in read_json(folder / "problems.json")],
+    )
 
 
-def _examine(index: DatasetIndex, number: int) -> tuple[list[float], tuple[str, str] | None]:
-    if not index.readable[number]:
-        return [], None
+def _examine(reader: ImageReader, number: int) -> tuple[dict[str, list[float]], tuple[str, str] | None]:
+    if reader.catalog.flags[number] & Flag.UNREADABLE.value:
+        return {}, None
     try:
-        arrays = index.read(number)
+        arrays = reader(number)
     except (RecordError, OSError) as error:
-        return [], describe_failure(error)
-    bounds, problem = [], None
-    for field, pixels in zip(index.fields, arrays, strict=True):
+        return {}, describe_failure(error)
+    facts: dict[str, list[float]] = {"bounds": [], "bodies": []}
+    problem = None
+    for field, pixels in zip(reader.fields, arrays, strict=True):
         if field.role == "mask":
             pixels = np.where(pixels == BAD_MASK_VALUE, np.nan, pixels)
         low, high = float(pixels.min()), float(pixels.max())
@@ -57,8 +77,25 @@ def _examine(index: DatasetIndex, number: int) -> tuple[list[float], tuple[str, 
             finite = np.isfinite(pixels)
             problem = problem or ("non_finite", describe_bad_values(field.name, pixels, ~finite))
             low, high = (float(pixels[finite].min()), float(pixels[finite].max())) if finite.any() else (np.nan, np.nan)
-        bounds += [low, high]
-    return bounds, problem
+        facts["bounds"] += [low, high]
+        facts["bodies"] += _body(pixels, low, high) if field.dtype in ("uint16", "float32") else [np.nan, np.nan]
+        if field.role == "input" and field.channels == 3 and "tints" not in facts and not problem:
+            red, _, blue = _sample(pixels).sum(0, np.float64)
+            facts["tints"] = [(red - blue) / len(_sample(pixels))]
+    if not problem:
+        facts["tones"], facts["thumbnails"] = thumbnail(arrays[0])
+    return facts, problem
+
+
+def _sample(pixels: np.ndarray) -> np.ndarray:
+    flat = pixels.reshape(-1, pixels.shape[-1])
+    return flat[:: len(flat) // _SAMPLED | 1]
+
+
+def _body(pixels: np.ndarray, low: float, high: float) -> list[float]:
+    """The extremes are left out however common they are, since a no-data value can fill most of an image."""
+    values = pixels[(pixels > low) & (pixels < high)]
+    return [float(values.min()), float(values.max())] if len(values) >= 8 else [np.nan, np.nan]
 
 
 def describe_bad_values(field: str, pixels: np.ndarray, bad: np.ndarray) -> str:

@@ -26,6 +26,7 @@ class Problem:
     class_names: tuple[str, ...]
     target_channels: int = 0
     target_range: Range = (0, 1)
+    mask_colours: tuple[int, ...] | None = None  # of the classes in the masks; empty where those hold plain levels
 
     @property
     def outputs(self) -> int:

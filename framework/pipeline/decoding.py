@@ -15,9 +15,11 @@ _SMALL_RECORD = 1 << 16  # values: beyond this, reading a record costs more than
 
 class Decoder:
     def __init__(self, index: DatasetIndex) -> None:
-        self._index, self._load = index, index.source.native_loader()
-        catalog = index.catalog
-        self._foreign = (catalog.flags & Flag.FOREIGN.value > 0) | (self._load is None)
+        # Only Python can unpack files again, should the cache be cleared during a run.
+        self._index, self._load = index, None if index.read.is_unpacked else index.source.native_loader()
+        catalog, masks = index.catalog, index.masks
+        self._foreign = catalog.flagged(Flag.FOREIGN) | index.read.bgr | (self._load is None)
+        self._foreign |= masks is not None and (masks.snaps or masks.coding == "colour")
         for slot, field in enumerate(index.fields):
             stored, encoded = catalog.shapes[:, slot, 2], np.isnan(catalog.bounds[:, slot, 0])
             widened = encoded & (stored == 1) & (field.channels == 3)
@@ -41,7 +43,7 @@ class Decoder:
     def reads_together(self) -> bool:
         """Whether the records are small arrays of one shape that only Python can read."""
         index = self._index
-        if self._load is not None or not index.readable.any():
+        if index.source.native_loader() is not None or not index.readable.any():
             return False
         first = index.readable.argmax()
         alike = (index.shapes == index.shapes[first]).all((1, 2)) | ~index.readable
@@ -66,6 +68,7 @@ class Decoder:
                 "file_ids": tf.constant(catalog.file_ids.clip(0)),
                 "rows": tf.constant(catalog.rows),
                 "shapes": tf.constant(catalog.shapes),
+                "lengths": tf.constant(catalog.lengths.astype(np.int32)),
             }
 
     def _in_python(self, record: Tensor) -> list[Tensor]:
@@ -94,13 +97,17 @@ class Decoder:
             for a, b in zip(tf.unstack(starts), tf.unstack(ends), strict=True)
         ]
         payloads, shapes = self._load(files, tf.gather(tables["rows"], record)), tf.gather(tables["shapes"], record)
-        return [_pixels(payloads[field.name], field, shapes[slot]) for slot, field in enumerate(self._index.fields)]
+        lengths, fields = tf.gather(tables["lengths"], record), self._index.fields
+        return [_pixels(payloads[field.name], field, shapes[slot], lengths[slot]) for slot, field in enumerate(fields)]
 
 
-def _pixels(payload: Tensor, field: ImageSpec, shape: Tensor) -> Tensor:
+def _pixels(payload: Tensor, field: ImageSpec, shape: Tensor, length: Tensor) -> Tensor:
+    """A file that no longer has its indexed length or size fails here. Reading it in Python then says why."""
     if payload.dtype == tf.string:
+        payload = tf.where(tf.equal(length, 0) | tf.equal(tf.strings.length(payload), length), payload, "")
         # This op reads PNG too, by content. The accurate transform is the one that Pillow uses.
         pixels = tf.io.decode_jpeg(payload, field.channels, dct_method="INTEGER_ACCURATE")
+        pixels = tf.reshape(pixels, [shape[0], shape[1], field.channels])
     else:
         pixels = tf.reshape(payload, shape)
     return tf.ensure_shape(tf.cast(pixels, field.dtype), [None, None, field.channels])

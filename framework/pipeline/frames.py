@@ -80,7 +80,7 @@ def cached_frames(index: DatasetIndex, settings: CacheSettings, worth_building: 
     sizes = (index.shapes[wanted].astype(np.int64).prod(-1) * pixel_bytes + _ALIGNMENT).sum(1)
     fits = sizes.cumsum() <= settings.budget_gb * 1e9
     wanted, needed = wanted[fits], int(sizes[fits].sum())
-    key = digest(index.pixels_key, xxhash.xxh3_64_hexdigest(wanted.data), tf.__version__)
+    key = digest(index.read.key, xxhash.xxh3_64_hexdigest(wanted.data), tf.__version__)
     exists = (cache_root() / "frames" / key).is_dir()
     if not (len(wanted) and (exists or worth_building)):
         return decoder

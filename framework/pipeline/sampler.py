@@ -50,11 +50,10 @@ class Sampler:
 def epoch_members(index: DatasetIndex, balance: float) -> np.ndarray:
     """The training records. With `balance`, those that show a rare class are listed more than once."""
     train = index.indices("train")
-    if not balance or index.contents.task not in ("detection", "classification"):
+    if not balance:
         return train
-    pairs = np.stack([index.box_records, index.box_classes], 1)[index.box_kept]
-    pairs = np.concatenate([pairs, np.stack([train, index.labels[train]], 1)])
-    pairs = np.unique(pairs[(pairs[:, 1] >= 0) & np.isin(pairs[:, 0], train)], axis=0)
+    pairs = index.class_uses()
+    pairs = np.unique(pairs[np.isin(pairs[:, 0], train)], axis=0)
     showing = np.bincount(pairs[:, 1], minlength=1)
     repeats = np.ones(len(index))
     np.maximum.at(repeats, pairs[:, 0], (showing.max() / showing[pairs[:, 1]]) ** balance)

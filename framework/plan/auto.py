@@ -9,7 +9,6 @@ from framework.core.boxes import ordered
 from framework.core.ranges import UNBOUNDED, is_bounded
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
-from framework.models import Problem
 from framework.pipeline.chain import check_ranges
 from framework.pipeline.framing import Framing
 from framework.pipeline.reader import example_sizes
@@ -22,7 +21,7 @@ _COMFORTABLE_SIDE = 16  # and shrink frames before cropping, as long as it stays
 
 
 def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
-    """What the checks need to know: ranges, the input's size, and the model with its anchors."""
+    """Ranges, the input's size, the model with its anchors, and the task, from what the checks have left."""
     augment = {
         name: dataclasses.replace(stage, input_range=index.range)
         if isinstance(stage, PixelTransform) and stage.input_range == "auto"
@@ -34,18 +33,11 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
         arriving = check_ranges(plan.data_name, index.range, augment, None)
         model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
     shapes, records = _training_boxes(index)
-    framing = _framing(plan, index, shapes, records)
-    last = index.fields[-1]
-    problem = Problem(
-        kind=index.contents.task,
-        size=decided(framing.size),
-        channels=sum(field.channels for field in index.fields if field.role == "input"),
-        class_names=index.classes.names,
-        target_channels=last.channels if last.role == "target" else 0,
-        target_range=index.target_range or (0.0, 1.0),
-    )
+    framing, size = _framing(plan, index, shapes, records)
+    task = plan.task.fitted(index)
+    problem = task.problem_for(index, size)
     model = model.settled(problem, int(_training(index).sum()), shapes * framing.scales(index.sizes[records]))
-    task = dataclasses.replace(plan.task, problem=problem, model=model)
+    task = dataclasses.replace(task, problem=problem, model=model)
     settled = dataclasses.replace(
         plan, data=index.settled_source(), augment=augment, input=framing, model=model, task=task
     )
@@ -80,7 +72,8 @@ def total_steps(plan: Plan, epoch_length: int) -> int:
 def _training(index: DatasetIndex) -> np.ndarray:
     """Where no training image is present, the labels alone decide."""
     train = index.in_split("train" if "train" in index.split_names else ALL)
-    return train & index.readable if (train & index.readable).any() else train
+    usable = train & index.readable & index.kept
+    return usable if usable.any() else train
 
 
 def _training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
@@ -89,41 +82,39 @@ def _training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
         boxes = ordered(index.boxes).clip(0, np.tile(index.box_extents, 2))
         shapes = boxes[:, 2:] - boxes[:, :2]
     usable = (_training(index) & index.sizes.all(1))[index.box_records] & ~index.catalog.crowds
-    usable &= np.isfinite(index.boxes).all(1) & (shapes > 0.5).all(1)
+    usable &= index.box_kept & np.isfinite(index.boxes).all(1) & (shapes > 0.5).all(1)
     return shapes[usable], index.box_records[usable]
 
 
-def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.ndarray) -> Framing:
-    framing, kind = _as_the_stages_imply(plan), index.contents.task
+def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.ndarray) -> tuple[Framing, Size]:
+    framing, usual, multiple = _as_the_stages_imply(plan), plan.task.framing, plan.model.size_multiple
     sizes = example_sizes(index)
     sizes = sizes[_training(index) & sizes.all(1)]
     typical = np.median(sizes, 0) if len(sizes) else np.array([framing.max_side] * 2)
     uniform = bool((sizes == typical).all())
     shrink = min(1.0, framing.max_side / math.sqrt(typical.prod()))
-    fitted = _rounded(typical * shrink, 32 if kind == "detection" else 1 if uniform and shrink == 1 else 8)
-    resized = fitted if framing.size == "auto" else framing.size
+    fitted = _rounded(typical * shrink, usual.multiple or (1 if uniform and shrink == 1 else 8), multiple)
+    size = fitted if framing.size == "auto" else framing.size
 
-    fit = framing.fit
-    if fit == "auto" and kind == "detection":
-        factors = np.array(resized[::-1]) / index.sizes[records, ::-1]
+    fit = usual.fit if framing.fit == "auto" else framing.fit
+    if fit == "by_objects":
+        factors = np.array(size[::-1]) / index.sizes[records, ::-1]
         erased = len(shapes) and np.median((shapes * factors).min(1)) < _LEARNABLE_SIDE and np.median(factors) < 0.9
         aspects = np.log(sizes[:, 0] / sizes[:, 1])
         fit = "crop" if erased else "letterbox" if len(sizes) and aspects.std() > 0.15 else "resize"
-    elif fit == "auto":
-        fit = "resize" if kind == "classification" else "crop"
     if fit != "crop":
-        return dataclasses.replace(framing, fit=fit, size=resized, scale=1.0)
+        return dataclasses.replace(framing, fit=fit, size=size, scale=1.0), size
 
-    scale, size = framing.scale, framing.size
+    scale = framing.scale
     if scale == "auto":
         scale = min(1.0, round(_COMFORTABLE_SIDE / float(np.median(shapes.min(1))), 3)) if len(shapes) else 1.0
-    if size == "auto" and len(shapes):
+    if framing.size == "auto" and len(shapes):
         # Room for nearly every box, with more of the scene around it when there is data to learn scenes from.
         side = np.percentile(shapes.max(1), 90) * scale * (2 if len(sizes) < 3000 else 6)
-        size = _rounded(np.minimum(typical * scale, np.clip(side, 96, max(framing.max_side, 96))), 32)
-    elif size == "auto":
-        size = _rounded(np.minimum(typical * scale, framing.max_side), 1)
-    return dataclasses.replace(framing, fit=fit, size=size, scale=scale)
+        size = _rounded(np.minimum(typical * scale, np.clip(side, 96, max(framing.max_side, 96))), 32, multiple)
+    elif framing.size == "auto":
+        size = _rounded(np.minimum(typical * scale, framing.max_side), 1, multiple)
+    return dataclasses.replace(framing, fit=fit, size=size, scale=scale), size
 
 
 def _as_the_stages_imply(plan: Plan) -> Framing:
@@ -144,6 +135,7 @@ def _as_the_stages_imply(plan: Plan) -> Framing:
     )
 
 
-def _rounded(size: np.ndarray, multiple: int) -> Size:
-    height, width = (max(round(side / multiple), 1) * multiple for side in size.tolist())
+def _rounded(size: np.ndarray, step: int, multiple: int) -> Size:
+    """To the nearest `step`, and then up to the model's `multiple`."""
+    height, width = (math.ceil(max(round(side / step), 1) * step / multiple) * multiple for side in size.tolist())
     return height, width

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,19 @@ from framework.core.paths import fold
 from framework.core.ranges import show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
-from framework.models import Ssd
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
 from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members
 from framework.plan.auto import settle_model, settle_schedule, total_steps
-from framework.plan.plan import RECIPE_FOR, Plan
-from framework.tasks import Detection
+from framework.plan.plan import Plan
+from framework.tasks import RECIPE_FOR
 from framework.transforms import Flip, MixingTransform
 
 
 @dataclasses.dataclass(frozen=True)
 class ResolvedPlan:
     plan: Plan
-    index: DatasetIndex
+    index: DatasetIndex  # as the checks left it
     view: ModelView
     findings: Findings
     members: np.ndarray  # one epoch's records
@@ -38,14 +38,9 @@ class ResolvedPlan:
     def of(cls, plan: Plan, index: DatasetIndex | None = None) -> "ResolvedPlan":
         index = index or index_for(plan)
         _refuse_misfits(plan, index)
-        plan = settle_model(plan, index)
-        anchors = decided(plan.model.anchors) if isinstance(plan.model, Ssd) else ()
-        view = ModelView(
-            scales=plan.input.scales(example_sizes(index)),
-            anchors=np.array([anchor[1:] for anchor in anchors]).reshape(-1, 2),
-            match_iou=plan.task.match_iou if isinstance(plan.task, Detection) else 0,
-        )
-        findings = scan(index, plan.validate, view)
+        fit = functools.lru_cache(1)(functools.partial(_fitted, plan))
+        findings, fitted_to = scan(index, plan.validate, plan.task.fields(index), lambda checked: fit(checked)[1])
+        index, (plan, view) = findings.index, fit(fitted_to)
         members = epoch_members(index, plan.train.balance) if "train" in index.split_names else index.indices(ALL)
         plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1))
         return cls(plan, index, view, findings, members)
@@ -61,9 +56,7 @@ class ResolvedPlan:
     @functools.cached_property
     def training_stages(self) -> list[Stage]:
         plan, counts = self.plan, np.maximum(class_counts(self.index, "train"), 1)
-        weights = (
-            tuple((counts**-0.5).tolist()) if self.index.contents.task == "detection" else ()
-        )  # rare classes draw crops
+        weights = tuple((counts**-0.5).tolist()) if len(self.index.boxes) else ()  # rare classes draw crops
         start = self.index.range, common_size(self.index)
         return training_chain(start, plan.augment, plan.input, decided(plan.model.input_range), weights)
 
@@ -87,7 +80,7 @@ class ResolvedPlan:
             problem = f"there is no record to train on. Before any was dropped, the splits held: {held}."
             advice = "To train on one file or folder, whatever it is called, point data.root at it."
             raise DataError(problem, advice, document=self.findings.document())
-        if index.contents.task != "regression" and not index.classes.names:
+        if self.plan.task.needs_classes and not index.classes.names:
             raise DataError(
                 "the data holds no label of any class.", "`interlock inspect` on it shows its keys and values."
             )
@@ -124,8 +117,21 @@ class ResolvedPlan:
 
 
 def index_for(plan: Plan) -> DatasetIndex:
-    rotation = plan.validate.get("exif_rotated")
-    return DatasetIndex(plan.data, upright=rotation is None or rotation.chosen_action == "fix")
+    """Two repairs decide how pixels are read, so the index is told of them before any check runs."""
+    actions = {code: check.chosen_action for code, check in plan.validate.items()}
+    source = plan.data
+    if source.group_copies == "auto":
+        source = dataclasses.replace(source, group_copies="near" if plan.validate else "exact")
+    return DatasetIndex(
+        source,
+        upright=actions.get("exif_rotated", "fix") == "fix",
+        denoise=actions.get("mask_noisy") in ("fix", "error"),
+    )
+
+
+def _fitted(plan: Plan, index: DatasetIndex) -> tuple[Plan, ModelView]:
+    plan = settle_model(plan, index)
+    return plan, ModelView(plan.input.scales(example_sizes(index)), *plan.task.anchor_view(), plan.task.fields(index))
 
 
 def evaluation_stages(plan: Plan) -> list[Stage]:
@@ -133,37 +139,36 @@ def evaluation_stages(plan: Plan) -> list[Stage]:
     return evaluation_chain(decided(plan.data.range), plan.augment, whole_frame, decided(plan.model.input_range))
 
 
-def _conversions(index: DatasetIndex) -> list[str]:
-    notes, field = index.catalog.notes, index.fields[0]
-    usual = "RGB" if field.channels == 3 else "L"
-    others = {
-        mode: number for mode, number in notes["modes"].items() if mode not in ("", usual) and not mode.startswith("I")
-    }
-    others |= {dtype: number for dtype, number in notes["dtypes"][0].items() if dtype != field.dtype}
-    listed = ", ".join(f"{number:,} {mode}" for mode, number in others.items())
-    return (
-        [f"data: converted to {field.dtype} {'RGB' if usual == 'RGB' else 'grey'} on reading: {listed}"]
-        if others
-        else []
-    )
+def _conversions(index: DatasetIndex) -> Iterator[str]:
+    notes, inputs = index.catalog.notes, index.slots("input")
+    for slot in inputs:
+        field = index.fields[slot]
+        mode, form = {1: ("L", "grey"), 2: ("LA", "2 bands"), 3: ("RGB", "RGB"), 4: ("RGBA", "4 bands")}.get(
+            field.channels, ("", f"{field.channels} bands")
+        )
+        others = {own: n for own, n in notes["modes"][slot].items() if own not in ("", "F", mode) and own[0] != "I"}
+        others |= {dtype: number for dtype, number in notes["dtypes"][slot].items() if dtype != field.dtype}
+        if wider := int((index.catalog.shapes[:, slot, 2] > max(field.channels, 3)).sum()):
+            others["with further bands"] = wider
+        if others:
+            listed = ", ".join(f"{number:,} {own}" for own, number in others.items())
+            yield f"data: converted {f'{field.name} ' * (len(inputs) > 1)}to {field.dtype} {form} on reading: {listed}"
 
 
 def _refuse_misfits(plan: Plan, index: DatasetIndex) -> None:
-    kind, names = index.contents.task, index.classes.names
-    if kind not in plan.task.kinds or kind not in plan.model.kinds:
+    kind, task = index.contents.task, plan.task
+    if kind not in task.kinds or not {kind, task.model_kind} & set(plan.model.kinds):
         raise ConfigError(
-            f"{plan.data_name} holds {kind} data, but this recipe's task is {' or '.join(plan.task.kinds)}.",
-            f"Use +recipe={RECIPE_FOR[kind]}",
+            f"{plan.data_name} holds {kind} data, but this recipe's task is {' or '.join(task.kinds)}.",
+            f"Use +recipe={RECIPE_FOR[kind]}" if kind in RECIPE_FOR else "Set task._target_ to a task of that kind.",
         )
-    if kind == "classification" and plan.input.fit == "crop":
-        raise ConfigError(
-            "input.fit=crop would cut away what a classifier's label describes.", "Use resize or letterbox."
-        )
+    if plan.input.fit == "crop" and not task.framing.can_crop:
+        raise ConfigError(f"input.fit=crop would cut away what a {kind} label describes.", "Use resize or letterbox.")
     for name, stage in plan.augment.items():
-        if isinstance(stage, MixingTransform) and stage.tasks and kind not in stage.tasks:
+        if isinstance(stage, MixingTransform) and not stage.can_mix(kind, task.fields(index)):
             raise ConfigError(f"augment.{name} cannot mix {kind} labels.", f"Remove it with '~augment.{name}'")
         if isinstance(stage, Flip):
-            _check_swaps(name, stage, names)
+            _check_swaps(name, stage, index.classes.names)
 
 
 def _check_swaps(name: str, flip: Flip, classes: tuple[str, ...]) -> None:

@@ -13,7 +13,21 @@ def write_records(path: Path, index: DatasetIndex) -> None:
     with replacing(path) as file:
         for number, name in enumerate(index.names):
             entry = {"index": number, "name": name, "split": index.split_of(number), "hash": _hash(index, number)}
+            entry["image"] = f"{index.catalog.pixel_hashes[number]:016x}"
             file.write(json.dumps(entry).encode() + b"\n")
+
+
+def trained_twins(path: Path, index: DatasetIndex) -> dict[int, str]:
+    """The records whose image the run trained on, under any name, each with that name."""
+    with path.open() as file:
+        trained = (entry for entry in map(json.loads, file) if entry["split"] == "train")
+        names = {
+            int(entry.get("image", entry["hash"]), 16): entry["name"] for entry in trained
+        }  # old runs lack `image`
+    keys = zip(index.catalog.pixel_hashes.tolist(), index.catalog.hashes.tolist(), strict=True)
+    return {
+        record: name for record, (image, whole) in enumerate(keys) if (name := names.get(image) or names.get(whole))
+    }
 
 
 def _hash(index: DatasetIndex, number: int) -> str:

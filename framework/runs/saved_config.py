@@ -13,6 +13,8 @@ from framework.core.errors import ConfigError, DataError, first_line
 from framework.core.text import read_text, read_yaml
 from framework.runs.migration import migrate
 
+_MARKS = "??${oc.select:no_such_key,'?'}"  # OmegaConf has no escape for three question marks
+
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
@@ -23,8 +25,12 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def escaped(config: Any) -> Any:
-    """A class called `${oc.env:HOME}` must not become an interpolation."""
-    return _map_strings(config, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+    """A class called `${oc.env:HOME}` must not become an interpolation, nor one called `???` a missing value."""
+    return _map_strings(config, lambda text: _MARKS if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+
+
+def _unescaped(text: str) -> str:
+    return "???" if text == _MARKS else re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -59,7 +65,7 @@ def load(path: Path) -> dict[str, Any]:
         config = OmegaConf.to_container(OmegaConf.create(read_text(path)))
     except (DataError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(first_line(error), f"Restore {path.name} from a copy of the run.") from None
-    return migrate(_map_strings(config, lambda text: re.sub(r"(\\*)\1\\\$\{", r"\1${", text)))
+    return migrate(_map_strings(config, _unescaped))
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-from PIL import Image
 
 from framework.core.coordinates import real, swapped, whole
 from framework.core.lazy import Tensor, tf
+from framework.core.masks import mask_picture
 from framework.core.ranges import span
 from framework.fields.painting import to_picture
 from framework.tasks.predictions import Entry, Prediction, Predictions, Tensors, Tile
@@ -48,20 +48,12 @@ class MaskPredictions(_PlanePredictions):
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
         names, mask = self.problem.class_names, prediction["mask"][..., 0]
         return {
-            "mask": _in_mask_values(np.array(class_ids)[mask], max(class_ids)),
+            "mask": mask_picture(mask, class_ids, self.problem.mask_colours),
             "shares": dict(zip(names, np.bincount(mask.ravel(), minlength=len(names)) / mask.size, strict=True)),
         }
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
         return {"share of pixels": float((found["mask"] != expected["mask"]).mean())}
-
-
-def _in_mask_values(values: np.ndarray, greatest: int) -> Image.Image:
-    """As the training masks were: grey levels, or colours."""
-    if greatest <= 255:
-        return Image.fromarray(values.astype(np.uint8))
-    colours = np.where(values <= 255, values * 0x010101, values)
-    return Image.fromarray((colours[..., None] >> np.array([16, 8, 0]) & 255).astype(np.uint8))
 
 
 class PicturePredictions(_PlanePredictions):

@@ -2,10 +2,15 @@
 
 from pathlib import Path
 
+from framework.checks import ModelRescales
+from framework.checks.findings import Finding
 from framework.core.console import say
+from framework.core.schema import decided
 from framework.core.storage import write_json
 from framework.engine.devices import Devices
 from framework.engine.feed import open_reader, training_pipeline
+from framework.engine.isolation import own_keras_session
+from framework.models import Custom
 from framework.pipeline.dry_run import dry_run
 from framework.pipeline.reader import Reader
 from framework.plan.resolved import ResolvedPlan
@@ -25,6 +30,7 @@ def preflight(resolved: ResolvedPlan, folder: Path, training: bool = False) -> t
         pipeline.refuse_stateful_stages()
         if resolved.plan.validate:
             dry_run(pipeline, findings)
+            findings.all.extend(_model_findings(resolved))
     write_json(folder / "check.json", findings.document())
     write_check_page(folder / "check.html", resolved)
     if resolved.plan.validate and (training or findings.errors()):
@@ -33,3 +39,16 @@ def preflight(resolved: ResolvedPlan, folder: Path, training: bool = False) -> t
     resolved.refuse_if_unusable(training)
     assert devices and reader
     return devices, reader
+
+
+def _model_findings(resolved: ResolvedPlan) -> list[Finding]:
+    """Our own models take what they declare. A user's is built and asked."""
+    plan = resolved.plan
+    check, problem = plan.validate.get("model_rescales"), plan.task.problem
+    is_ours = type(plan.model).__module__.startswith("framework.") and not isinstance(plan.model, Custom)
+    if is_ours or not isinstance(check, ModelRescales) or check.chosen_action == "ignore":
+        return []
+    with own_keras_session(plan.seed):
+        shape = *problem.size, problem.channels
+        faults = list(check.judge(plan.model.build(problem), shape, decided(plan.model.input_range)))
+    return [Finding("model_rescales", check.chosen_action, fault) for fault in faults]

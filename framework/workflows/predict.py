@@ -112,7 +112,8 @@ def _items(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[_Item]:
 
 def _read(file: Path, field: ImageSpec, inference: Inference) -> np.ndarray:
     """An ordinary picture for a model of float arrays is taken to fill their range."""
-    pixels, bounds = images.decode(file.read_bytes()), decided(inference.plan.data.range)
+    data, bounds = inference.plan.data, decided(inference.plan.data.range)
+    pixels = images.decode(file.read_bytes(), channels=field.channels, full_tiff=data.full_tiff)
     conformed = images.conform(pixels, field.channels, field.dtype)
     if field.dtype == "float32" and pixels.dtype.kind == "u":
         return np.asarray(conformed * (span(bounds) / np.iinfo(pixels.dtype).max) + bounds[0])

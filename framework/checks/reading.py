@@ -1,0 +1,105 @@
+"""Checks of the reading itself: does it explain the files, and are its classes ones that anybody would mean."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from framework.checks.base import Check, Fault, ModelView
+from framework.index.dataset import DatasetIndex
+from framework.sources import plausibility
+
+_INSPECT = "`interlock inspect` on data.root ranks the ways to read it."
+
+
+def _remarks(index: DatasetIndex, code: str) -> Iterator[Fault]:
+    return (Fault(remark.message) for remark in index.catalog.remarks if remark.code == code)
+
+
+def _judged(index: DatasetIndex, judge: Callable[[Mapping[str, int]], str | None]) -> Iterator[Fault]:
+    labels = index.labels[index.in_split("train") & (index.labels >= 0)]
+    counts = {index.classes.names[number]: int(uses) for number, uses in enumerate(np.bincount(labels)) if uses}
+    if problem := judge(counts):
+        yield Fault(problem)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelsUnused(Check):
+    """Label files or columns that this reading would lose, or that match no image."""
+
+    advice = _INSPECT
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _remarks(index, "labels_unused")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelUnsupported(Check):
+    """Labels of a kind that cannot be trained on, and that would be wrong or absent as read."""
+
+    advice = "Export the labels as boxes, polygons or masks."
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _remarks(index, "label_unsupported")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelDetailUnread(Check):
+    """A column, key, attribute or list that could change what a label means, and that is not followed."""
+
+    usual_action = "warn"
+    advice = "Look at the labels with `interlock preview`."
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _remarks(index, "label_detail_unread")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FilesUnused(Check):
+    """Files under the root that are neither used nor known clutter."""
+
+    usual_action = "warn"
+    advice = _INSPECT
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _remarks(index, "files_unused")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SingleClass(Check):
+    """A classifier's training records are all of one class."""
+
+    advice = _INSPECT
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _judged(index, plausibility.single_class)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassNamesSuspect(Check):
+    """A classifier's classes are named like splits or roles: train and test, images and masks."""
+
+    advice = _INSPECT
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _judged(index, plausibility.names_like_roles)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassPerRecord(Check):
+    """Nearly every record is a class of its own, as when numbers, tags or run lengths are taken for names."""
+
+    advice = _INSPECT
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _judged(index, plausibility.class_per_record)

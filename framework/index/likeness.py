@@ -1,0 +1,55 @@
+"""Whether one image is another, saved again or resized. Merely looking alike, as digits or video frames do, is not."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+SIDE = 16
+CELLS = SIDE * SIDE
+STEPS = 24  # of a thumbnail's int8, to one deviation
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_COMPARED = 256  # the longest side at which two images are held against each other
+
+
+def thumbnail(pixels: np.ndarray) -> tuple[list[float], list[float]]:
+    """The mean and deviation of an image's cells, and the cells with those taken out."""
+    cells = _resized(_grey(pixels), SIDE, SIDE).ravel().astype(np.float64)
+    mean = cells.sum() / CELLS
+    cells -= mean
+    deviation = math.sqrt(cells @ cells / CELLS)
+    if not 1e-5 * abs(mean) < deviation < math.inf:
+        return [math.nan] * 2, [0] * CELLS
+    return [mean, deviation], np.rint(cells * (STEPS / deviation)).clip(-127, 127).astype(np.int8).tolist()
+
+
+def are_copies(one: np.ndarray, other: np.ndarray) -> bool:
+    """Compression and resampling leave small differences all over. Another picture differs much in some place."""
+    height, width = np.minimum(one.shape[:2], other.shape[:2]).tolist()
+    shrink = min(_COMPARED / max(height, width), 1)
+    size = max(round(height * shrink), 1), max(round(width * shrink), 1)
+    first, second = (_resized(_grey(pixels), *size) for pixels in (one, other))
+    contrast, spread = float(first.std() + second.std()) / 2, float(max(np.ptp(first), np.ptp(second)))
+    difference = first - second
+    if one.shape != other.shape:  # filters disagree on the finest detail
+        size = -(-size[0] // 2), -(-size[1] // 2)
+        difference = _resized(difference, *size)
+    patches = _resized(difference, -(-size[0] // 2), -(-size[1] // 2))
+    if not (np.sqrt(np.mean(difference**2)) < 0.25 * contrast and abs(patches).max() < 0.1 * spread):
+        return False
+    coarse = -(-size[0] // 8), -(-size[1] // 8)  # JPEG keeps colour at a lower resolution
+    bands = zip(np.moveaxis(one, -1, 0), np.moveaxis(other, -1, 0), strict=True)
+    spread = max(spread, float(one.max()) - float(one.min()))
+    return all(abs(_resized(a, *coarse) - _resized(b, *coarse)).max() < 0.1 * spread for a, b in bands)
+
+
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[-1] == 1:
+        return pixels[..., 0]
+    if pixels.shape[-1] == 3 and pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels).convert("L"))
+    return np.asarray(pixels @ _LUMA if pixels.shape[-1] == 3 else pixels.mean(-1))
+
+
+def _resized(plane: np.ndarray, height: int, width: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(plane.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))
