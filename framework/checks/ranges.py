@@ -66,6 +66,8 @@ def _outliers(index: DatasetIndex, slot: int) -> Iterator[Fault]:
     fitted = usual_range(field.dtype, bounds[index.kept])
     if field.dtype == "float32" and fitted == usual_range(field.dtype, np.array([rest.min(), rest.max()])):
         return  # they did not set it
+    if field.dtype == "uint16" and bounds[far].max() < fitted[1] / _FAR:
+        return  # the range is underused even with them
     if not (far & (bounds >= fitted[0]) & (bounds <= fitted[1])).any():
         return  # they lie beyond it, which has a finding of its own
     clipping = (

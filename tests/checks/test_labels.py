@@ -156,5 +156,6 @@ def test_duplicates_and_imbalance_are_warned_of():
 def test_a_users_own_check_is_tuned_ordered_and_acted_on():
     mine = "+validate.too_bright={_target_:tests.support.code.TooBright,level:240,action:drop,before:image_missing}"
     resolved = building.resolved(f"{data.marked()} {mine}")
-    assert list(resolved.plan.validate)[1] == "too_bright"
+    order = list(resolved.plan.validate)
+    assert order.index("too_bright") == order.index("image_missing") - 1
     assert [resolved.index.names[record] for record in np.flatnonzero(~resolved.index.kept)] == [data.MARKED]
