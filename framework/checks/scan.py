@@ -7,7 +7,7 @@ from typing import Any
 from framework.checks.base import Check, ModelView
 from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsideImage
 from framework.checks.conventions import BoxFormatSuspect, ExifLabelsUnturned
-from framework.checks.files import ImageMissing, ImageSizeMismatch
+from framework.checks.files import ImageMissing, ImageSizeMismatch, RecordCorrupt
 from framework.checks.findings import Finding, Findings
 from framework.checks.labels import ClassImbalance, LabelsAbsent, LabelUnknown, ValUnlabelled
 from framework.checks.learnability import AnchorCoverage, BoxTiny
@@ -25,6 +25,7 @@ _SYMPTOMS: dict[type[Check], tuple[type[Check], ...]] = {
     ExifLabelsUnturned: (BoxFormatSuspect, ImageSizeMismatch, *_ON_BOXES),
     LabelsUnused: _ON_EMPTINESS,
     LabelUnsupported: _ON_EMPTINESS,
+    RecordCorrupt: _ON_EMPTINESS,
     LabelUnknown: _ON_EMPTINESS,
     LabelsAbsent: (ValUnlabelled,),
     MaskNoisy: (LabelUnknown, ClassImbalance, *_ON_EMPTINESS),
