@@ -35,6 +35,7 @@ GROUPS = [
     ),
     (5, {"end_to_end": ("ours.end_to_end", "plain.end_to_end")}),
     (41, {"guarded": ("ours.end_to_end", "ours.unguarded")}),
+    (5, {"guarded_fit": ("fit.guarded", "fit.plain")}),
     (5, {"hdf5_gzip": ("ours.hdf5_gzip", "plain.hdf5_gzip")}),
 ]
 

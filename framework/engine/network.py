@@ -180,4 +180,4 @@ def _refuse_wrong_output(model: Any, task: Task) -> None:
         outputs = model(tf.zeros((2, *shape)), training=False)
     except Exception as error:
         raise ConfigError(f"the model cannot take images of shape {shape}: {error}") from None
-    task.check_model(model, outputs)
+    task.check_model(model, tf.nest.map_structure(lambda values: tf.cast(values, tf.float32), outputs))

@@ -12,7 +12,7 @@ from framework.guard.culprits import bad_rows, find_culprits
 from framework.guard.places import Place, Raised, frames_of, place_of
 from framework.guard.values import bad_value
 from framework.guard.verdict import Cause, Verdict
-from framework.guard.watching import Origin, Watch, seeing_ops
+from framework.guard.watching import Origin, Watch, as_array, seeing_ops
 
 ADVICE = {
     "layer": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
@@ -153,13 +153,14 @@ def _not_finite(origin: Origin, results: Results, whom: str) -> Verdict:
         wider = ", or use mixed_bfloat16 or float32, which reach further" * (origin.dtype == "float16")
         return Verdict(cause=cause, summary=summary, advice=f"Scale its input down{wider}.", details=details)
     value = "NaN" if np.isnan(origin.values).any() else "infinity"
-    summary = f"the batch is finite, but {where} is not, {whom}: {source} gave {value} from finite inputs."
+    how = f"met {value} in a constant or variable" if origin.given else f"gave {value} from finite inputs"
+    summary = f"the batch is finite, but {where} is not, {whom}: {source} {how}."
     return Verdict(cause=cause, summary=summary, advice=ADVICE[cause], details=details)
 
 
 def _is_finite(values: Tensor) -> bool:
     values = values.values if isinstance(values, tf.IndexedSlices) else values
-    return bool(np.isfinite(np.asarray(values, np.float32)).all())
+    return bool(np.isfinite(as_array(values)).all())
 
 
 def _exception(place: Place, raised: Raised, whom: str) -> Verdict:

@@ -26,7 +26,7 @@ class Trend:
         facts = [f"The weights have grown {self.growth:.3g} times."] * (self.growth >= 2)
         if self.losses:
             recent = ", ".join(f"{loss:.3g}" for loss in self.losses[-6:])
-            facts.append(f"The loss began at {self.usual_loss:.3g} or less, and was lately {recent}.")
+            facts.append(f"The loss was at most {self.usual_loss:.3g} in the opening steps, and lately {recent}.")
         if ago := self._steps_since_leap():
             facts.append(f"It leapt from a calm run {ago} steps ago: an outlier in that batch may have set it off.")
         return Verdict(

@@ -24,9 +24,10 @@ from framework.guard.evidence import save_evidence
 from framework.guard.fit_checkup import FitCheckup
 from framework.guard.places import Raised
 from framework.guard.state import Variables, norm_in, noting_new_variables, restore
-from framework.guard.steps import KerasStep, Step, is_finite, losses_in, total_scale, whole_batch
+from framework.guard.steps import KerasStep, Step, is_finite, losses_in, whole_batch
 from framework.guard.values import not_finite
 from framework.guard.verdict import Verdict
+from framework.guard.watching import as_array
 
 _REMEMBERED, _SETTLED = 50, 10  # steps
 _MOST_SKIPPED_IN_A_ROW = 20
@@ -115,7 +116,8 @@ class _Guard:
 
     def _take_step(self, phase: _Phase, batch: Any, batches: Iterator[Any]) -> None:
         model, logs, raised = self._model, None, None
-        before, scale = (phase.variables or Variables.of(model)).snapshot(), total_scale(model)
+        known = phase.variables or Variables.of(model)
+        before, scale = known.snapshot(), known.scale()
         with contextlib.nullcontext() if phase.variables else noting_new_variables(before):
             try:
                 logs = phase.compiled(batch)
@@ -128,7 +130,7 @@ class _Guard:
         measures = phase.variables.measure().numpy()
         failed = bool(raised) or not is_finite(logs, measures)
         # A scale that is made in this step has no earlier value to fall from.
-        overflowed = total_scale(model) < scale or (self._step == 1 and total_scale(model) != scale)
+        overflowed = phase.variables.scale() < scale or len(phase.variables.scales) > len(known.scales)
         unexpected = not_finite(whole_batch(model, batch)) - self._expected
         if failed or overflowed or unexpected:
             others = [*phase.recent] or ([] if self._skip or not failed else _next_if_any(batches))
@@ -146,6 +148,9 @@ class _Guard:
         """None for a loss scale that was merely too high, and for NaN that the model takes as a missing value."""
         if not failed and not unexpected and not step.fails(np.arange(step.size)):
             return None
+        restore(step.before)
+        if verdict := spoilt_weights(self._model):  # as a callback may leave them
+            return verdict
         evidence = gather_evidence(step)
         origin = evidence.origin
         if not failed and not evidence.error and (not origin or (origin.is_overflow and origin.backward)):
@@ -170,7 +175,7 @@ class _Guard:
             self.checkup.validated(self._step, whole_batch(self._model, batch))
             return
         self._norm = norm
-        losses = {name: float(np.mean(value)) for name, value in losses_in(logs).items()}
+        losses = {name: float(np.mean(as_array(value))) for name, value in losses_in(logs).items()}
         self._losses.append(losses.get("loss", sum(losses.values())))
         self._opening += [self._losses[-1]] * (len(self._opening) < _REMEMBERED)
         self.checkup.trained(whole_batch(self._model, batch), losses, self._trend(norm))

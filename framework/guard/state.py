@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,7 +20,7 @@ def optimizers_of(model: Any) -> list[Any]:
     return [held for held in _attributes(model) if isinstance(held, keras.Optimizer)]
 
 
-def loss_scales(model: Any) -> list[Any]:
+def _loss_scales(model: Any) -> list[Any]:
     scaling = [one for one in optimizers_of(model) if isinstance(one, keras.optimizers.LossScaleOptimizer)]
     return [optimizer.dynamic_scale for optimizer in scaling if optimizer.built]
 
@@ -34,8 +35,8 @@ def _attributes(model: Any) -> list[Any]:
 class Variables:
     """A model's variables, with two small graphs over them: one reads them all, and one checks them."""
 
-    def __init__(self, held: list[Any], weights: list[Any], checked: list[Any]) -> None:
-        self._held = held
+    def __init__(self, held: list[Any], weights: list[Any], checked: list[Any], scales: list[Any]) -> None:
+        self._held, self.scales = held, scales  # of the loss, under float16
         self.key = [id(variable) for group in (held, weights, checked) for variable in group]
         # A read shares the variable's memory, and TensorFlow makes the copy when the step writes to it.
         self._read = tf.function(lambda: [variable.read_value() for variable in held], autograph=False)
@@ -57,10 +58,14 @@ class Variables:
         weights = [weight for weight in _plain(model.trainable_weights) if weight.dtype.is_floating]
         apart = set(map(id, [*weights, *filter(_is_infinite, _plain(_buffers(model)))]))
         checked = [one for one in learnt if one.dtype.is_floating and id(one) not in apart]
-        fresh = cls(held, weights, checked)
+        fresh = cls(held, weights, checked, _plain(_loss_scales(model)))
         if model not in _KNOWN or _KNOWN[model].key != fresh.key:
             _KNOWN[model] = fresh
         return _KNOWN[model]
+
+    def scale(self) -> float:
+        """It falls when an optimizer has passed over a gradient that was not finite."""
+        return math.prod(float(scale.numpy()) for scale in self.scales)
 
     def snapshot(self) -> Snapshot:
         return list(zip(self._held, self._read(), strict=True))

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,8 +11,9 @@ import numpy as np
 
 from framework.core.lazy import Tensor, tf
 from framework.guard.blame import Results
-from framework.guard.state import Snapshot, Variables, loss_scales, optimizers_of, restore
+from framework.guard.state import Snapshot, Variables, optimizers_of, restore
 from framework.guard.values import field_arrays, file_names
+from framework.guard.watching import as_array
 
 Step = Callable[[Any], Any]  # from a batch to its logs
 
@@ -24,7 +24,7 @@ def losses_in(logs: Any) -> dict[str, Tensor]:
 
 
 def is_finite(logs: Any, measures: Tensor) -> bool:
-    return all(np.isfinite(np.asarray(value, np.float64)).all() for value in [measures, *losses_in(logs).values()])
+    return all(np.isfinite(as_array(value)).all() for value in [measures, *losses_in(logs).values()])
 
 
 @dataclasses.dataclass
@@ -61,33 +61,26 @@ class KerasStep:
     def names(self, rows: list[int]) -> list[str]:
         return file_names(self.fields, self.size, rows) if rows else []
 
-    @functools.cached_property
-    def _variables(self) -> Variables:
-        return Variables.of(self.model)
-
     def _fails_on(self, batch: Any) -> bool:
         with self._trial() as scale:
             try:
                 logs = self.compiled(batch)
             except Exception:  # the user's code may raise anything, and that is the answer
                 return True
-            return not is_finite(logs, self._variables.measure()) or total_scale(self.model) < scale
+            variables = Variables.of(self.model)
+            return not is_finite(logs, variables.measure()) or variables.scale() < scale
 
     @contextlib.contextmanager
     def _trial(self) -> Iterator[float]:
         """Under float16, without the loss scale: what is still not finite then is no routine overflow."""
         restore(self.before)
-        for scale in loss_scales(self.model):
-            scale.assign(min(float(scale), 1))
+        variables = Variables.of(self.model)
+        for scale in variables.scales:
+            scale.assign(min(scale.numpy(), 1))
         try:
-            yield total_scale(self.model)
+            yield variables.scale()
         finally:
             restore(self.before)
-
-
-def total_scale(model: Any) -> float:
-    """It falls when an optimizer has passed over a gradient that was not finite."""
-    return math.prod(float(scale) for scale in loss_scales(model))
 
 
 def batch_size(batch: Any) -> int:

@@ -35,13 +35,15 @@ class Origin:
     dtype: str
     order: int
     field: str | None = None  # it came in with the batch
+    given: bool = False  # it was in a constant or a variable already
     backward: bool = False
     escaped: bool = False  # from its layer, in the forward pass
     expected: bool = False  # the model's own code tests for it
 
     @property
     def is_overflow(self) -> bool:
-        return self.field is None and not self.op.startswith(_PARTIAL_OPS) and bool(np.isinf(self.values).any())
+        is_made = not (self.field or self.given)
+        return is_made and not self.op.startswith(_PARTIAL_OPS) and bool(np.isinf(self.values).any())
 
 
 class Watch:
@@ -83,7 +85,9 @@ class Watch:
                 continue
             if op == "ReadVariableOp":
                 source = self.written
-            source = source or self._new(op_of_user, place, values, output.dtype.name, backward=backward)
+            if not source:
+                given = op == "ReadVariableOp" or any(_if_not_finite(tensor) is not None for tensor in inputs)
+                source = self._new(op_of_user, place, values, output.dtype.name, given=given, backward=backward)
             self._by_content[_key(values)] = source
 
     def _new(self, op: str, place: Place, values: np.ndarray, dtype: str, **facts: Any) -> Origin:
@@ -109,7 +113,7 @@ def _keys(op: str, tensors: Sequence[Any]) -> list[tuple[str, int]]:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """NumPy has no bfloat16 of its own, and is slow in float16."""
-    values = np.asarray(tensor)
+    values = np.asarray(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
     return values.astype(np.float32) if values.dtype.name in ("bfloat16", "float16") else values
 
 

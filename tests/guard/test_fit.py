@@ -35,7 +35,11 @@ def test_a_sound_fit_reaches_the_same_weights_and_history_as_keras(capsys):
     assert not capsys.readouterr().err and not Path("outputs").exists()
 
 
-@pytest.mark.parametrize("options", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=["graph", "xla", "eager"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, pytest.param({"jit_compile": True}, marks=pytest.mark.slow), {"run_eagerly": True}],
+    ids=["graph", "xla", "eager"],
+)
 def test_a_fault_leaves_the_state_of_a_run_that_stopped_one_step_earlier(options):
     (x, y), model = table(0.99), network(root(), **options)
     incident = halt(model, x, y, **IN_ORDER)
@@ -124,6 +128,13 @@ def test_too_high_a_rate_is_divergence_and_cannot_be_skipped(rate):
     incident = halt(model, *table(), epochs=50, on_fault="skip", **IN_ORDER)
     assert (incident["cause"], incident["examples"]) == ("divergence", [])
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_weights_that_a_callback_spoilt_are_noticed_and_blame_no_layer():
+    model = network(keras.Input([3]))
+    spoil = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.layers[1].moving_mean.assign([np.nan] * 4))
+    incident = halt(model, *table(), epochs=2, callbacks=[spoil], **IN_ORDER)
+    assert (incident["step"], incident["cause"]) == (7, "unknown") and "moving_mean" in incident["summary"]
 
 
 def test_a_fault_that_does_not_come_again_is_unknown():

@@ -1,0 +1,1 @@
+"""The cases of the fault drill, which `benchmarks.faults` runs."""
