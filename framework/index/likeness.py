@@ -24,23 +24,40 @@ def thumbnail(pixels: np.ndarray) -> tuple[list[float], list[float]]:
 
 
 def are_copies(one: np.ndarray, other: np.ndarray) -> bool:
-    """Compression and resampling leave small differences all over. Another picture differs much in some place."""
+    """Compression and resampling disturb fine detail, evenly. Another shot differs in some place, or in its shading."""
     height, width = np.minimum(one.shape[:2], other.shape[:2]).tolist()
     shrink = min(_COMPARED / max(height, width), 1)
     size = max(round(height * shrink), 1), max(round(width * shrink), 1)
     first, second = (_resized(_grey(pixels), *size) for pixels in (one, other))
-    contrast, spread = float(first.std() + second.std()) / 2, float(max(np.ptp(first), np.ptp(second)))
+    low, high = float(one.min()), float(one.max())
+    level = 1.0 if one.dtype == np.uint8 else (max(high, 0) - min(low, 0)) / 255
     difference = first - second
-    if one.shape != other.shape:  # filters disagree on the finest detail
-        size = -(-size[0] // 2), -(-size[1] // 2)
-        difference = _resized(difference, *size)
-    patches = _resized(difference, -(-size[0] // 2), -(-size[1] // 2))
-    if not (np.sqrt(np.mean(difference**2)) < 0.25 * contrast and abs(patches).max() < 0.1 * spread):
+
+    # JPEG keeps the mean of every block, except where its ripples are cut off at black or white.
+    shading = _resized(difference, *(min(-(-side // 8), 8) for side in size))
+    cut_off = max(float(np.mean((grey < level) | (grey > 254 * level))) for grey in (first, second))
+    if _rms(shading) > level * (1 + 3 * cut_off):
         return False
+
+    resampled = one.shape != other.shape
+    detail = _shrunk(difference, 2) if resampled else difference  # filters disagree on the finest
+    worst = abs(_shrunk(detail, 2)).max()
+    if _rms(detail) > 0.25 * max(first.std(), second.std()) or worst > 0.1 * max(np.ptp(first), np.ptp(second)):
+        return False
+    if not resampled and worst > 8 * level + 6 * _rms(detail):
+        return False
+
     coarse = -(-size[0] // 8), -(-size[1] // 8)  # JPEG keeps colour at a lower resolution
     bands = zip(np.moveaxis(one, -1, 0), np.moveaxis(other, -1, 0), strict=True)
-    spread = max(spread, float(one.max()) - float(one.min()))
-    return all(abs(_resized(a, *coarse) - _resized(b, *coarse)).max() < 0.1 * spread for a, b in bands)
+    return all(abs(_resized(a, *coarse) - _resized(b, *coarse)).max() <= 0.1 * (high - low) for a, b in bands)
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+
+def _shrunk(plane: np.ndarray, factor: int) -> np.ndarray:
+    return _resized(plane, *(-(-side // factor) for side in plane.shape))
 
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
