@@ -1,6 +1,7 @@
 # Checks run in this order, each on what the earlier ones left. An action is error, warn, fix, drop or ignore;
 # auto is the usual one, which docs/validation.md lists.
 labels_unused: {_target_: framework.checks.LabelsUnused, action: auto}
+labels_conflict: {_target_: framework.checks.LabelsConflict, action: auto}
 label_unsupported: {_target_: framework.checks.LabelUnsupported, action: auto}
 label_detail_unread: {_target_: framework.checks.LabelDetailUnread, action: auto}
 files_unused: {_target_: framework.checks.FilesUnused, action: auto}
@@ -16,6 +17,7 @@ mask_palettes_differ: {_target_: framework.checks.MaskPalettesDiffer, action: au
 mask_values_differ: {_target_: framework.checks.MaskValuesDiffer, action: auto}
 mask_void_suspect: {_target_: framework.checks.MaskVoidSuspect, action: auto}
 label_unknown: {_target_: framework.checks.LabelUnknown, action: auto}
+label_spellings: {_target_: framework.checks.LabelSpellings, action: auto}
 label_invalid: {_target_: framework.checks.LabelInvalid, action: auto}
 single_class: {_target_: framework.checks.SingleClass, action: auto}
 class_names_suspect: {_target_: framework.checks.ClassNamesSuspect, action: auto}

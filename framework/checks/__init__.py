@@ -12,7 +12,14 @@ from framework.checks.files import (
     RecordCorrupt,
     RecordDuplicate,
 )
-from framework.checks.labels import ClassImbalance, LabelInvalid, LabelsAbsent, LabelUnknown, ValUnlabelled
+from framework.checks.labels import (
+    ClassImbalance,
+    LabelInvalid,
+    LabelsAbsent,
+    LabelSpellings,
+    LabelUnknown,
+    ValUnlabelled,
+)
 from framework.checks.learnability import AnchorCoverage, BoxTiny
 from framework.checks.masks import MaskNoisy, MaskPalettesDiffer, MaskValuesDiffer, MaskVoidSuspect
 from framework.checks.model import ModelRescales
@@ -23,6 +30,7 @@ from framework.checks.reading import (
     ClassPerRecord,
     FilesUnused,
     LabelDetailUnread,
+    LabelsConflict,
     LabelsUnused,
     LabelUnsupported,
     SingleClass,
@@ -58,9 +66,11 @@ __all__ = [
     "ImageSizeMismatch",
     "LabelDetailUnread",
     "LabelInvalid",
+    "LabelSpellings",
     "LabelUnknown",
     "LabelUnsupported",
     "LabelsAbsent",
+    "LabelsConflict",
     "LabelsUnused",
     "MaskNoisy",
     "MaskPalettesDiffer",

@@ -1,7 +1,7 @@
 """Checks of class labels."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -142,6 +142,25 @@ def _unknown_mask_values(index: DatasetIndex, masks: Masks) -> Iterator[Fault]:
             f"its mask holds {join_truncated(strays)}, but data.mask_values is {join_truncated(index.mask_values, 10)}",
             record,
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelSpellings(Check):
+    """Labels that differ only in case or in what cannot be seen, and are read as one class."""
+
+    usual_action = "warn"
+    advice = "If they are different classes, list every class in data.classes=[...]."
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        spellings: dict[int, Counter[str]] = defaultdict(Counter)
+        for label, uses in index.catalog.label_counts().items():
+            if isinstance(label, str) and (number := index.classes.number_of(label)) != IGNORE:
+                spellings[number][label.strip()] += uses
+        for number, own in spellings.items():
+            if len(own) > 1:
+                listed = join_truncated(f"{label!a} ({uses:,})" for label, uses in own.most_common())
+                yield Fault(f"{listed} are read as the one class {index.classes.names[number]}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -35,6 +35,17 @@ class LabelsUnused(Check):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelsConflict(Check):
+    """The same images are read several times with different labels, as when a folder holds two versions of them."""
+
+    advice = _INSPECT
+    can_drop = False
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return _remarks(index, "labels_conflict")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelUnsupported(Check):
     """Labels of a kind that cannot be trained on, and that would be wrong or absent as read."""
 

@@ -25,10 +25,7 @@ from framework.sources import Source
 from framework.sources.reading import Reading
 
 # Our readers leave these to the index, so one catalog serves all their values. A user's own reader may not.
-_APPLIED_LATER = (
-    *("range", "channels", "bgr_splits", "classes", "label_offset", "box_format", "box_units"),
-    *("mask_values", "mask_ignore", "mask_coding", "val_fraction", "group_copies"),
-)
+_APPLIED_LATER = ("range", "channels", "classes", "mask_values", "mask_coding", "val_fraction", "group_copies")
 
 
 def catalog_of(source: Source) -> Catalog:

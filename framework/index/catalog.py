@@ -11,6 +11,7 @@ from framework.core.cache import stamp_of
 from framework.core.storage import read_json
 from framework.index.columns import Texts, map_column
 from framework.sources import Record
+from framework.sources.base import Label
 from framework.sources.ledger import Remark
 
 TYPECODES = {
@@ -107,6 +108,12 @@ class Catalog:
 
     def flagged(self, flag: Flag) -> np.ndarray:
         return np.asarray(self.flags & flag.value > 0)
+
+    def label_counts(self) -> dict[Label, int]:
+        """How many records, tags and boxes have each label, as the files spell it."""
+        uses = np.concatenate([self.labels[self.labels >= 0], self.tag_labels, self.box_labels])
+        labels = self.notes["labels"]
+        return dict(zip(labels, np.bincount(uses, minlength=len(labels)).tolist(), strict=True))
 
     def stored(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         records, names, lengths = self._stored_entries.T

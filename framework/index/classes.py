@@ -8,14 +8,10 @@ from collections.abc import Mapping
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.example import IGNORE
-from framework.core.paths import fold
+from framework.core.paths import fold, natural_order
 from framework.index.masks import Masks
 from framework.sources import Contents, Source
 from framework.sources.base import Label
-
-
-def natural_order(name: str) -> list[tuple[int, str]]:
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", fold(name))]
 
 
 def _as_text(name: str) -> str:
@@ -25,7 +21,12 @@ def _as_text(name: str) -> str:
 
 def _look(name: str) -> str:
     """A name without the differences that cannot be seen: kinds and runs of space, and invisible marks."""
-    return fold(" ".join("".join(c for c in _as_text(name) if unicodedata.category(c) != "Cf").split()))
+    seen = " ".join("".join(c for c in _as_text(name) if unicodedata.category(c) != "Cf").split())
+    return seen if len(seen) == 1 else fold(seen)  # among letters, b and B are two classes
+
+
+def _class_order(name: str) -> tuple[object, str]:
+    return natural_order(name), name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Classes:
             for label, _ in Counter(seen).most_common():
                 if isinstance(label, str) and label.strip():
                     spellings.setdefault(_look(label), _as_text(label).strip())
-            names = tuple(sorted({*spellings.values(), *(str(n) for n in numbers if n >= 0)}, key=natural_order))
+            names = tuple(sorted({*spellings.values(), *(str(n) for n in numbers if n >= 0)}, key=_class_order))
         if contents.class_ids:
             ids = dict(contents.class_ids)
         elif all(re.fullmatch(r"\d{1,18}", name) for name in names):

@@ -61,7 +61,10 @@ class DatasetIndex:
         read = self.shapes[:, 0]
         self.sizes = read if self.readable.all() else np.where(self.readable[:, None], read, catalog.declared)
 
-        self.classes = Classes.of_masks(self.source, contents, self.masks) if self.masks else self._named_classes()
+        if self.masks:
+            self.classes = Classes.of_masks(self.source, contents, self.masks)
+        else:
+            self.classes = Classes.of(self.source, contents, catalog.label_counts())
         numbers = np.array([*map(self.classes.number_of, catalog.notes["labels"]), IGNORE], np.int32)
         self.labels = numbers[catalog.labels]
         self.tag_classes, self.tag_records = numbers[catalog.tag_labels], catalog.tag_records
@@ -185,12 +188,6 @@ class DatasetIndex:
         known = self.catalog.bounds[:, slot]
         encoded_floats = self.fields[slot].dtype == "float32" and np.isnan(known).all()
         return self.pixels.bounds[:, slot] if encoded_floats else known
-
-    def _named_classes(self) -> Classes:
-        catalog = self.catalog
-        uses = np.concatenate([catalog.labels[catalog.labels >= 0], catalog.tag_labels, catalog.box_labels])
-        counts = np.bincount(uses, minlength=len(catalog.notes["labels"])).tolist()
-        return Classes.of(self.source, self.contents, dict(zip(catalog.notes["labels"], counts, strict=True)))
 
     def _with_validation_split(self) -> tuple[list[str], np.ndarray]:
         catalog, copies = self.catalog, self.read.declared.group_copies
