@@ -17,7 +17,7 @@ from framework.engine.devices import Devices
 from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
 from framework.engine.loop import Loop
-from framework.engine.step import TrainStep, model_inputs
+from framework.engine.step import State, TrainStep, model_inputs
 from framework.models.anchors import anchor_boxes
 from framework.pipeline import pipeline as pipelines
 from framework.pipeline import stage_runner
@@ -112,8 +112,12 @@ def unguarded(folder: Path) -> Round:
     pipelines.pack = lambda example, _trail, _slots, size: {"image": tf.ensure_shape(example.image, [*size, 3])}
     pipelines.add_batch_stats = lambda batch, *_: batch
     train_step, feed = step_and_feed(resolve(folder, SMALL), training=True)
-    batches, controls = feed.batches(1, ()), tf.constant([1e-3, 1e9, 1e9, 100])
-    update = tf.function(lambda state, inputs: train_step._compute(state, inputs, controls)[0], autograph=False)
+    batches = feed.batches(1, ())
+
+    @tf.function(autograph=False)
+    def update(state: State, inputs: dict) -> State:
+        done = train_step._whole_batch(state, inputs, tf.constant(100.0))
+        return train_step._updated(state, done, tf.norm(done.gradient), tf.constant(1e-3))[0]
 
     def steps() -> int:
         for batch in itertools.islice(batches, 20):

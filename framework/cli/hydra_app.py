@@ -149,6 +149,7 @@ def _search(
     Run(folder).refuse_if_taken()
 
     def task(values: Config, folder: Path, launched_from: Path) -> str:
+        set_up_process({})  # each trial sets its own threads and kernels
         with contextlib.chdir(launched_from):
             sweep = search.plan_search(values, folder, _config_flags(options), settings_in(overrides))
             sweep.save()

@@ -25,7 +25,10 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 class Callbacks:
     """They see the Keras model with a copy of the state in it. To change that copy is an error."""
 
-    def __init__(self, configs: Mapping[str, Any], train_step: TrainStep, total_steps: int, epoch_steps: int) -> None:
+    def __init__(
+        self, configs: Mapping[str, Any], run: Run, train_step: TrainStep, total_steps: int, epoch_steps: int
+    ) -> None:
+        self._run = run
         self._train_step, self._network, self._epoch_steps = train_step, train_step.network, epoch_steps
         self._model, self._params = self._network.model, {"epochs": -(-total_steps // epoch_steps), "verbose": 1}
         with own_keras_session(0):
@@ -41,9 +44,9 @@ class Callbacks:
         self._in_epoch, self._losses, self._logs = False, list[float](), dict[str, Any]()
 
     @contextlib.contextmanager
-    def attached(self, run: Run, progress: Progress) -> Iterator[None]:
+    def attached(self, progress: Progress) -> Iterator[None]:
         """On a resume, what Keras's own callbacks had in memory is rebuilt from the run."""
-        step, evaluated = progress.step, progress.evaluated
+        run, step, evaluated = self._run, progress.step, progress.evaluated
         self._model.optimizer, self._model.stop_training = self._optimizer, False
         self._losses = [line["loss"] for line in run.steps if line["step"] > evaluated]
         self._rate = last["learning_rate"] if (last := run.steps.at(step)) else 0.0
@@ -107,6 +110,7 @@ class Callbacks:
     def _call(self, hook: str, *arguments: int, logs: Mapping[str, Any]) -> None:
         logs = copy.deepcopy(dict(logs))  # shared, as in Keras: one callback may add to it for the next
         for name, callback in self._callbacks.items():
+            without = f"~callbacks.{name}"
             takes_numbers = isinstance(callback, keras.callbacks.TensorBoard | keras.callbacks.ProgbarLogger)
             try:
                 getattr(callback, hook)(*arguments, _numbers(logs) if takes_numbers else logs)
@@ -117,14 +121,14 @@ class Callbacks:
                 raise ConfigError(
                     f"callbacks.{name} fails in {hook}, at {place.filename}:{place.lineno}: "
                     f"{type(error).__name__}: {first_line(error)}",
-                    f"Correct it, or resume without it: '~callbacks.{name}'",
+                    f"Correct it, or go on without it: {self._run.command('resume', without)}",
                 ) from None
             if steering := self._steering():
                 raise ConfigError(
                     f"callbacks.{name} {steering[0]} in {hook}. A callback may only observe, or a resume would "
                     "not be exact.",
                     steering[1],
-                    f"Nothing was changed by it. To go on, resume with '~callbacks.{name}'",
+                    f"It has changed nothing. To go on without it: {self._run.command('resume', without)}",
                 )
 
     def _steering(self) -> tuple[str, str] | None:

@@ -85,9 +85,7 @@ class Loop:
         """Train to the end, or until `enough` says so of a step's line. Returns whether it reached the end."""
         with stop_requests() as signals, contextlib.closing(self._logger), contextlib.closing(self._snapshots):
             try:
-                with (
-                    self._callbacks.attached(self._run, self.progress) if self._callbacks else contextlib.nullcontext()
-                ):
+                with self._callbacks.attached(self.progress) if self._callbacks else contextlib.nullcontext():
                     finished = self._train(enough, signals)
             except InterlockError:
                 if self.launcher.is_idle:

@@ -118,6 +118,11 @@ class TrainStep:
         compiled = tf.function(self.accumulated, autograph=False, jit_compile=True)
         self._replica_pass = compiled if devices.xla else tf.autograph.experimental.do_not_convert(self.accumulated)
 
+    def refuse_stateful_loss(self, specs: Mapping[str, Any]) -> None:
+        """`specs` are those of a batch's tensors."""
+        inputs = {name: specs[name] for name in ("image", "targets", "weight")}
+        refuse_stateful_draws("the loss", lambda inputs: self.terms(self.state.model, inputs, 1.0)[0], inputs)
+
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
         return self.read(self.launch(batch, rate, limits))
 
@@ -299,9 +304,8 @@ class TrainStep:
 
 def _refuse_stateful_model(plan: Plan, network: Network, state: ModelState) -> None:
     model, problem = plan.model, plan.task.problem
-    if not getattr(model, "fn", type(model).__module__).startswith(
-        "framework.models."
-    ):  # ours are tested, and tracing takes seconds
+    maker = getattr(model, "fn", type(model).__module__)
+    if not maker.startswith("framework.models."):  # ours are tested, and tracing takes seconds
         image = tf.TensorSpec([2, *problem.size, problem.channels])
         refuse_stateful_draws("the model", lambda image: network(state, image, training=True)[0], image)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from framework.core.errors import ConfigError, suggest
-from framework.plan.keras_parts import is_scorer, make_metric
+from framework.plan.keras_parts import is_scorer, make_metric, metric_target
 from framework.plan.settings import EvalSettings
 from framework.runs.documents import Direction
 from framework.tasks import Task
@@ -22,10 +22,9 @@ class Criterion(NamedTuple):
 
 
 def criterion_of(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]) -> Criterion:
+    """For a Keras metric this makes a variable, since only an instance knows its direction."""
     name = settings.metric or task.metric
     known: dict[str, Direction] = {**task.metrics, "loss": "min"}
-    if name not in known and name not in metrics:
-        raise ConfigError(f"eval.metric={name} is not a score of this run.", suggest(name, [*known, *metrics]))
     direction = settings.direction or known.get(name)
     if not direction:
         stated = getattr(make_metric(metrics[name], f"metrics.{name}"), "_direction", None)
@@ -42,10 +41,10 @@ def check_metrics(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]
         where = f"metrics.{name}"
         if name in _RESERVED or name in task.metrics:
             raise ConfigError(f"{where} has the name of one of the task's own scores.", "Give it another name.")
-        if not is_scorer(make_metric(values, where)) and type(task).metric_inputs is Task.metric_inputs:
+        if not is_scorer(metric_target(values, where)) and type(task).metric_inputs is Task.metric_inputs:
             raise ConfigError(
                 f"{where} takes y_true and y_pred, and {type(task).__name__} has no such pair of tensors.",
                 "Name a class with add(record, prediction, example) and result(), as docs/keras.md shows.",
             )
-    if settings.metric:
-        criterion_of(settings, task, metrics)
+    if settings.metric and settings.metric not in (names := [*task.metrics, "loss", *metrics]):
+        raise ConfigError(f"eval.metric={settings.metric} is not a score of this run.", suggest(settings.metric, names))

@@ -17,13 +17,17 @@ STEERING = {
     "BackupAndRestore": "Every run can be resumed: set train.checkpoint_every.",
     "SwapEMAWeights": "Set optimizer.average: the averaged weights are the ones evaluated.",
 }
+_SCHEDULE = "keras.optimizers.schedules.CosineDecay"
 _LOSS_SCALING = "Set runtime.precision=mixed_float16, which scales the loss under any optimizer."
 
 
 def check_keras_parts(optimizer: Any, callbacks: Mapping[str, Any]) -> None:
-    """Without making a callback, whose constructor may open files or connections."""
+    """Nothing is made yet: a variable would start TensorFlow before a cluster can, and a callback may open files."""
     if optimizer is not None:
         _optimizer_class(optimizer)
+        if isinstance(schedule := optimizer.get("learning_rate"), Mapping):
+            _target(schedule, "optimizer.keras.learning_rate", _SCHEDULE)
+            _nested_target(schedule, "optimizer.keras.learning_rate")
     for name, values in callbacks.items():
         _callback_class(values, f"callbacks.{name}")
 
@@ -38,7 +42,7 @@ def make_callback(values: Mapping[str, Any], where: str) -> Any:
 
 def make_metric(values: Mapping[str, Any], where: str) -> Any:
     """From a Keras metric's class, a scorer's class, or a function `fn(y_true, y_pred)`, whose mean is taken."""
-    target = _metric_target(values, where)
+    target = metric_target(values, where)
     if isinstance(target, type):
         return _call(target, values, where)
     return _call(keras.metrics.MeanMetricWrapper, {**values, "fn": values["_target_"]}, where)
@@ -51,23 +55,24 @@ def is_scorer(metric: Any) -> bool:
 
 def _optimizer_class(values: Any) -> type:
     where = "optimizer.keras"
-    cls = _subclass(keras.optimizers.Optimizer, "keras.optimizers.Lion", values, where)
-    if issubclass(cls, keras.optimizers.LossScaleOptimizer) or values.get("loss_scale_factor"):
+    example = "keras.optimizers.Lion"
+    if _target(values, where, example) is keras.optimizers.LossScaleOptimizer or values.get("loss_scale_factor"):
         raise ConfigError(f"{where} expects a scaled loss, and gets the true gradient.", _LOSS_SCALING)
     if values.get("use_ema") and not values.get("ema_overwrite_frequency"):
         raise ConfigError(f"{where}.use_ema keeps an average that nothing would use.", STEERING["SwapEMAWeights"])
-    return cls
+    return _subclass(keras.optimizers.Optimizer, example, values, where)
 
 
 def _callback_class(values: Any, where: str) -> type:
-    cls = _subclass(keras.callbacks.Callback, "keras.callbacks.CSVLogger", values, where)
+    example = "keras.callbacks.CSVLogger"
+    cls = _target(values, where, example)
     for name, advice in STEERING.items():
-        if issubclass(cls, getattr(keras.callbacks, name)):
+        if isinstance(cls, type) and issubclass(cls, getattr(keras.callbacks, name)):
             raise ConfigError(f"{where}: {name} would steer the run, and a resume would not be exact.", advice)
-    return cls
+    return _subclass(keras.callbacks.Callback, example, values, where)
 
 
-def _metric_target(values: Any, where: str) -> Any:
+def metric_target(values: Any, where: str) -> Any:
     target = _target(values, where, "keras.metrics.AUC")
     if inspect.isfunction(target) or (isinstance(target, type) and is_scorer(target)):
         return target
@@ -86,19 +91,20 @@ def _subclass(base: type, example: str, values: Any, where: str) -> type:
         raise ConfigError(
             f"{where}._target_: {values['_target_']} is not a Keras {base.__name__}.", f"Name one, such as {example}."
         )
-    _refuse_unknown_arguments(cls, values, where)
+    _check_arguments(cls, values, where)
     return cls
 
 
-def _refuse_unknown_arguments(cls: type, values: Mapping[str, Any], where: str) -> None:
-    """A constructor that takes `**kwargs` judges them itself."""
-    parameters = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    known = list(parameters)[1:]
-    for key in values:
-        if key not in ("_target_", *known):
+def _check_arguments(cls: type, values: Mapping[str, Any], where: str) -> None:
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+    named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+    known = [one.name for one in named]
+    if len(named) == len(parameters) or cls.__module__.startswith("keras.src.optimizers."):  # or it judges its **kwargs
+        for key in values.keys() - {"_target_", *known}:
             raise ConfigError(f"{where}.{key} is not a setting of {cls.__name__}.", suggest(key, known, f"{where}."))
+    for one in named:
+        if one.default is one.empty and one.name not in (*values, "learning_rate"):
+            raise ConfigError(f"{where} must state {one.name}.", f"Set {where}.{one.name}=...")
 
 
 def _call(target: Any, values: Mapping[str, Any], where: str) -> Any:
@@ -117,10 +123,11 @@ def _argument(key: str, value: Any, where: str) -> Any:
         return function_named(value, where)
     if isinstance(value, list):
         return [_argument("", item, f"{where}.{place}") for place, item in enumerate(value)]
-    if not (isinstance(value, Mapping) and "_target_" in value):
-        return value
+    is_call = isinstance(value, Mapping) and "_target_" in value
+    return _call(_nested_target(value, where), value, where) if is_call else value
+
+
+def _nested_target(value: Mapping[str, Any], where: str) -> Any:
     if is_trusted(str(value["_target_"])):  # a saved config may name these unasked, so they cannot be just anything
-        schedules = keras.optimizers.schedules
-        example = "keras.optimizers.schedules.CosineDecay"
-        return _call(_subclass(schedules.LearningRateSchedule, example, value, where), value, where)
-    return _call(function_named(value["_target_"], f"{where}._target_"), value, where)
+        return _subclass(keras.optimizers.schedules.LearningRateSchedule, _SCHEDULE, value, where)
+    return function_named(value["_target_"], f"{where}._target_")

@@ -36,8 +36,14 @@ class Run:
 
     def command(self, name: str, *arguments: str) -> str:
         """A command on this run, as it must be typed."""
-        trust = ["--trust"] if self.exists and needs_trust(self.config) else []
+        trust = ["--trust"] if self._needs_trust() else []
         return " ".join(["interlock", name, str(self), *map(shlex.quote, arguments), *trust])
+
+    def _needs_trust(self) -> bool:
+        if (self.folder / "sweep.json").is_file():
+            sweep = self._document("sweep.json")
+            return any(needs_trust(job["config"]) for job in [*sweep["jobs"], sweep["search"]] if job)
+        return self.exists and needs_trust(self.config)
 
     def stand_in(self, folder: Path) -> "Run":
         return Run(folder, shown_as=self.folder)

@@ -8,7 +8,6 @@ from framework.core.errors import ConfigError
 from framework.core.storage import read_json, write_json
 from framework.runs.migration import migrate
 from framework.runs.run import FORMAT, Run
-from framework.runs.trust import needs_trust
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +51,7 @@ class Sweep:
 
     @property
     def resume_command(self) -> str:
-        configs = [job.config for job in self.jobs] + ([self.search["config"]] if self.search else [])
-        return f"interlock resume {Run(self.folder)}" + " --trust" * any(map(needs_trust, configs))
+        return Run(self.folder).command("resume")
 
     def run_of(self, job: Job) -> Run:
         return Run(self.folder / job.folder)

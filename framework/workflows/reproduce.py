@@ -67,7 +67,7 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
     with writing(copy, plan) as copy:
         copy.refuse_if_taken()
         devices, reader = preflight(resolved, copy.folder, training=True)
-        train_step = build_step(resolved, devices)
+        train_step = build_step(resolved, devices, reader)
         facts: Manifest = inherit(run, copy, origin.step) if origin and origin.step else {}
         facts["reproduces"] = str(run.folder.resolve())
         create(copy, resolved, train_step, origin, **facts)

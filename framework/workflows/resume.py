@@ -73,7 +73,7 @@ def resume(
         with writing(fork, plan) as written:
             written.refuse_if_taken()
             devices, reader = preflight(resolved, written.folder, training=True)
-            train_step = build_step(resolved, devices)
+            train_step = build_step(resolved, devices, reader)
             if start:
                 train_step.restore(start.arrays)  # refuses a model that the weights do not fit
                 start = _as_origin(start, same_data=not data_changes)
@@ -87,7 +87,8 @@ def _resume_in_place(
 ) -> None:
     resolved.findings.refuse_errors("")
     devices = Devices.start(resolved.plan.runtime, training=True)
-    reader, train_step = open_reader(resolved, training=True), build_step(resolved, devices)
+    reader = open_reader(resolved, training=True)
+    train_step = build_step(resolved, devices, reader)
     if drift := environment_changes(run, devices):
         warn(f"the arithmetic may differ from here on, since these changed: {'; '.join(drift)}.")
     if written is not run:

@@ -11,6 +11,7 @@ from typing import Unpack
 from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
+from framework.core.schema import dump_target
 from framework.core.storage import NO_ROOM, write_json
 from framework.engine.callbacks import Callbacks
 from framework.engine.devices import Devices, memory_advice
@@ -29,6 +30,7 @@ from framework.reports.run_page import write_run_page
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Manifest, StepLine
 from framework.runs.run import Run
+from framework.runs.trust import foreign_code
 from framework.workflows.check import preflight
 from framework.workflows.incidents import explain
 from framework.workflows.review import review
@@ -45,7 +47,7 @@ def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     with writing(run, plan) as written:
         written.refuse_if_taken()
         devices, reader = preflight(resolved, written.folder, training=True)
-        train_step = build_step(resolved, devices)  # first, so a model that cannot be built leaves no run behind
+        train_step = build_step(resolved, devices, reader)  # first, so a model that is refused leaves no run behind
         origin = _pretrained_origin(train_step)
         create(written, resolved, train_step, origin)
         run_training(written, resolved, reader, train_step, origin, enough)
@@ -64,9 +66,13 @@ def _as_it_can_run(plan: Plan) -> Plan:
     return dataclasses.replace(plan, runtime=actual)
 
 
-def build_step(resolved: ResolvedPlan, devices: Devices) -> TrainStep:
+def build_step(resolved: ResolvedPlan, devices: Devices, reader: Reader) -> TrainStep:
+    task = resolved.plan.task
     with memory_advice():
-        return TrainStep(resolved.plan, devices)
+        train_step = TrainStep(resolved.plan, devices)
+    if foreign_code({"task": dump_target(task)}):
+        train_step.refuse_stateful_loss(training_pipeline(resolved, reader).batches(1, task.targets).element_spec)
+    return train_step
 
 
 def _pretrained_origin(train_step: TrainStep) -> Checkpoint | None:
@@ -129,7 +135,7 @@ def run_training(
                 evaluator=evaluator,
                 explain=explained,
                 start=start,
-                callbacks=_callbacks(resolved, train_step) if observed else None,
+                callbacks=_callbacks(run, resolved, train_step) if observed else None,
                 checkup=Checkup(run, resolved, feed, train_step, evaluator),
             )
             finished = loop.run(enough)
@@ -147,10 +153,10 @@ def run_training(
             run.note(status="interrupted")
 
 
-def _callbacks(resolved: ResolvedPlan, train_step: TrainStep) -> Callbacks | None:
+def _callbacks(run: Run, resolved: ResolvedPlan, train_step: TrainStep) -> Callbacks | None:
     if not resolved.plan.callbacks or train_step.devices.workers.rank:
         return None
-    return Callbacks(resolved.plan.callbacks, train_step, resolved.steps, steps_between_evaluations(resolved))
+    return Callbacks(resolved.plan.callbacks, run, train_step, resolved.steps, steps_between_evaluations(resolved))
 
 
 def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpoint | None) -> None:

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 _QUICK = "train.batch_size=4 train.steps=6 eval.recalibrate=2"
 CLASSIFIER = f"+recipe=classifier model.width=0.25 input.size=[8,8] {_QUICK}"
 UNET = f"+recipe=unet model.channels=4 model.depth=1 {_QUICK}"
@@ -12,6 +14,16 @@ DETECTOR = "+recipe=ssd_mobilenet model.backbone=mobilenet_fused model.channels=
 DETECTOR += f" input.fit=resize input.size=[32,64] {_QUICK}"
 TASKS = {"detection": DETECTOR, "classification": CLASSIFIER, "segmentation": UNET}
 DEMO = "data.count=20"
+
+
+def tiny(model="noisy", x=None):
+    """The cheapest real training: a model of `keras_code` on 24 small arrays, written to the working folder."""
+    x = np.random.RandomState(0).rand(24, 4, 4, 3).astype(np.float32) * 0.7 if x is None else x
+    np.savez("tiny.npz", x=x, y=np.arange(len(x)) % 3)
+    return (
+        f"+recipe=classifier model=custom model.fn=tests.support.keras_code.{model} model.input_range=[0,1] "
+        f"data=numpy data.root=tiny.npz data.range=[0,1] data.val_fraction=0.25 augment=none validate=none {_QUICK}"
+    )
 
 
 def shared_run(task):

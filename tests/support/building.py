@@ -1,6 +1,7 @@
 """The framework's inner objects, from overrides."""
 
 import shlex
+from pathlib import Path
 
 from framework.config.composer import Composer
 from framework.engine.devices import Devices
@@ -9,6 +10,7 @@ from framework.engine.step import TrainStep
 from framework.pipeline.batch import Batch
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
+from framework.workflows.train import train
 
 
 def plan(overrides):
@@ -39,6 +41,11 @@ def step_and_batches(overrides, count=1):
     made = resolved(overrides)
     batches = pipeline(made).batches(1, made.plan.task.targets).take(count)
     return train_step(made), *map(Batch, batches)
+
+
+def stopped(overrides, folder="run", step=3):
+    """A run that was interrupted after a step."""
+    return train(plan(overrides), Path(folder), enough=lambda line: line["step"] == step)
 
 
 def found(overrides):
