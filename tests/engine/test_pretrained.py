@@ -98,7 +98,7 @@ def test_an_earlier_run_gets_a_new_head_and_frozen_layers_stay(cli):
     assert "Did you mean stem?" in cli(f"train {DETECTOR} {cats} model.freeze=[stme]", 2).err
 
 
-def test_row_39_renamed_layers_are_counted_and_refused(cli):
+def test_renamed_layers_are_counted_and_refused(cli):
     network = building.train_step(f"{CLASSIFIER} {DEMO}").network
     arrays = {
         name.replace("down2/", "shrink/"): values for name, values in network.arrays(network.initial_state()).items()

@@ -52,7 +52,7 @@ def test_changing_one_stage_leaves_every_other_draw_alone():
     assert [stage for stage in second if first[stage] != second[stage]] == ["brightness"]
 
 
-def test_row_31_draws_differ_by_epoch_and_images_and_masks_move_together():
+def test_draws_differ_by_epoch_and_images_and_masks_move_together():
     mask = (data.noise(8, 8, 1) > 100).astype(np.uint8).repeat(4, 0).repeat(4, 1) * 255
     for folder in ("before", "after", "mask"):
         data.write(f"data/{folder}/0.png", data.encoded(mask))
@@ -118,7 +118,7 @@ def test_presets_give_the_same_batch_for_any_sources_range(preset):
     np.testing.assert_allclose(*images, atol=1e-4)
 
 
-def test_row_28_the_last_conversion_follows_what_the_model_declares():
+def test_the_last_conversion_follows_what_the_model_declares():
     custom = (
         f"+recipe=classifier {data.folders()} augment=none model=custom model.fn=tests.support.code.rescaling_model"
     )
@@ -126,7 +126,7 @@ def test_row_28_the_last_conversion_follows_what_the_model_declares():
     assert building.pipeline(f"{custom} model.input_range=[0,1]").batch(1)["image"].max() == pytest.approx(199 / 255)
 
 
-def test_row_30_no_recipe_turns_red_to_yellow():
+def test_no_recipe_turns_red_to_yellow():
     for recipe in Path(__file__).parents[2].glob("recipes/ssd*.yaml"):
         hue = building.plan(f"+recipe={recipe.stem}").augment.get("hue")
         assert hue is None or hue.max_delta <= 0.03

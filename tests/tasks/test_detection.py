@@ -105,7 +105,7 @@ def test_boschs_metric_agrees_with_an_independent_computation():
     assert ours["bosch_weighted_map"] == pytest.approx(voc_ap(lit, [0, 1, 2]))
 
 
-def test_row_40_no_ground_truth_is_said():
+def test_no_ground_truth_is_said():
     scores = coco_scores(random_frames(0, longest=20), (*NAMES, "unseen"))
     assert scores["per_size"]["large"] == scores["per_class"]["unseen"]["note"] == "no ground truth"
     assert scores["map50"] > 0
@@ -160,7 +160,7 @@ def test_focal_loss_agrees_with_keras():
 
 
 @pytest.mark.parametrize("loss", ["quality_focal", "hard_negative"])
-def test_row_10_no_boxes_still_teach_and_500_are_not_capped(loss):
+def test_no_boxes_still_teach_and_500_are_not_capped(loss):
     crowded = [("cat", x, y, x + 8, y + 8) for x in range(0, 250, 10) for y in range(0, 200, 10)]
     overrides = data.voc([[], crowded], size=(256, 256))
     train_step, *two = building.step_and_batches(

@@ -53,7 +53,7 @@ def test_the_other_classifiers_take_steps(backbone):
     assert last < first
 
 
-def test_row_37_evaluation_is_right_although_batch_norm_lags(cli):
+def test_evaluation_is_right_although_batch_norm_lags(cli):
     overrides = (
         f"{CUSTOM}.plain_model task.loss=tests.support.code.squared_loss {data.folders()} augment=none train.steps=20"
     )

@@ -35,7 +35,7 @@ def example_of(pixels, bounds=(0.0, 255.0), **labels):
 
 
 @pytest.mark.parametrize("kind", STAGES, ids=lambda kind: kind.__name__)
-def test_row_29_every_stage_keeps_the_contract(kind):
+def test_every_stage_keeps_the_contract(kind):
     assert_stage_contract(make(kind), examples=40)
 
 
@@ -119,7 +119,7 @@ def test_fused_colour_stages_equal_separate_ones_where_nothing_clips():
     np.testing.assert_allclose(recolour(example, steps).image, separate.image, atol=1e-3)
 
 
-def test_row_3_a_box_that_a_crop_squeezes_to_nothing_is_dropped():
+def test_a_box_that_a_crop_squeezes_to_nothing_is_dropped():
     example = example_of(data.noise(), boxes=tf.constant([[0.0, 0, 8, 8], [8, 8, 12, 12]]), classes=tf.constant([0, 1]))
     cropped = window(example, tf.constant([8, 0]), tf.constant([8, 16]), 0.0)
     assert cropped.boxes.numpy().tolist() == [[0, 8, 4, 12]] and cropped.classes.numpy().tolist() == [1]

@@ -43,7 +43,7 @@ def test_resume_reproduce_and_replay_for_every_task(cli, task):
     assert not [path for path in Path("moved").rglob("*") if path.suffix in (".pkl", ".pickle")]
 
 
-def test_row_38_signals_and_a_kill_lose_nothing(cli):
+def test_signals_and_a_kill_lose_nothing(cli):
     overrides = f"{CLASSIFIER} {DEMO} augment=mirrors train.steps=400 train.checkpoint_every=7 snapshots.latest=0"
     process = start(f"train {overrides} hydra.run.dir=run")
     wait_for_step(process, "run", 10)
@@ -85,7 +85,7 @@ def test_a_damaged_checkpoint_and_a_full_disk_leave_the_run_resumable(cli, monke
     assert "never overwrites" in cli(f"train {overrides} hydra.run.dir=run", 2).err
 
 
-def test_case_a_turning_on_brightness_is_refused_or_forks(cli):
+def test_turning_on_brightness_is_refused_or_forks(cli):
     stopped(f"{CLASSIFIER} {DEMO} augment=none")
     before = Path("run/steps.jsonl").read_text()
     brightness = "+augment.brightness={_target_:framework.transforms.Brightness,input_range:%s}"

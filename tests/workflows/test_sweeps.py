@@ -22,7 +22,7 @@ def test_every_job_is_planned_before_any_starts(cli):
     assert not Path("sweep").exists()
 
 
-def test_row_42_jobs_equal_lone_runs_and_an_interrupted_sweep_finishes(cli):
+def test_jobs_equal_lone_runs_and_an_interrupted_sweep_finishes(cli):
     process = start(f"train -m {BASE} optimizer.learning_rate=0.005,1e6,0.01 hydra.sweep.dir=sweep")
     while not Path("sweep/1/check.json").exists():
         assert process.poll() is None, process.communicate()
