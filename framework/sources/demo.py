@@ -1,7 +1,7 @@
 """Synthetic data for each task, written in a usual layout and read by the ordinary readers."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,6 +18,7 @@ from framework.sources.base import Contents, Record, Source
 from framework.sources.bosch import Bosch
 from framework.sources.image_folder import ImageFolder
 from framework.sources.pairs.source import PairedFolders
+from framework.sources.tables.csv import Csv
 
 _DRIVES = 5
 
@@ -28,8 +29,9 @@ class Demo(Source):
 
     range: Range | Auto = BYTE
     val_fraction: float = 0.2
-    task: Literal["detection", "classification", "segmentation"] = "detection"
-    """Street scenes in Bosch's layout, a folder per colour, or before and after pictures with a mask."""
+    task: Literal["detection", "classification", "segmentation", "multilabel", "numbers"] = "detection"
+    """Street scenes in Bosch's layout, a folder per colour, before and after pictures with a mask, or a table of
+    tags or of numbers."""
     count: Count = 120
     """Records before the validation share is held out. The test split is a fifth of that."""
 
@@ -47,8 +49,7 @@ class Demo(Source):
     def underlying(self) -> Source:
         folder = cached_folder("demo", digest(self.task, self.count, scenes.VERSION), self._write)
         shared = {name: getattr(self, name) for name in settings_of(Source)} | {"root": str(folder)}
-        reader = {"detection": Bosch, "classification": ImageFolder, "segmentation": PairedFolders}[self.task]
-        return reader(**shared).resolve()
+        return _LAYOUTS[self.task][0](**shared).for_task((self.task,)).resolve()
 
     def contents(self) -> Contents:
         return self.underlying().contents()
@@ -57,9 +58,9 @@ class Demo(Source):
         return self.underlying().records()
 
     def _write(self, folder: Path) -> None:
-        write = {"detection": _write_streets, "classification": _write_lights, "segmentation": _write_changes}
+        write = _LAYOUTS[self.task][1]
         for stream, (split, count) in enumerate({"train": self.count, "test": max(self.count // 5, 1)}.items()):
-            write[self.task](folder, split, [np.random.RandomState([stream, index]) for index in range(count)])
+            write(folder, split, [np.random.RandomState([stream, index]) for index in range(count)])
 
 
 def _save(path: Path, pixels: np.ndarray) -> None:
@@ -104,3 +105,28 @@ def _write_changes(folder: Path, split: str, streams: list[np.random.RandomState
     for index, rng in enumerate(streams):
         for field, pixels in zip(("before", "after", "mask"), scenes.change(rng), strict=True):
             _save(folder / split / field / f"{index:05d}.png", pixels)
+
+
+def _write_tags(folder: Path, split: str, streams: list[np.random.RandomState]) -> None:
+    rows = ["file,tags"]
+    for index, (pixels, colours) in enumerate(map(scenes.junction, streams)):
+        _save(folder / split / f"{index:05d}.png", pixels)
+        rows.append(f"{split}/{index:05d}.png,{';'.join(colours)}")
+    (folder / f"{split}.csv").write_text("\n".join(rows))
+
+
+def _write_numbers(folder: Path, split: str, streams: list[np.random.RandomState]) -> None:
+    rows = ["file,metres,lux"]
+    for index, (pixels, metres, lux) in enumerate(map(scenes.approach, streams)):
+        _save(folder / split / f"{index:05d}.png", pixels)
+        rows.append(f"{split}/{index:05d}.png,{metres:.2f},{lux:.0f}")
+    (folder / f"{split}.csv").write_text("\n".join(rows))
+
+
+_LAYOUTS: dict[str, tuple[type[Source], Callable[[Path, str, list[np.random.RandomState]], None]]] = {
+    "detection": (Bosch, _write_streets),
+    "classification": (ImageFolder, _write_lights),
+    "segmentation": (PairedFolders, _write_changes),
+    "multilabel": (Csv, _write_tags),
+    "numbers": (Csv, _write_numbers),
+}

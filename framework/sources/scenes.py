@@ -26,6 +26,22 @@ def close_up(rng: np.random.RandomState, colour: str) -> np.ndarray:
     return _photograph(canvas, rng)
 
 
+def junction(rng: np.random.RandomState) -> tuple[np.ndarray, list[str]]:
+    """Up to three lights, and the colours that they show."""
+    canvas, colours = _backdrop(rng, 40, 48), []
+    for lane in rng.permutation(3)[: rng.choice(4, p=[0.1, 0.3, 0.35, 0.25])]:
+        colours.append(COLOURS[rng.randint(1, 4)])
+        _light(canvas, rng, lane * 16 + rng.randint(0, 4), rng.randint(0, 8), rng.randint(10, 13), colours[-1])
+    return _photograph(canvas, rng), sorted(set(colours))
+
+
+def approach(rng: np.random.RandomState) -> tuple[np.ndarray, float, float]:
+    """A light, with its distance in metres and the daylight in lux: numbers of very different scales."""
+    canvas, side, daylight = _backdrop(rng, 48, 32), rng.randint(6, 18), rng.uniform(0.3, 1)
+    _light(canvas, rng, rng.randint(0, 32 - side), rng.randint(0, 5), side, COLOURS[rng.randint(1, 4)])
+    return _photograph(canvas * daylight, rng), 180 / side, 40_000 * daylight
+
+
 def change(rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A scene before and after lights were put up, and a mask of the new ones."""
     before, mask = _backdrop(rng, 64, 64), np.zeros((64, 64), np.uint8)
