@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from framework.core.console import say
+from framework.core.console import count, say, warn
 from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, join_truncated
 from framework.core.lazy import tf
 from framework.core.schema import decided
@@ -193,6 +193,18 @@ class Loop:
         say(f"  See: {self._run.command('replay', '--step', str(step))}")
         return records
 
+    def _report_changed_data(self) -> None:
+        """Reading does not notice them all: the frame cache hides a change, and so does a file of the same length."""
+        index = self._resolved.index
+        changed = [index.names[record] for record in index.read.changed() if record not in self.progress.quarantined]
+        told = self._run.manifest.get("changed_records", []) if changed else []
+        if fresh := sorted(set(changed) - set(told)):
+            warn(
+                f"{count(len(fresh), 'record')} changed on disk during this run: {join_truncated(fresh)}. "
+                "The run cannot be resumed or replayed exactly unless the files are restored."
+            )
+            self._run.note(changed_records=[*told, *fresh])
+
     def _out_of_patience(self) -> bool:
         patience = self._plan.train.patience
         return patience is not None and self.progress.evaluations_since_best >= patience
@@ -202,6 +214,7 @@ class Loop:
         due = progress.step == self._total or progress.step % self._epoch_steps == 0
         if not due or progress.evaluated >= progress.step:
             return
+        self._report_changed_data()
         state = self._recalibrator.weights(progress.quarantined)
         scores: Scores = {"split": "val" if self._scored else None, "step": progress.step}
         while self._scored and "records" not in scores:

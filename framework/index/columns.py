@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.mapping import mapped
+
 _FLUSH_AT = 1 << 16
+_WORTH_MAPPING = 1 << 20  # bytes
 
 
 class ColumnWriter:
@@ -40,7 +43,9 @@ class ColumnWriter:
 
 
 def map_column(path: Path, typecode: str) -> np.ndarray:
-    return np.asarray(np.memmap(path, typecode, "r")) if path.stat().st_size else np.zeros(0, typecode)
+    return (
+        mapped(path, typecode) if path.stat().st_size > _WORTH_MAPPING else np.frombuffer(path.read_bytes(), typecode)
+    )
 
 
 class Texts:

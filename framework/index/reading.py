@@ -1,8 +1,10 @@
 """A record's pixels, decoded in Python and brought to the one form of its set."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from framework.index.loading import ImageError, content_hash, load_payloads, raw
 from framework.index.masks import Masks
 from framework.sources import Source
 from framework.sources.base import Payload
+
+_UNPACKINGS = 3  # whatever clears the cache may still be at it
 
 
 class ChangedError(RecordError):
@@ -50,13 +54,13 @@ class ImageReader:
     def payloads(self, record: int) -> list[Payload]:
         if self.catalog.flags[record] & Flag.UNREADABLE.value:
             raise RecordError(self._problems[record])
-        try:
-            return self._load(record)
-        except (RecordError, OSError):
-            if not self.is_unpacked:
-                raise
-        # The cache is ours, so the user's data is not at fault. Reading the records again unpacks it again.
-        collections.deque(self.declared.underlying().records(), maxlen=0)
+        for attempt in range(_UNPACKINGS * self.is_unpacked):
+            with contextlib.suppress(RecordError, OSError):
+                return self._load(record)
+            # The cache is ours, so the user's data is not at fault. Reading the records again unpacks it again.
+            time.sleep(attempt / 2)
+            with contextlib.suppress(OSError):
+                collections.deque(self.declared.underlying().records(), maxlen=0)
         return self._load(record)
 
     def changed(self) -> list[int]:

@@ -14,6 +14,7 @@ from framework.core.cache import cache_root, cached_folder, digest, folder_bytes
 from framework.core.console import progress, warn
 from framework.core.errors import DataError
 from framework.core.lazy import Tensor, tf
+from framework.core.mapping import mapped
 from framework.core.schema import NonNegative
 from framework.index.dataset import DatasetIndex
 from framework.pipeline.decoding import Decoder
@@ -63,7 +64,7 @@ class Frames:
 
 def _mapped(path: Path, dtype: str) -> Tensor:
     """The file as an optional tensor, without a copy. A dataset copies any plain tensor that its functions use."""
-    values = np.memmap(path, dtype, "r")
+    values = mapped(path, dtype)
     # DLPack hands over only what claims to be writable. TensorFlow never writes to memory that it does not own.
     interface = values.__array_interface__ | {"data": (values.ctypes.data, False)}
     shared = np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=values))

@@ -66,6 +66,7 @@ class Manifest(TypedDict, total=False):
     # Added as the run goes on.
     amendments: dict[str, Any]  # settings changed on a resume, by their dotted keys
     findings: list[dict[str, str]]  # the faults that give no NaN, each with its code, message and subject
+    changed_records: list[str]  # whose files changed while the run was going on
     weights_digest: str
     lost_boxes: dict[str, int]
     input_wait: float

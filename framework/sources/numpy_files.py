@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from framework.core.mapping import mapped
 from framework.core.paths import children
 from framework.sources.archives import unpacked_arrays
 from framework.sources.array_layout import Arrays
@@ -25,6 +26,12 @@ class Numpy(SiblingArrays):
 
     def open(self, path: Path) -> Arrays:
         folder = path.parent if self.is_one_array(path) else unpacked_arrays(path)
-        return {
-            file.stem: np.load(file, "r", allow_pickle=False) for file in filter(self.is_one_array, children(folder))
-        }
+        files = filter(self.is_one_array, children(folder))
+        return {file.stem: _array(file, in_cache=not self.is_one_array(path)) for file in files}
+
+
+def _array(file: Path, in_cache: bool) -> np.ndarray:
+    array = np.load(file, "r", allow_pickle=False)
+    if not in_cache:
+        return np.asarray(array)
+    return np.ndarray(array.shape, array.dtype, mapped(file, "uint8"), array.offset, array.strides)

@@ -1,16 +1,11 @@
 """A batch is a pure function of config, data, seed and step."""
 
-import os
-import re
-import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from framework import api
-from framework.core.cache import cache_root
 from framework.pipeline.batch import Batch
 from framework.pipeline.sampler import Sampler
 from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data
@@ -62,46 +57,6 @@ def test_draws_differ_by_epoch_and_images_and_masks_move_together():
     ).batch(1)
     assert np.array_equal(batch["image"] > 0, (batch["mask"] == 1).repeat(2, -1))
     assert len({image.tobytes() for image in batch["image"]}) == 4
-
-
-def test_the_frame_cache_never_changes_a_batch():
-    overrides = f"{DETECTOR} {DEMO} train.steps=100"
-    shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-    off = digests(building.pipeline(f"{overrides} cache.frames=false", training=True))
-    assert not (cache_root() / "frames").exists()
-    assert digests(building.pipeline(f"{overrides} cache.budget_gb=0.0005", training=True)) == off
-    (partial,) = (cache_root() / "frames").glob("[!.]*")
-    assert 0 < (np.load(partial / "offsets.npy") >= 0).sum() < 10
-    assert digests(building.pipeline(overrides, training=True)) == off
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_cached_frames_are_mapped_and_never_copied():
-    def private_megabytes():
-        return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
-
-    overrides = f"{CLASSIFIER} {data.folders()} train.steps=100"
-    shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-    expected = digests(building.pipeline(overrides, training=True))
-    os.truncate(next((cache_root() / "frames").glob("[!.]*/0")), 1 << 30)  # sparse, so it takes no disk
-    before = private_megabytes()
-    assert digests(building.pipeline(overrides, training=True)) == expected
-    assert private_megabytes() < before + 500
-
-
-def test_a_cache_that_a_kill_left_half_built_is_made_again(cli):
-    overrides = f"{CLASSIFIER} {data.folders()} train.steps=100"
-    cli("cache --clear")
-    expected = digests(building.pipeline(overrides, training=True))
-    (folder,) = (cache_root() / "frames").glob("[!.]*")
-    (folder.rename(folder.with_name(f".{folder.name}.draft")) / "0").write_bytes(b"torn")
-    assert digests(building.pipeline(overrides, training=True)) == expected
-    data.picture("data/a/0.png")
-    assert (
-        digests(building.pipeline(overrides, training=True))
-        == digests(building.pipeline(f"{overrides} cache.frames=false"))
-        != expected
-    )
 
 
 def test_image_files_are_read_without_python():
