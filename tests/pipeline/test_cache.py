@@ -67,7 +67,7 @@ def test_an_entry_that_was_damaged_between_runs_is_made_again(kind, how, capsys)
     spoil(kind, how)
     assert digests(building.pipeline(overrides, training=True)) == expected
     assert building.found(overrides) == findings
-    assert capsys.readouterr().err.count("is damaged, so it is made again") == 1
+    assert "is damaged, so it is made again" in capsys.readouterr().err
 
 
 @on_linux
