@@ -116,12 +116,12 @@ def unguarded(folder: Path) -> Round:
 
     @tf.function(autograph=False)
     def update(state: State, inputs: dict) -> State:
-        done = train_step._whole_batch(state, inputs, tf.constant(100.0))
-        return train_step._updated(state, done, tf.norm(done.gradient), tf.constant(1e-3))[0]
+        done = train_step._whole_batch(state, inputs)
+        return train_step._updated(train_step._rules[0], state, done, tf.norm(done.gradient), tf.constant(1e-3))[0]
 
     def steps() -> int:
         for batch in itertools.islice(batches, 20):
-            train_step.state = update(train_step.state, model_inputs(batch))
+            train_step.states = (update(train_step.state, model_inputs(batch)),)
         return 20 * BATCH
 
     return steps

@@ -6,7 +6,7 @@ from typing import Any
 from framework.config.composer import Composer
 from framework.core.errors import InterlockError
 from framework.engine.feed import open_reader, training_pipeline
-from framework.engine.isolation import op_determinism_restored
+from framework.engine.isolation import op_settings_restored
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
@@ -34,7 +34,7 @@ def dataset(config: dict[str, Any], first_step: int = 1) -> Any:
 
 def train(config: dict[str, Any], folder: str | Path) -> Run:
     """The process is left as it is: TensorFlow's threads and kernels, and Keras's session, seed and dtype policy."""
-    with op_determinism_restored():
+    with op_settings_restored():
         return training.train(Plan.of(config), Path(folder))
 
 

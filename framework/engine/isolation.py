@@ -44,14 +44,17 @@ def set_op_determinism(on: bool) -> None:
 
 
 @contextlib.contextmanager
-def op_determinism_restored() -> Iterator[None]:
-    """While it is on, the user's own unseeded random ops raise."""
-    was_on = "tensorflow" in sys.modules and _tf_config().is_op_determinism_enabled()
+def op_settings_restored() -> Iterator[None]:
+    """Determinism and TensorFloat-32. While the first is on, the user's own unseeded random ops raise."""
+    started = "tensorflow" in sys.modules
+    was_on = started and _tf_config().is_op_determinism_enabled()
+    had_tf32 = not started or tf.config.experimental.tensor_float_32_execution_enabled()
     try:
         yield
     finally:
         if "tensorflow" in sys.modules:
             set_op_determinism(was_on)
+            tf.config.experimental.enable_tensor_float_32_execution(had_tf32)
 
 
 def _keras_state() -> Any:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator
 
 from framework.core.lazy import tf
+from framework.engine.devices import is_out_of_memory
 from framework.engine.feed import Feed
 from framework.engine.optimizer import rate_at
 from framework.engine.step import Launched, Limits, Outcome, TrainStep
@@ -62,5 +63,7 @@ class Launcher:
         try:
             share = next(self._batches)
         except tf.errors.OpError as error:
+            if is_out_of_memory(error):  # no record is to blame
+                raise
             share, self.input_error = None, error
         return self._train_step.devices.workers.joined(share)

@@ -18,7 +18,8 @@ class Recalibrator:
         plan, network = train_step.plan, train_step.network
         self._train_step, self._feed = train_step, feed
         self._steps = min(plan.eval.recalibrate, total_steps)
-        self._images = feed.pipeline.batch_size // plan.train.accumulate  # as many as fit in memory
+        self._images = feed.pipeline.batch_size // plan.train.accumulate
+        self._together = max(self._images // train_step.devices.replicas, min(self._images, 2))  # as fit on one device
         momenta = {
             id(variable): layer.momentum
             for layer in network.norms
@@ -44,7 +45,9 @@ class Recalibrator:
     def _recalibrated(self, state: ModelState, quarantine: Collection[int]) -> ModelState:
         share = self._learnt_share
         batches = self._feed.first_valid(self._steps, quarantine) if self._steps and share.any() else ()
-        measured = [self._measure(state, model_inputs(batch)["image"][: self._images]).numpy() for batch in batches]
+        starts = range(0, self._images - self._together + 1, self._together)
+        images = (model_inputs(batch)["image"] for batch in batches)
+        measured = [self._measure(state, own[at : at + self._together]).numpy() for own in images for at in starts]
         measured = [values for values in measured if np.isfinite(values).all()]
         if not measured:
             return state

@@ -7,7 +7,7 @@ before the failure.
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ from framework.core.lazy import Tensor, onednn_is_on, tf
 from framework.core.schema import decided
 from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.network import ModelState, Network
-from framework.engine.optimizer import Slots, update_rule
+from framework.engine.optimizer import Slots, UpdateRule, update_rule
 from framework.engine.purity import refuse_stateful_draws
+from framework.engine.replicas import Replicas, divided
 from framework.pipeline.batch import Batch
 from framework.pipeline.stage_runner import StageError
 from framework.plan.plan import Plan
@@ -80,7 +81,7 @@ class Report(NamedTuple):
 class Launched(NamedTuple):
     """A step whose outcome the host has not read yet."""
 
-    inputs: dict[str, Any]
+    shares: Sequence[dict[str, Any]]
     controls: Tensor
     report: Report | Exception
 
@@ -97,26 +98,46 @@ def take(inputs: Mapping[str, Any], slots: np.ndarray) -> dict[str, Any]:
     return dict(tf.nest.map_structure(lambda values: tf.gather(values, slots), inputs))
 
 
-def divisor_of(inputs: Mapping[str, Any]) -> float:
+def divisor_of(inputs: Mapping[str, Any], summed: Callable[[Tensor], Tensor] = lambda own: own) -> Tensor:
     """Of the global batch, so that the loss is the same however the batch is divided."""
-    return max(float(np.dot(inputs["targets"]["count"].numpy(), inputs["weight"].numpy())), 1.0)
+    return tf.maximum(summed(tf.reduce_sum(inputs["targets"]["count"] * inputs["weight"])), 1.0)
 
 
 class TrainStep:
     def __init__(self, plan: Plan, devices: Devices) -> None:
         _refuse_indivisible(plan.train, devices.replicas)
         network = Network(plan.task, plan.seed, devices)
-        self.plan, self.network, self.devices = plan, network, devices
-        self._strategy, self._scaling = devices.strategy(), devices.precision == "mixed_float16"
+        if plan.runtime.xla == "auto" and not all(layer.supports_jit for layer in [network.model, *network.layers]):
+            devices = dataclasses.replace(devices, xla=False)
+        self.plan, self.network, self.devices, self.replicas = plan, network, devices, Replicas(devices)
+        self._scaling = devices.precision == "mixed_float16"
         self._doubles = onednn_is_on() and not devices.on_gpu
+        self._rules = list(map(self._rule_on, devices.names))
         with tf.device(devices.names[0]):
             model = network.initial_state()
             _refuse_stateful_model(plan, network, model)
-            self._rule = update_rule(plan.optimizer, network.weights)
             self.state = self._fresh(model)
-        self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and not self._strategy)
+        alone = devices.replicas == 1  # or else XLA compiles each device's pass, and not the collectives between them
+        self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and alone)
         compiled = tf.function(self.accumulated, autograph=False, jit_compile=True)
-        self._replica_pass = compiled if devices.xla else tf.autograph.experimental.do_not_convert(self.accumulated)
+        self._own_pass = compiled if devices.xla and not alone else self.accumulated
+
+    @property
+    def state(self) -> State:
+        """The first device's. Every other holds its equal."""
+        return self.states[0]
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self.states = self.replicas.mirrored(state)
+
+    def _rule_on(self, device: str) -> UpdateRule:
+        """A Keras optimizer works in the model's variables, so each device needs a set."""
+        network = self.network
+        if self.plan.optimizer.keras and device != self.devices.names[0]:
+            network = Network(self.plan.task, self.plan.seed, dataclasses.replace(self.devices, names=(device,)))
+        with tf.device(device):
+            return update_rule(self.plan.optimizer, network.weights)
 
     def refuse_stateful_loss(self, specs: Mapping[str, Any]) -> None:
         """`specs` are those of a batch's tensors."""
@@ -128,20 +149,18 @@ class TrainStep:
 
     def launch(self, batch: Batch, rate: float, limits: Limits | None = None) -> Launched:
         """Queue a step on the device, without waiting for it."""
-        inputs = model_inputs(batch.share or batch)
+        shares = self.replicas.shares(model_inputs(batch.share or batch))
         with tf.device(self.devices.names[0]):
-            controls = tf.constant([rate, *(limits or Limits()), divisor_of(batch.tensors)], tf.float32)
+            controls = tf.constant([rate, *(limits or Limits())], tf.float32)
             try:
-                self.state, report = self._step(self.state, inputs, controls)
+                self.states, report = self._step(self.states, shares, controls)
             except Exception as error:
-                explained = isinstance(error, InterlockError | tf.errors.ResourceExhaustedError) or is_out_of_memory(
-                    error
-                )
-                if explained or self.devices.cluster:  # the other workers would not hear of it
+                # The other workers would not hear of it.
+                if isinstance(error, InterlockError) or is_out_of_memory(error) or self.devices.cluster:
                     raise
                 self._set(faulted=True)
                 report = error
-        return Launched(inputs, controls, report)
+        return Launched(shares, controls, report)
 
     def read(self, launched: Launched) -> Outcome:
         """Read in the order of launching. After a step that did not update, those launched since it are void."""
@@ -165,12 +184,14 @@ class TrainStep:
         if float(self.state.loss_scale) <= 1:
             return False
         with tf.device(self.devices.names[0]):
-            unscaled = self.state._replace(loss_scale=tf.constant(1.0))
-            return bool(self._step(unscaled, launched.inputs, launched.controls)[1].figures[1])
+            return bool(self._step(self._with(loss_scale=1.0), launched.shares, launched.controls)[1].figures[1])
 
     def _set(self, **values: float) -> None:
-        with tf.device(self.devices.names[0]):
-            self.state = self.state._replace(**{name: tf.constant(value) for name, value in values.items()})
+        self.states = self._with(**values)
+
+    def _with(self, **values: float) -> tuple[State, ...]:
+        copies = self.replicas.mirrored({name: tf.constant(value) for name, value in values.items()})
+        return tuple(state._replace(**own) for state, own in zip(self.states, copies, strict=True))
 
     def terms(
         self, model: ModelState, inputs: dict[str, Any], divisor: Tensor
@@ -213,27 +234,31 @@ class TrainStep:
         done = self.one_pass(model, pair, divisor, scale)
         return done._replace(terms={name: values[:1] for name, values in done.terms.items()})
 
-    def _whole_batch(self, state: State, inputs: dict[str, Any], divisor: Tensor) -> Pass:
-        strategy = self._strategy
-        if not strategy:
-            return self.accumulated(state.model, inputs, divisor, state.loss_scale)
-        shares = divided(inputs, len(self.devices.names))
-        share = strategy.experimental_distribute_values_from_function(
-            lambda context: shares[context.replica_id_in_sync_group % len(shares)]
-        )
-        done = strategy.run(self._replica_pass, (state.model, share, divisor, state.loss_scale))
-        seeds = tuple(strategy.experimental_local_results(seed)[0] for seed in done.model.seeds)
-        statistics = strategy.reduce("mean", done.model.statistics, None)
-        terms = {name: strategy.gather(values, 0) for name, values in done.terms.items()}
-        return Pass(
-            strategy.reduce("sum", done.gradient, None), terms, ModelState(state.model.weights, statistics, seeds)
-        )
+    def _whole_batch(self, state: State, share: dict[str, Any]) -> Pass:
+        """On each device: the pass over its share, and then the sums over all shares."""
+        replicas, before = self.replicas, state.model
+        done: Pass = self._own_pass(before, share, divisor_of(share, replicas.summed), state.loss_scale)
+        if replicas.count == 1:
+            return done
+        change = (done.model.statistics - before.statistics) / replicas.count  # a mean would round frozen weights
+        spread = {name: replicas.spread(values) for name, values in done.terms.items()}
+        gradient, terms, change = replicas.summed((done.gradient, spread, change))
+        return Pass(gradient, terms, done.model._replace(statistics=before.statistics + change))
 
-    def _compute(self, state: State, inputs: dict[str, Any], controls: Tensor) -> tuple[State, Report]:
-        rate, loss_limit, norm_limit, divisor = tf.unstack(controls)
-        done = self._whole_batch(state, inputs, divisor)
+    def _compute(
+        self, states: Sequence[State], shares: Sequence[dict[str, Any]], controls: Tensor
+    ) -> tuple[tuple[State, ...], Report]:
+        """Every device has the same sums, so each reaches the same verdict and update, and no weight is ever sent."""
+        passes, results = self.replicas.run(self._whole_batch, states, shares), []
+        for device, rule, state, done in zip(self.devices.names, self._rules, states, passes, strict=True):
+            with tf.device(device):  # outside `run`, where a Keras optimizer would sum the gradients once more
+                results.append(self._judged(rule, state, done, controls))
+        return tuple(state for state, _ in results), results[0][1]
+
+    def _judged(self, rule: UpdateRule, state: State, done: Pass, controls: Tensor) -> tuple[State, Report]:
+        rate, loss_limit, norm_limit = tf.unstack(controls)
         norm = tf.sqrt(tf.reduce_sum(tf.square(done.gradient)))
-        after, rate = self._updated(state, done, norm, rate)
+        after, rate = self._updated(rule, state, done, norm, rate)
 
         # Flags and not assertions, which XLA drops. Sums, which keep a NaN where a maximum under XLA does not.
         loss, weights = tf.reduce_sum(tf.add_n(list(done.terms.values()))), after.model.weights
@@ -252,12 +277,12 @@ class TrainStep:
             kept = tf.cond(keep, lambda: after, lambda: before)
         return kept, Report(figures, done.terms)
 
-    def _updated(self, state: State, done: Pass, norm: Tensor, rate: Tensor) -> tuple[State, Tensor]:
+    def _updated(self, rule: UpdateRule, state: State, done: Pass, norm: Tensor, rate: Tensor) -> tuple[State, Tensor]:
         settings, gradient, scale, updates = self.plan.optimizer, done.gradient, state.loss_scale, state.updates + 1
         if settings.clip_norm:
             gradient *= settings.clip_norm / tf.maximum(norm, settings.clip_norm)
         count = tf.cast(updates, tf.float32)
-        weights, slots, rate = self._rule.update(state.model.weights, gradient, state.slots, rate, count)
+        weights, slots, rate = rule.update(state.model.weights, gradient, state.slots, rate, count)
         decay = tf.minimum(settings.average, (1 + count) / (10 + count))  # short runs must forget their start
         average = weights + decay * (state.average - weights)
         if self._scaling:
@@ -298,7 +323,7 @@ class TrainStep:
 
     def _fresh(self, model: ModelState) -> State:
         scale = tf.constant(_FIRST_LOSS_SCALE if self._scaling else 1.0)
-        slots = self._rule.first_slots(model.weights)
+        slots = self._rules[0].first_slots(model.weights)
         return State(model, slots, model.weights, tf.constant(0, tf.int64), scale, tf.constant(False))
 
 
@@ -317,10 +342,3 @@ def _refuse_indivisible(train: TrainSettings, replicas: int) -> None:
             f"and train.accumulate={train.accumulate}.",
             f"Set train.batch_size to a multiple of {parts}.",
         )
-
-
-def divided(inputs: dict[str, Any], parts: int) -> list[dict[str, Any]]:
-    if parts == 1:
-        return [inputs]
-    columns = [tf.split(values, parts) for values in tf.nest.flatten(inputs)]
-    return [tf.nest.pack_sequence_as(inputs, list(row)) for row in zip(*columns, strict=True)]

@@ -1,54 +1,65 @@
 """The worker processes of one run. Each takes every decision itself, from facts that they share."""
 
 import contextlib
+import itertools
+import pickle
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from framework.core.errors import WorkerLostError
-from framework.core.lazy import Tensor, tf
+from framework.core.lazy import tf
 from framework.pipeline.batch import Batch
 
+T = TypeVar("T")
 _SHARED = ("records", "hash", "pixels", "class_counts", "is_valid", "lost", "weight")
+_GROUP_KEY = 2**30  # far from the keys that strategies count out
+_INSTANCE_KEYS = itertools.count(1)  # every worker makes the same calls in the same order
 
 
 class WorkerGroup:
-    """Of one process, unless it is given a strategy."""
+    """Facts go from host to host. Through the GPUs, they would queue behind the steps launched ahead."""
 
-    def __init__(self, strategy: Any = None, rank: int = 0, size: int = 1) -> None:
-        self._strategy, self.rank, self.size = strategy, rank, size
-        self._gathered = tf.function(self._gather, autograph=False)
+    def __init__(self, rank: int = 0, size: int = 1, timeout: float = 0) -> None:
+        self.rank, self.size, self._timeout = rank, size, timeout
 
     def any(self, flag: bool) -> bool:
-        return flag if self.size == 1 else bool(self._gathered({"flag": tf.constant([flag])})["flag"].numpy().any())
+        return flag if self.size == 1 else bool(self._rows(np.array([flag], np.int64)).any())
+
+    def gathered(self, own: T) -> list[T]:
+        """Every worker's value, by rank. Pickle trusts the peers no more than TensorFlow's server does."""
+        if self.size == 1:
+            return [own]
+        content = pickle.dumps(own)
+        words = -(-int(self._rows(np.array([len(content)])).max()) // 8)
+        rows = self._rows(np.frombuffer(content.ljust(8 * words), np.int64))
+        return [pickle.loads(row.tobytes()) for row in rows]
 
     def joined(self, share: Batch | None) -> Batch | None:
         """What is known of the global batch, around this worker's share of it. None if any share is missing."""
         if self.size == 1:
             return share
-        if self.any(share is None) or share is None:
+        facts = self.gathered({} if share is None else {name: share[name] for name in _SHARED})
+        if not all(facts):
             return None
-        tensors: Any = share.tensors
-        whole = self._gathered({name: tensors[name] for name in _SHARED} | {"count": tensors["targets"]["count"]})
-        return Batch(whole | {"targets": {"count": whole["count"]}}, share)
+        with tf.device("CPU:0"):
+            whole: Any = {name: tf.concat([own[name] for own in facts], 0) for name in _SHARED}
+        return Batch(whole, share)
 
-    def _gather(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Each worker fills its own row of a table of zeros, and the tables are summed. float64 holds every value."""
-        flat = tf.concat([tf.reshape(tf.cast(values, tf.float64), [-1]) for values in tensors.values()], 0)
-        table = tf.pad(flat[None], [[self.rank, self.size - self.rank - 1], [0, 0]])
-        strategy, local = self._strategy, len(self._strategy.extended.worker_devices)
-        tables = strategy.experimental_distribute_values_from_function(
-            lambda context: tf.zeros_like(table) if context.replica_id_in_sync_group % local else table
-        )
-        copies = strategy.run(tf.identity, (tables,))
-        columns = tf.split(
-            strategy.reduce("sum", copies, None), [int(np.prod(values.shape)) for values in tensors.values()], 1
-        )
-        return {
-            name: tf.cast(tf.reshape(column, [self.size * values.shape[0], *values.shape[1:]]), values.dtype)
-            for (name, values), column in zip(tensors.items(), columns, strict=True)
-        }
+    def _rows(self, values: np.ndarray) -> np.ndarray:
+        """A row of int64 from each worker."""
+        with tf.device("CPU:0"):
+            table = tf.raw_ops.CollectiveGatherV2(
+                input=np.append(self.rank, values)[None],
+                group_size=self.size,
+                group_key=_GROUP_KEY,
+                instance_key=next(_INSTANCE_KEYS),
+                ordering_token=[],
+                communication_hint="ring",
+                timeout_seconds=self._timeout,
+            ).numpy()
+        return np.asarray(table[table[:, 0].argsort(), 1:])  # TensorFlow orders them by their devices' names
 
     @contextlib.contextmanager
     def watched(self, advice: str) -> Iterator[None]:

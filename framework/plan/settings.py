@@ -131,9 +131,11 @@ class RuntimeSettings:
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` takes the GPU when there is one."""
     xla: bool | Auto = "auto"
-    """`auto` is on for a GPU, and off for a CPU, where it is several times slower."""
+    """`auto` is as in Keras: on for a single GPU without `deterministic`. On a CPU it is several times slower."""
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
     """`auto` is float32. Weights and losses always are."""
+    tf32: bool = True
+    """On Ampere and later GPUs, multiply float32 with 10 bits of mantissa, which is faster. TensorFlow's default."""
     strategy: Literal["auto", "single", "mirrored", "multi_worker"] = "auto"
     """`auto` uses all local GPUs. `multi_worker` finds its peers through `TF_CONFIG` or Slurm."""
     timeout: Positive = 90

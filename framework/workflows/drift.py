@@ -11,5 +11,5 @@ def environment_changes(run: Run, devices: Devices) -> list[str]:
     now = flatten(
         plain({"versions": provenance.versions(), "hardware": provenance.hardware(), "devices": devices.facts()})
     )
-    then = flatten(run.manifest)
+    then = {"devices.tf32": True} | flatten(run.manifest)  # before it was a setting, it was on
     return [f"{key}: {then.get(key)} -> {value}" for key, value in now.items() if then.get(key) != value]

@@ -83,7 +83,7 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
     step, kind = comparison.difference or (None, None)
     differences = saved_config.differences(run.config, resolved.plan.config())
     changed = [f"config {key}: {old} -> {new}" for key, (old, new) in differences.items()]
-    changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, devices)]
+    changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, train_step.devices)]
     document: dict[str, Any] = {
         "identical": step is None,
         "first_difference": step,

@@ -89,7 +89,7 @@ def _resume_in_place(
     devices = Devices.start(resolved.plan.runtime, training=True)
     reader = open_reader(resolved, training=True)
     train_step = build_step(resolved, devices, reader)
-    if drift := environment_changes(run, devices):
+    if drift := environment_changes(run, train_step.devices):
         warn(f"the arithmetic may differ from here on, since these changed: {'; '.join(drift)}.")
     if written is not run:
         create(written, resolved, train_step, None)

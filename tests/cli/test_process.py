@@ -12,7 +12,7 @@ import pytest
 
 from framework import api
 from framework.core.lazy import keras, onednn_is_on, op_threads, tf
-from framework.engine.isolation import op_determinism_restored, set_op_determinism
+from framework.engine.isolation import op_settings_restored, set_op_determinism
 from framework.runs.run import Run
 from tests.support import keras_code, read, start, tiny
 
@@ -61,7 +61,7 @@ def test_training_from_python_leaves_keras_and_every_seed_alone_and_records_the_
 
     config = api.compose(*shlex.split(tiny()), f"runtime.threads={op_threads() + 1}")
     try:
-        with op_determinism_restored():
+        with op_settings_restored():
             assert afterwards(lambda: api.train(config, "run")) == afterwards(lambda: None)
     finally:
         keras.config.set_dtype_policy("float32")

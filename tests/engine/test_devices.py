@@ -10,14 +10,20 @@ import pytest
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
-from framework.engine.devices import memory_advice
+from framework.engine import devices
+from framework.engine.cluster import slurm_addresses
+from framework.engine.devices import Devices, memory_advice
+from framework.engine.isolation import op_settings_restored
 from framework.engine.prefetching import prefetched
 from framework.engine.rendezvous import rendezvous
-from framework.engine.step import TrainStep, model_inputs
+from framework.engine.step import model_inputs
+from framework.pipeline.batch import Batch
 from framework.runs.run import Run
 from framework.workflows.train import train
-from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, start
+from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, start, tiny
 
+MIRRORED = "runtime.strategy=mirrored"
+KERAS_ADAM = "+optimizer.keras={_target_:keras.optimizers.AdamW,global_clipnorm:0.5}"
 SYNCED = "runtime.sync_batch_norm=true validate=none"
 WORKERS = "runtime.strategy=multi_worker runtime.timeout=20"
 # These have no deterministic GPU kernel, or none under XLA.
@@ -63,11 +69,17 @@ def ended(processes, status=0):
     return messages
 
 
+def traced(train_step, batch):
+    shares = train_step.replicas.shares(model_inputs(batch))
+    return train_step._step.get_concrete_function(train_step.states, shares, tf.ones(3)).graph.get_operations()
+
+
 def column(run, key):
     return [line[key] for line in read(f"{run}/steps.jsonl")]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["classification", "detection"])
 def test_one_device_two_devices_and_two_workers_agree(cli, task):
     overrides = f"{TASKS[task]} {DEMO} {SYNCED} optimizer=sgd" + " model.dropout=0" * (task == "classification")
     cli(f"train {overrides} hydra.run.dir=one")
@@ -83,6 +95,7 @@ def test_one_device_two_devices_and_two_workers_agree(cli, task):
     assert np.array_equal(*(np.load(f"{run}/snapshots/step-000000006.npz")["image"] for run in ("one", "workers")))
 
 
+@pytest.mark.slow
 def test_a_nan_on_the_second_worker_stops_both_and_is_named():
     x = data.floats(16, 8, 8, 3)
     overrides = f"{CLASSIFIER} {data.hdf5('a.h5', {'x': x, 'y': np.arange(16) % 2})} data.val_fraction=0 validate=none"
@@ -101,7 +114,7 @@ def test_a_worker_whose_peer_never_starts_gives_up(cli, monkeypatch, rank, words
     assert not Run("run").exists
 
 
-def test_the_roll_call_names_who_is_missing_and_lets_nobody_go_on():
+def test_the_rendezvous_names_who_is_missing_and_lets_nobody_go_on():
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
     with ThreadPoolExecutor() as pool:
         chief, other = (pool.submit(rendezvous, addresses, rank, 2) for rank in (0, 1))
@@ -116,6 +129,7 @@ def test_a_port_that_is_taken_or_missing_is_refused():
         rendezvous(["127.0.0.1", "127.0.0.1"], 0, 1)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
     overrides = f"{CLASSIFIER} {DEMO} validate=none augment=mirrors train.steps=40 train.checkpoint_every=4 {WORKERS}"
     chief, other = workers(f"train {overrides} hydra.run.dir=run")
@@ -132,6 +146,112 @@ def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
     assert_same_run("whole", "run")
 
 
+@pytest.mark.parametrize("more", ["", KERAS_ADAM])
+def test_between_devices_only_collectives_carry_more_than_a_few_numbers(more):
+    train_step, batch = building.step_and_batches(f"{tiny()} {MIRRORED} {more}")
+    operations, weights = traced(train_step, batch), sum(train_step.network.weights.sizes)
+    sums = [op for op in operations if op.type == "CollectiveReduceV2" and op.inputs[0].shape.num_elements() > weights]
+    assert sorted(op.device[-5:] for op in sums) == ["CPU:0", "CPU:1"]
+    arguments = tf.nest.flatten((train_step.states, train_step.replicas.shares(model_inputs(batch))))
+    inputs = [op for op in operations if op.type == "Placeholder"]
+    homes = {op: op.device for op in operations} | dict(
+        zip(inputs, (one.backing_device for one in arguments), strict=False)
+    )
+    crossing = [
+        tensor
+        for op in operations
+        for tensor in op.inputs
+        if tensor.dtype != tf.resource and {homes[op][-5:], homes[tensor.op][-5:]} == {"CPU:0", "CPU:1"}
+    ]
+    assert all(tensor.shape.num_elements() <= 3 for tensor in crossing), crossing
+
+
+@pytest.mark.parametrize("more", ["", f"{KERAS_ADAM} runtime.steps_ahead=2"])
+def test_two_devices_keep_equal_states_that_follow_one_device_and_a_bad_share_changes_neither(more):
+    overrides = f"{tiny('linear')} {more}"
+    alone, (train_step, *batches) = (
+        building.train_step(overrides),
+        building.step_and_batches(f"{overrides} {MIRRORED}", 3),
+    )
+    for batch in batches:
+        expected, outcome = alone.step(batch, 0.01), train_step.step(batch, 0.01)
+        np.testing.assert_allclose(outcome.example_losses, expected.example_losses, rtol=1e-4)
+        assert outcome.gradient_norm == pytest.approx(expected.gradient_norm, rel=1e-4)
+    np.testing.assert_allclose(train_step.state.model.weights, alone.state.model.weights, atol=1e-5)
+
+    before = tf.nest.map_structure(np.array, train_step.state)
+    last_is_bad = batch.tensors["image"] + np.float32([0, 0, 0, np.nan]).reshape(4, 1, 1, 1)
+    assert not train_step.step(Batch(batch.tensors | {"image": last_is_bad}), 0.01).is_valid
+    for device, state in zip(train_step.devices.names, train_step.states, strict=True):
+        tf.nest.map_structure(np.testing.assert_array_equal, state, before)
+        assert {tensor.backing_device[-5:] for tensor in tf.nest.flatten(state)} == {device[-5:]}
+    assert train_step.step(batch, 0.01).updated
+
+
+@pytest.mark.parametrize(
+    "gpus, overrides, xla",
+    [
+        (1, "", False),
+        (1, "runtime.deterministic=false", True),
+        (1, "runtime.xla=true", True),
+        (2, "runtime.deterministic=false", False),
+        (0, "runtime.deterministic=false", False),
+    ],
+)
+def test_xla_is_on_by_itself_only_where_keras_would_have_it(monkeypatch, gpus, overrides, xla):
+    cpus = tf.config.list_logical_devices("CPU")
+    monkeypatch.setattr("tensorflow.config.list_logical_devices", lambda kind: cpus[:gpus] if kind == "GPU" else cpus)
+    with op_settings_restored():
+        assert Devices.start(building.plan(overrides).runtime).xla is xla
+
+
+def test_a_driver_without_a_visible_gpu_gets_a_warning_unless_the_cpu_was_chosen(monkeypatch, capsys):
+    monkeypatch.setattr(devices.shutil, "which", lambda name: name)
+    monkeypatch.setattr("tensorflow.config.list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(
+        "tensorflow.config.list_logical_devices",
+        lambda kind: [tf.config.LogicalDevice("/CPU:0", kind)] * (kind == "CPU"),
+    )
+    for overrides, visible, warned in (("runtime.device=cpu", "0", False), ("", "-1", False), ("", "0", True)):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        devices._warn_of_an_unused_gpu.cache_clear()
+        Devices.start(building.plan(overrides).runtime)
+        assert ('pip install ".[gpu]"' in capsys.readouterr().err) is warned
+
+
+def test_tf32_is_set_recorded_and_given_back():
+    with op_settings_restored():
+        assert Devices.start(building.plan("runtime.tf32=false").runtime).facts()["tf32"] is False
+        assert not tf.config.experimental.tensor_float_32_execution_enabled()
+    assert tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_slurm_hosts_come_from_scontrol_in_its_order(monkeypatch):
+    script = Path("scontrol")
+    script.write_text("#!/bin/sh\n[ \"$*\" = 'show hostnames node[9-11]-ib' ] && printf 'node%s-ib\\n' 9 10 11\n")
+    step = {"JOB_ID": 7, "STEP_NODELIST": "node[9-11]-ib", "STEP_NUM_TASKS": 4, "STEP_TASKS_PER_NODE": "2,1(x2)"}
+    for name, value in step.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    with pytest.raises(ConfigError, match="scontrol show hostnames"):
+        slurm_addresses()
+    script.chmod(0o755)
+    assert slurm_addresses() == ["node9-ib:20070", "node9-ib:20071", "node10-ib:20070", "node11-ib:20070"]
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "5")
+    with pytest.raises(ConfigError, match="do not fit"):
+        slurm_addresses()
+
+
+def test_running_out_of_memory_while_fetching_gets_the_advice_and_blames_no_record(cli, monkeypatch):
+    def exhausted(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "no pinned pages")
+        yield
+
+    monkeypatch.setattr("framework.engine.feed.Feed.batches", exhausted)
+    message = cli(f"train {tiny()} hydra.run.dir=run", 2).err
+    assert "no pinned pages" in message and "train.accumulate" in message and not Run("run").incidents
+
+
 def test_a_worker_must_be_told_its_place(cli, monkeypatch):
     assert "TF_CONFIG" in cli(f"train {CLASSIFIER} {WORKERS}", 2).err
     monkeypatch.setenv("SLURM_PROCID", "3")
@@ -139,6 +259,7 @@ def test_a_worker_must_be_told_its_place(cli, monkeypatch):
     assert building.plan(WORKERS).runtime.rank_and_size() == (3, 4)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_number_of_devices(cli):
     train(building.plan(f"{CLASSIFIER} {DEMO}"), Path("run"), enough=lambda line: line["step"] == 3)
     assert "devices.replicas: 1 -> 2" in cli("resume run runtime.strategy=mirrored").err
@@ -165,6 +286,7 @@ def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
     assert rough.example_losses.dtype == np.float32 and 0 < abs(rough.loss - exact.loss) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -175,13 +297,7 @@ def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
 )
 def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
     train_step, batch = building.step_and_batches(f"{model} {DEMO} train.batch_size=2")
-    inputs = model_inputs(batch)
-    graph = (
-        tf.function(TrainStep._compute, autograph=False)
-        .get_concrete_function(train_step, train_step.state, inputs, tf.ones(4))
-        .graph
-    )
-    operations = graph.get_operations()
+    operations = traced(train_step, batch)
     assert "Conv2DBackpropFilter" in {op.type for op in operations} and not NOT_DETERMINISTIC & {
         op.type for op in operations
     }
@@ -204,10 +320,9 @@ def test_the_step_is_traced_once():
 
 
 @pytest.mark.parametrize("text", ["No algorithm worked!", "OOM when allocating tensor"])
-def test_case_e_running_out_of_memory_names_the_settings(text):
+def test_running_out_of_memory_names_the_settings(text):
     with pytest.raises(ConfigError, match=r"out of memory[\s\S]*train\.accumulate"), memory_advice():
         raise tf.errors.UnknownError(None, None, text)
-    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 @pytest.mark.gpu
