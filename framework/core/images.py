@@ -5,19 +5,21 @@ import dataclasses
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import imagecodecs
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from framework.core import tiff
 from framework.core.errors import RecordError, first_line
-from framework.core.lazy import tf
 from framework.core.masks import RawMask
 
 MAX_PIXELS = 170_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _ORIENTATION_TAG = 0x0112
+_PNG_BANDS = {2: 3, 4: 2, 6: 4}  # by colour type
+_STRIP = 2**18  # pixels
 _GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
@@ -138,7 +140,7 @@ def decode_mask(content: bytes, upright: bool = True) -> RawMask:
 
 def _bands(image: Image.Image, content: bytes) -> np.ndarray:
     if _is_deep_png(image, content) and content[25] != 0:  # Pillow keeps 16 bits for plain grey only
-        return np.asarray(tf.io.decode_png(content, dtype=tf.uint16))
+        return np.asarray(imagecodecs.png_decode(content))[..., : _PNG_BANDS[content[25]]]
     if image.mode.startswith(("I", "F")):
         return np.asarray(image).astype(np.uint16 if "16" in image.mode else np.float32)[..., None]
     mode = ("L" if image.mode in _GREY_MODES else "RGB") + ("A" if image.has_transparency_data else "")
@@ -149,8 +151,21 @@ def _over_white(pixels: np.ndarray) -> np.ndarray:
     if pixels.shape[-1] in (1, 3):
         return pixels
     white = np.iinfo(pixels.dtype).max
-    opacity = pixels[..., -1:] / white
-    return np.rint(pixels[..., :-1] * opacity + white * (1 - opacity)).astype(pixels.dtype)
+
+    def blend(strip: np.ndarray) -> np.ndarray:
+        opacity = strip[..., -1:] / white
+        return np.asarray(np.rint(strip[..., :-1] * opacity + white * (1 - opacity)))
+
+    return _in_strips(blend, pixels, pixels.shape[-1] - 1, pixels.dtype.name)
+
+
+def _in_strips(convert: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, bands: int, dtype: str) -> np.ndarray:
+    """NumPy computes in float64, so each temporary of a whole image would be eight times its size."""
+    result, rows = np.empty((*pixels.shape[:2], bands), dtype), max(_STRIP // pixels.shape[1], 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for top in range(0, len(pixels), rows):
+            result[top : top + rows] = convert(pixels[top : top + rows])
+    return result
 
 
 def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -162,14 +177,14 @@ def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def conform(pixels: np.ndarray, channels: int, dtype: str) -> np.ndarray:
     """Bring one image to the channels and depth of its set."""
     if dtype == "uint8" and pixels.dtype == np.uint16:
-        pixels = np.rint(pixels / 257).astype(np.uint8)
+        pixels = _in_strips(lambda strip: np.rint(strip / 257), pixels, pixels.shape[-1], dtype)
     elif dtype == "uint16" and pixels.dtype == np.uint8:
         pixels = pixels.astype(np.uint16) * 257
     if (pixels.shape[-1], channels) == (1, 3):
         pixels = pixels.repeat(3, -1)
     elif (pixels.shape[-1], channels) == (3, 1):
-        grey = pixels @ np.array([[0.299], [0.587], [0.114]])
-        pixels = grey if dtype == "float32" else np.rint(grey)
+        rounded = np.asarray if dtype == "float32" else np.rint
+        pixels = _in_strips(lambda strip: rounded(strip @ np.array([[0.299], [0.587], [0.114]])), pixels, 1, dtype)
     elif pixels.shape[-1] != channels:
         raise RecordError(f"it has {pixels.shape[-1]} channels, where the set has {channels}")
     with np.errstate(over="ignore", invalid="ignore"):

@@ -79,7 +79,9 @@ class Mask(Plane):
         return example.replace(mask=renumbered(example.mask, order))
 
     def class_counts(self, example: Example) -> Tensor:
-        return tf.reduce_sum(tf.one_hot(tf.squeeze(example.mask, -1), len(example.class_names)), [0, 1])
+        classes = len(example.class_names)  # one-hot would take that many times the mask's memory
+        bins = tf.histogram_fixed_width(example.mask, [-1, classes + 1], classes + 2)  # the outer two take the rest
+        return tf.cast(bins[1:-1], tf.float32)
 
     def rules(self, example: Example) -> Iterator[Rule]:
         yield from super().rules(example)

@@ -45,12 +45,12 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
     return settled
 
 
-def settle_schedule(plan: Plan, epoch_length: int) -> Plan:
-    """What depends on how many records the checks left."""
+def settle_schedule(plan: Plan, epoch_length: int, replicas: int = 1) -> Plan:
+    """What depends on how many records the checks left, and on how many devices share a batch."""
     train = plan.train
     if train.batch_size == "auto":
-        batch_size = 32 if epoch_length >= 3000 else 16
-        train = dataclasses.replace(train, batch_size=math.ceil(batch_size / train.accumulate) * train.accumulate)
+        batch_size, parts = 32 if epoch_length >= 3000 else 16, train.accumulate * replicas
+        train = dataclasses.replace(train, batch_size=math.ceil(batch_size / parts) * parts)
     if train.epochs == "auto":
         affordable = train.gigapixels * 1e9 / (epoch_length * math.prod(decided(plan.input.size)))
         train = dataclasses.replace(train, epochs=min(max(round(affordable), 1), train.max_epochs))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,14 +35,18 @@ class ResolvedPlan:
     members: np.ndarray  # one epoch's records
 
     @classmethod
-    def of(cls, plan: Plan, index: DatasetIndex | None = None) -> "ResolvedPlan":
+    def of(
+        cls, plan: Plan, index: DatasetIndex | None = None, replicas: Callable[[], int] = lambda: 1
+    ) -> "ResolvedPlan":
+        """Counting the `replicas` starts TensorFlow, so it is left until the data has passed."""
         index = index or index_for(plan)
         _refuse_misfits(plan, index)
         fit = functools.lru_cache(1)(functools.partial(_fitted, plan))
         findings, fitted_to = scan(index, plan.validate, plan.task.fields(index), lambda checked: fit(checked)[1])
         index, (plan, view) = findings.index, fit(fitted_to)
         members = epoch_members(index, plan.train.balance) if "train" in index.split_names else index.indices(ALL)
-        plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1))
+        shares = replicas() if plan.train.batch_size == "auto" and len(members) and not findings.errors() else 1
+        plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1), shares)
         return cls(plan, index, view, findings, members)
 
     @property

@@ -25,7 +25,8 @@ class TrainSettings:
     max_epochs: Annotated[int, Field(gt=0, le=10**9)] = 300
     """The most that `auto` gives. The least is 1."""
     batch_size: Annotated[int, Field(gt=0, le=2**20)] | Auto = "auto"
-    """Global: over all devices and accumulation steps. `auto` is 16, or 32 from 3,000 records."""
+    """Global: over all devices and accumulation steps. `auto` is 16, or 32 from 3,000 records, rounded up to
+    divide over them."""
     accumulate: Count = 1
     """Run the batch in this many parts, for one that does not fit in memory."""
     balance: Fraction = 0.0

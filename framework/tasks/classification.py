@@ -20,6 +20,7 @@ from framework.tasks.base import (
     ratio,
     users_loss,
 )
+from framework.tasks.confusion import Confusion
 from framework.tasks.predictions import Prediction, Tensors
 
 
@@ -58,19 +59,19 @@ class Classification(Task):
         return {"probabilities": tf.nn.softmax(self.main_output(outputs))}
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
-        return _Confusion(self.problem.class_names)
+        return _Accuracy(self.problem.class_names)
 
 
-class _Confusion:
+class _Accuracy:
     def __init__(self, names: tuple[str, ...]) -> None:
-        self._names, self._matrix = names, np.zeros((len(names), len(names)), np.int64)
+        self._names, self._confusion = names, Confusion(len(names))
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
         label = np.asarray(example.label)
-        self._matrix[label.argmax(), prediction["probabilities"].argmax()] += label.any()
+        self._confusion.add(np.where(label.any(), label.argmax(), -1), np.asarray(prediction["probabilities"].argmax()))
 
     def result(self) -> dict[str, Any]:
-        matrix = self._matrix
+        totals = self._confusion.totals()
         per_class = {
             name: {
                 "precision": ratio(hits, said),
@@ -79,10 +80,10 @@ class _Confusion:
                 "count": int(true),
             }
             | ({} if true else {"note": NO_GROUND_TRUTH})
-            for name, hits, said, true in zip(self._names, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
+            for name, hits, said, true in zip(self._names, *totals, strict=True)
         }
         return {
-            "accuracy": ratio(matrix.trace(), matrix.sum()),
+            "accuracy": ratio(totals[0].sum(), totals[2].sum()),
             "per_class": per_class,
-            "confusion_matrix": matrix.tolist(),
+            **self._confusion.scores(),
         }

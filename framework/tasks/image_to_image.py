@@ -22,6 +22,7 @@ from framework.tasks.base import (
     ratio,
     users_loss,
 )
+from framework.tasks.confusion import Confusion
 from framework.tasks.predictions import Prediction, Tensors
 
 
@@ -98,28 +99,26 @@ class ImageToImage(Task):
 
 class _Overlap:
     def __init__(self, names: tuple[str, ...]) -> None:
-        self._names, self._matrix = names, np.zeros((len(names), len(names)), np.int64)
+        self._names, self._confusion = names, Confusion(len(names))
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        truth, classes = np.asarray(example.mask), len(self._names)
-        pairs = (truth * classes + prediction["mask"])[truth >= 0]
-        self._matrix += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+        self._confusion.add(np.asarray(example.mask), prediction["mask"])
 
     def result(self) -> dict[str, Any]:
-        matrix = self._matrix
+        totals = self._confusion.totals()
         per_class: dict[str, dict[str, Any]] = {
             name: {"iou": ratio(hits, said + true - hits), "count": int(true)}
             if true
             else {"iou": None, "count": 0, "note": NO_GROUND_TRUTH}
-            for name, hits, said, true in zip(self._names, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
+            for name, hits, said, true in zip(self._names, *totals, strict=True)
         }
         scores = [entry["iou"] for entry in per_class.values() if entry["count"]]
-        accuracy = ratio(matrix.trace(), matrix.sum())
+        accuracy = ratio(totals[0].sum(), totals[2].sum())
         return {
             "iou": ratio(sum(scores), len(scores)),
             "pixel_accuracy": accuracy,
             "per_class": per_class,
-            "confusion_matrix": matrix.tolist(),
+            **self._confusion.scores(),
         }
 
 
@@ -130,11 +129,11 @@ class _Fidelity:
         self._peak, self._psnr, self._mae, self._images = peak, 0.0, 0.0, 0
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        errors = (prediction["target"] - np.asarray(example.target))[np.asarray(example.mask)[..., 0] >= 0].astype(
-            np.float64
-        )
-        self._psnr -= 10 * math.log10(max(np.mean(errors**2) / self._peak**2, 1e-10))
-        self._mae += np.abs(errors).mean()
+        errors = prediction["target"] - np.asarray(example.target)
+        known = np.asarray(example.mask) >= 0
+        self._mae += np.abs(errors, errors).mean(dtype=np.float64, where=known)  # in place: a frame may be huge
+        squared = np.square(np.divide(errors, self._peak, errors), errors).mean(dtype=np.float64, where=known)
+        self._psnr -= 10 * math.log10(max(squared, 1e-10))
         self._images += 1
 
     def result(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     run = Run(folder)
     if plan.runtime.rank_and_size()[0] == 0:
         run.refuse_if_taken()
-    resolved = ResolvedPlan.of(_as_it_can_run(plan))
+    resolved = ResolvedPlan.of(_as_it_can_run(plan), replicas=lambda: Devices.start(plan.runtime, True).replicas)
     with writing(run, plan) as written:
         written.refuse_if_taken()
         devices, reader = preflight(resolved, written.folder, training=True)

@@ -4,6 +4,7 @@ from framework.core import boxes as box_math
 from framework.core.lazy import Tensor, tf
 
 BACKGROUND, UNDECIDED = -1, -2
+_MOST_PAIRS = 2**20  # of a box and an anchor, in memory at a time
 
 
 def match(
@@ -15,20 +16,36 @@ def match(
     those above the second instead, and always its best one.
     """
     boxes, classes = tf.concat([boxes, tf.zeros([1, 4])], 0), tf.concat([classes, [-1]], 0)  # never an empty list
-    shared = box_math.intersection(boxes[:, None], anchors[None])
-    touching = tf.where(tf.reduce_max(shared, 0) > 0)  # with small objects, few are; the rest is background
-    near = tf.gather_nd(anchors, touching)
-    labels, owners = _assign(boxes, classes, near, tf.gather(shared, touching[:, 0], axis=1), top_k, thresholds)
-    everywhere = tf.tensor_scatter_nd_update(tf.fill(tf.shape(anchors)[:1], BACKGROUND), touching, labels)
-    matched = tf.tensor_scatter_nd_update(
-        anchors, touching, tf.where(labels[:, None] >= 0, tf.gather(boxes, owners), near)
+    count = tf.shape(anchors)[0]
+    together = tf.maximum(_MOST_PAIRS // count, 1)
+
+    def add_boxes(start: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor) -> tuple[Tensor, ...]:
+        own = slice(start, start + together)
+        shared = box_math.intersection(boxes[own, None], anchors[None])
+        touching = tf.where(tf.reduce_max(shared, 0) > 0)  # with small objects, few are; the rest is background
+        near, shared = tf.gather_nd(anchors, touching), tf.gather(shared, touching[:, 0], axis=1)
+        claim, owner, doubt = (
+            tf.scatter_nd(touching, values, tf.shape(anchors, tf.int64)[:1])
+            for values in _claims(boxes[own], classes[own], near, shared, top_k, thresholds)
+        )
+        owners = tf.where(claim > claims, start + owner, owners)
+        return start + together, tf.maximum(claim, claims), owners, undecided | doubt
+
+    nothing = tf.zeros_like(anchors[:, 0])
+    _, claims, owners, undecided = tf.while_loop(
+        lambda start, *_: start < tf.size(classes),
+        tf.autograph.experimental.do_not_convert(add_boxes),
+        (0, nothing, tf.cast(nothing, tf.int32), nothing > 0),
+        parallel_iterations=1,
     )
-    return everywhere, matched
+    labels = tf.where(claims > 0, tf.gather(classes, owners), tf.where(undecided, UNDECIDED, BACKGROUND))
+    return labels, tf.where(claims[:, None] > 0, tf.gather(boxes, owners), anchors)
 
 
-def _assign(
+def _claims(
     boxes: Tensor, classes: Tensor, anchors: Tensor, shared: Tensor, top_k: int, thresholds: tuple[float, float] | None
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each anchor: the strongest claim on it, or 0; whose that is; and whether it is too near to be background."""
     areas, anchor_areas = box_math.area(boxes)[:, None], box_math.area(anchors)
     overlap = shared / (areas + anchor_areas - shared) * tf.cast(classes[:, None] >= 0, tf.float32)
     fitness = overlap * (1 - 0.1 * _off_centre(boxes, anchors))  # a box inside several anchors overlaps them equally
@@ -38,13 +55,12 @@ def _assign(
         wanted = best | ((overlap >= thresholds[1]) & (overlap > 0))
     else:
         wanted = (fitness >= tf.maximum(ranked[:, -1:], 0.5 * ranked[:, :1])) & (overlap > 0)
-    owners = tf.argmax((overlap + tf.cast(best, tf.float32)) * tf.cast(wanted, tf.float32), 0)
+    claims = (overlap + tf.cast(best, tf.float32)) * tf.cast(wanted, tf.float32)
 
     undecided = tf.reduce_any((classes[:, None] < 0) & (shared > 0.5 * tf.minimum(anchor_areas, areas + 1e-9)), 0)
     if thresholds:
         undecided |= tf.reduce_max(overlap, 0) > thresholds[0]
-    unmatched = tf.where(undecided, UNDECIDED, BACKGROUND)
-    return tf.where(tf.reduce_any(wanted, 0), tf.gather(classes, owners), unmatched), owners
+    return tf.reduce_max(claims, 0), tf.argmax(claims, 0, tf.int32), undecided
 
 
 def _off_centre(boxes: Tensor, anchors: Tensor) -> Tensor:

@@ -1,28 +1,17 @@
 """Detections against the labels: COCO's scores, and Bosch's own protocol on its data."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from framework.core.boxes import pairwise_iou
 from framework.core.example import Example
 from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
 from framework.tasks.base import NO_GROUND_TRUTH
+from framework.tasks.detection.ranking import HIT, IGNORED, IOUS, SIZES, ImageResult, rankings
 from framework.tasks.predictions import Prediction
 
-
-@dataclasses.dataclass(frozen=True)
-class ImageResult:
-    """One image's labels and detections, in the pixels of its file."""
-
-    truth: np.ndarray
-    truth_classes: np.ndarray
-    crowds: np.ndarray
-    boxes: np.ndarray
-    classes: np.ndarray
-    scores: np.ndarray
+_RECALLS = np.linspace(0, 1, 101)
 
 
 def in_file_pixels(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> Prediction:
@@ -49,78 +38,39 @@ class DetectionScorer:
 
 
 def coco_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:
-    precision = _coco_precision(frames, len(names))  # [IoU 0.5 to 0.95, recall, class, size]
     per_class: dict[str, dict[str, Any]] = {}
-    curves = {}
-    for number, name in enumerate(names):
-        scores, hits, count = _ranked_hits(frames, number)
-        if not count:
+    curves, averages = {}, np.full((len(names), len(SIZES), len(IOUS)), np.nan)
+    for number, (name, ranking) in enumerate(zip(names, rankings(frames, len(names)), strict=True)):
+        if not (count := int(ranking.counts[0])):
             per_class[name] = {"ap50": None, "ap": None, "count": 0, "note": NO_GROUND_TRUTH}
             continue
-        entry = {"ap50": _mean(precision[0, :, number, 0]), "ap": _mean(precision[:, :, number, 0]), "count": count}
-        per_class[name] = entry | _best_threshold(scores, hits, count)
-        curves[name] = precision[0, ::5, number, 0].round(4).tolist()
-    sizes = {size: _mean(precision[..., band]) for band, size in enumerate(("small", "medium", "large"), 1)}
+        for size in np.flatnonzero(ranking.counts):
+            averages[number, size] = [_precision(own, ranking.counts[size]).mean() for own in ranking.coco[:, size].T]
+        entry = {"ap50": _mean(averages[number, 0, :1]), "ap": _mean(averages[number, 0]), "count": count}
+        per_class[name] = entry | _best_threshold(*ranking.pascal_hits())
+        curves[name] = _precision(ranking.coco[:, 0, 0], count)[::5].round(4).tolist()
+    sizes = {size: _mean(averages[:, band]) for band, size in enumerate(("small", "medium", "large"), 1)}
     return {
-        "map50": _mean(precision[0, ..., 0]),
-        "map": _mean(precision[..., 0]),
-        "map75": _mean(precision[5, ..., 0]),
+        "map50": _mean(averages[:, 0, 0]),
+        "map": _mean(averages[:, 0]),
+        "map75": _mean(averages[:, 0, 5]),
         "per_class": per_class,
         "per_size": {size: NO_GROUND_TRUTH if score is None else score for size, score in sizes.items()},
         "precision_at_recall": curves,
     }
 
 
-def _mean(precision: np.ndarray) -> float | None:
-    scored = precision[precision >= 0]  # COCO marks "no ground truth" with -1
+def _mean(averages: np.ndarray) -> float | None:
+    scored = averages[~np.isnan(averages)]
     return float(scored.mean()) if scored.size else None
 
 
-def _coco_precision(frames: list[ImageResult], classes: int) -> np.ndarray:
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    def dataset(rows: list[tuple[int, np.ndarray, int, dict[str, Any]]]) -> Any:
-        annotations = [
-            {"id": number, "image_id": image, "category_id": int(label), "iscrowd": 0, **more}
-            | {"bbox": [*box[:2].tolist(), *(box[2:] - box[:2]).tolist()], "area": float((box[2:] - box[:2]).prod())}
-            for number, (image, box, label, more) in enumerate(rows, 1)
-        ]
-        images, categories = ([{"id": number} for number in range(count)] for count in (len(frames), classes))
-        return COCO({"images": images, "categories": categories, "annotations": annotations})
-
-    truth = [
-        (image, box, label, {"iscrowd": int(crowd)})
-        for image, frame in enumerate(frames)
-        for box, label, crowd in zip(frame.truth, frame.truth_classes, frame.crowds, strict=True)
-    ]
-    found = [
-        (image, box, label, {"score": float(score)})
-        for image, frame in enumerate(frames)
-        for box, label, score in zip(frame.boxes, frame.classes, frame.scores, strict=True)
-    ]
-    evaluator = COCOeval_faster(dataset(truth), dataset(found), "bbox", print_function=lambda *_: None)
-    evaluator.params.maxDets = [max([100, *(len(frame.scores) for frame in frames)])]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    return np.asarray(evaluator.eval["precision"])[..., -1]
-
-
-def _ranked_hits(frames: list[ImageResult], number: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """One class's scores, best first; whether each found a box at IoU 0.5 that none before it had; and the boxes."""
-    scores, hits, count = [], [], 0
-    for frame in frames:
-        own, mine = frame.truth_classes == number, np.flatnonzero(frame.classes == number)
-        crowds, taken = frame.crowds[own], set()
-        count += int((~crowds).sum())
-        mine = mine[np.argsort(-frame.scores[mine], kind="stable")]
-        for score, overlaps in zip(frame.scores[mine], pairwise_iou(frame.boxes[mine], frame.truth[own]), strict=True):
-            best = int(overlaps.argmax()) if overlaps.max(initial=0) >= 0.5 else None
-            if best is None or not crowds[best]:
-                scores.append(score)
-                hits.append(best is not None and best not in taken)
-                taken.add(best)
-    order = np.argsort(-np.array(scores), kind="stable")
-    return np.array(scores)[order], np.array(hits, bool)[order], count
+def _precision(outcomes: np.ndarray, count: int) -> np.ndarray:
+    """The best that can be had at each of COCO's 101 recalls or beyond."""
+    ranks = np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1
+    found = np.arange(1, len(ranks) + 1)
+    envelope = np.maximum.accumulate((found / ranks)[::-1])[::-1]
+    return np.append(envelope, 0.0)[np.searchsorted(found / count, _RECALLS)]
 
 
 def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> dict[str, float | None]:
@@ -134,7 +84,7 @@ def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> dict[st
 def bosch_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:
     """IoU 0.5, frames without a box skipped, all-point AP. The weighted score is one AP over all classes pooled."""
     frames = [frame for frame in frames if len(frame.truth)]
-    ranked = [_ranked_hits(frames, number) for number in range(len(names))]
+    ranked = [ranking.pascal_hits() for ranking in rankings(frames, len(names))]
     per_class = {name: _all_point_ap(*entry) for name, entry in zip(names, ranked, strict=True)}
     present = [score for score in per_class.values() if score is not None]
     scores, hits, counts = zip(*ranked, strict=True)

@@ -1,0 +1,109 @@
+"""Which detections found a box, by COCO's rules and by PASCAL's.
+
+COCO's own tools hold a dict for every box and a table for every pair of an image and a class. This holds a few dozen
+bytes for each detection.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+MISS, HIT, IGNORED = 0, 1, 2
+IOUS = np.linspace(0.5, 0.95, 10)
+SIZES = np.array([[0, np.inf], [0, 32**2], [32**2, 96**2], [96**2, np.inf]])  # areas: all, small, medium, large
+_MOST_PAIRS = 2**18  # of a detection and a box, in memory at a time
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageResult:
+    """One image's labels and detections, in the pixels of its file."""
+
+    truth: np.ndarray
+    truth_classes: np.ndarray
+    crowds: np.ndarray
+    boxes: np.ndarray
+    classes: np.ndarray
+    scores: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Ranking:
+    """One class's detections in all images, best first."""
+
+    scores: np.ndarray
+    coco: np.ndarray  # [detections, sizes, IoUs] of MISS, HIT or IGNORED
+    pascal: np.ndarray  # [detections], at IoU 0.5
+    counts: np.ndarray  # [sizes]: the boxes that there are to find
+
+    def pascal_hits(self) -> tuple[np.ndarray, np.ndarray, int]:
+        counted = self.pascal != IGNORED
+        return self.scores[counted], self.pascal[counted] == HIT, int(self.counts[0])
+
+
+def rankings(frames: Sequence[ImageResult], classes: int) -> Iterator[Ranking]:
+    """For each class in turn."""
+    ends = np.cumsum([0, *(len(frame.scores) for frame in frames)])
+    coco, pascal = np.empty((ends[-1], len(SIZES), len(IOUS)), np.int8), np.empty(ends[-1], np.int8)
+    counts = np.zeros((classes, len(SIZES)), np.int64)
+    for frame, start, end in zip(frames, ends, ends[1:], strict=False):
+        wanted = _in_sizes(frame.truth) & ~frame.crowds[:, None]
+        np.add.at(counts, frame.truth_classes, wanted)
+        coco[start:end], pascal[start:end] = _outcomes(frame, wanted)
+    scores = np.concatenate([np.zeros(0, np.float32), *(frame.scores for frame in frames)])
+    labels = np.concatenate([np.zeros(0, np.int32), *(frame.classes for frame in frames)])
+    order = np.lexsort((-scores, labels))
+    starts = np.searchsorted(labels[order], np.arange(classes + 1))
+    for number in range(classes):
+        own = order[starts[number] : starts[number + 1]]
+        yield Ranking(scores[own], coco[own], pascal[own], counts[number])
+
+
+def _outcomes(frame: ImageResult, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`wanted` says which boxes count for each size. A detection that takes any other box is ignored."""
+    coco = np.where(_in_sizes(frame.boxes), MISS, IGNORED)[..., None].repeat(len(IOUS), -1)
+    pascal = np.full(len(frame.scores), MISS)
+    taken, found = np.zeros((len(frame.truth), len(SIZES), len(IOUS)), bool), set()
+    for detection, ious, overlaps in _candidates(frame):
+        # COCO takes the best box that is still free, and a wanted one before any other.
+        near = np.flatnonzero(overlaps >= IOUS[0])[::-1]
+        near = near[np.argsort(-overlaps[near], kind="stable")]
+        appeal = (~taken[near] & (overlaps[near, None, None] >= IOUS)) * (1 + wanted[near, :, None])
+        sizes, levels = appeal.any(0).nonzero()
+        chosen = near[appeal.argmax(0)[sizes, levels]]
+        coco[detection, sizes, levels] = np.where(wanted[chosen, sizes], HIT, IGNORED)
+        taken[chosen, sizes, levels] = ~frame.crowds[chosen]
+
+        best = int(ious.argmax())  # PASCAL takes the best box or none
+        if ious[best] >= IOUS[0]:
+            pascal[detection] = IGNORED if frame.crowds[best] else MISS if best in found else HIT
+            found.add(best)
+    return coco, pascal
+
+
+def _candidates(frame: ImageResult) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """The detections near a box of their class, best first, with their IoU with each box and COCO's overlap.
+
+    With a crowd, that overlap is the share of the detection that lies in it.
+    """
+    order, truth = np.argsort(-frame.scores, kind="stable"), frame.truth.astype(np.float64)
+    order = order[np.isin(frame.classes[order], frame.truth_classes)]
+    together = max(_MOST_PAIRS // max(len(truth), 1), 1)
+    for start in range(0, len(order), together):
+        own = order[start : start + together]
+        boxes = frame.boxes[own, None].astype(np.float64)
+        sides = np.minimum(boxes[..., 2:], truth[:, 2:]) - np.maximum(boxes[..., :2], truth[:, :2])
+        shared = sides.clip(0).prod(-1) * (frame.classes[own, None] == frame.truth_classes)
+        ious = shared / np.maximum(_areas(boxes) + _areas(truth) - shared, 1e-9)
+        overlaps = np.where(frame.crowds, shared / np.maximum(_areas(boxes), 1e-9), ious)
+        for row in np.flatnonzero(overlaps.max(1) >= IOUS[0]):
+            yield own[row], ious[row], overlaps[row]
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((boxes[..., 2:] - boxes[..., :2]).prod(-1))
+
+
+def _in_sizes(boxes: np.ndarray) -> np.ndarray:
+    areas = _areas(boxes)[:, None]
+    return np.asarray((areas >= SIZES[:, 0]) & (areas <= SIZES[:, 1]))
