@@ -6,8 +6,9 @@ from typing import Any
 from framework.core.lazy import tf
 from framework.core.schema import decided
 from framework.engine.devices import Devices
-from framework.engine.prefetching import prefetched
+from framework.engine.prefetching import Delivery, copying_to, expanding_on, prefetched
 from framework.pipeline.batch import Batch
+from framework.pipeline.compact import BatchTargets
 from framework.pipeline.frames import cached_frames
 from framework.pipeline.pipeline import EvaluationPipeline, Targets, TrainingPipeline
 from framework.pipeline.reader import Reader
@@ -33,7 +34,9 @@ def training_pipeline(resolved: ResolvedPlan, reader: Reader) -> TrainingPipelin
     with tf.device("CPU"):
         sampler = Sampler(members, plan.seed, blocks_of(index, members, index.contents.block))
     batch_size = decided(plan.train.batch_size)
-    return TrainingPipeline(reader, resolved.training_stages, plan.seed, sampler, resolved.size, batch_size)
+    return TrainingPipeline(
+        reader, resolved.training_stages, plan.seed, sampler, resolved.size, batch_size, plan.input.round_pixels
+    )
 
 
 def evaluation_pipeline(resolved: ResolvedPlan, reader: Reader) -> EvaluationPipeline:
@@ -41,36 +44,57 @@ def evaluation_pipeline(resolved: ResolvedPlan, reader: Reader) -> EvaluationPip
 
 
 class Feed:
-    """Training batches with their targets."""
+    """Training batches with their targets. An accelerator is sent them compact where the chain allows."""
 
-    def __init__(self, pipeline: TrainingPipeline, targets: Targets, devices: Devices) -> None:
-        self.pipeline, self._targets, self._workers = pipeline, targets, devices.workers
-        self._gpu = devices.names[0] if devices.on_gpu else None
+    def __init__(
+        self, pipeline: TrainingPipeline, targets: Targets, devices: Devices, batch_targets: BatchTargets | None = None
+    ) -> None:
+        self.pipeline, self._workers = pipeline, devices.workers
+        self._device = devices.names[0] if devices.on_gpu and len(devices.names) == 1 else None
+        self._expansion = pipeline.expansion(batch_targets) if self._device else None
+        self._targets = None if self._expansion and batch_targets else targets
         self._traced: dict[frozenset[int], Any] = {}
+        self._deliveries: dict[int, Delivery] = {}
 
     def batches(self, first_step: int, quarantine: Collection[int]) -> Iterator[Batch]:
         """This worker's share of each."""
         if first_step == 1 and self._workers.size == 1:
-            return prefetched(self._from_the_start(quarantine), self._gpu)
-        share = self._workers.rank, self._workers.size
-        return prefetched(self.pipeline.batches(first_step, self._targets, quarantine, share), self._gpu)
+            dataset = self._from_the_start(quarantine)
+        else:
+            dataset = self.on_the_host(first_step, quarantine, (self._workers.rank, self._workers.size))
+        return prefetched(dataset, self._delivery(dataset) if self._device else None)
+
+    def on_the_host(self, first_step: int, quarantine: Collection[int], share: tuple[int, int] = (0, 1)) -> Any:
+        """The dataset of what the host makes."""
+        make = self.pipeline.compact_batches if self._expansion else self.pipeline.batches
+        return make(first_step, self._targets, quarantine, share)
 
     def rebuilt(self, step: int, quarantine: Collection[int]) -> Batch | None:
         """A step's whole batch, or None if the pipeline cannot make it."""
+        dataset = self.on_the_host(step, quarantine)
         try:
-            return self.pipeline.batch(step, self._targets, quarantine)
+            return self._delivery(dataset)(next(iter(dataset)))
         except tf.errors.OpError:
             return None
 
     def first_valid(self, steps: int, quarantine: Collection[int]) -> Iterator[Batch]:
         """The valid batches among the first steps'. A fault is for the step that meets it to report."""
-        for batch in map(Batch, self._from_the_start(quarantine).take(steps).ignore_errors()):
-            if batch["is_valid"].all():
+        dataset = self._from_the_start(quarantine)
+        for batch in map(self._delivery(dataset), dataset.take(steps).ignore_errors()):
+            if batch.is_valid.all():
                 yield batch
+
+    def _delivery(self, dataset: Any) -> Delivery:
+        if not (self._device and self._expansion):
+            return copying_to(self._device) if self._device else Batch
+        size = dataset.element_spec["weight"].shape[0]
+        if size not in self._deliveries:
+            self._deliveries[size] = expanding_on(self._device, self._expansion, dataset.element_spec)
+        return self._deliveries[size]
 
     def _from_the_start(self, quarantine: Collection[int]) -> Any:
         """Traced once, for training and for recalibration."""
         key = frozenset(quarantine)
         if key not in self._traced:
-            self._traced = {key: self.pipeline.batches(1, self._targets, quarantine)}
+            self._traced = {key: self.on_the_host(1, quarantine)}
         return self._traced[key]

@@ -10,7 +10,7 @@ import xxhash
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import Range
-from framework.fields import Boxes, Field
+from framework.fields import Field
 from framework.pipeline.guards import within
 from framework.pipeline.stage_runner import Provenance
 
@@ -30,7 +30,7 @@ class BatchTensors(TypedDict):
 
 
 def pack(example: Example, provenance: Provenance, record_slots: int) -> dict[str, Any]:
-    """One example, in fixed shapes. `add_batch_stats` finishes the batch."""
+    """All of one example but its pixels, in fixed shapes. `add_batch_stats` finishes the batch."""
     counts = (field.class_counts(example) for field in example.fields)
     records = (
         provenance.records
@@ -38,7 +38,6 @@ def pack(example: Example, provenance: Provenance, record_slots: int) -> dict[st
         else tf.concat([provenance.records, tf.fill([record_slots], -1)], 0)[:record_slots]
     )
     return {
-        "image": example.image,
         **{key: values for field in example.fields for key, values in field.pack(example).items()},
         "class_counts": next((own for own in counts if own is not None), tf.zeros([0])),
         "records": tf.ensure_shape(records, [record_slots]),
@@ -49,14 +48,19 @@ def pack(example: Example, provenance: Provenance, record_slots: int) -> dict[st
 
 def add_batch_stats(batch: dict[str, Any], bounds: Range, fields: Sequence[Field]) -> dict[str, Any]:
     """Add each example's hash, statistics and last range check. Per batch, these cost a few ops and not a few each."""
-    pixels = tf.reshape(batch["image"], [tf.shape(batch["image"])[0], -1])
-    low, high = tf.reduce_min(pixels, 1), tf.reduce_max(pixels, 1)
-    content = ["image", *(key for field in fields for key in field.keys if key in batch)]
-    return batch | {
-        "hash": tf.concat([tf.fingerprint(batch[key]) for key in content], 1),
-        "pixels": tf.stack([low, tf.reduce_mean(pixels, 1), high], 1),
-        "is_valid": batch["is_valid"] & within(low, high, bounds),
+    labels = [tf.fingerprint(batch[key]) for field in fields for key in field.keys if key in batch]
+    batch = batch | {
+        "hash": tf.concat([batch["hash"] if "hash" in batch else tf.fingerprint(batch["image"]), *labels], 1)
     }
+    if "image" not in batch:  # it is compact, and bytes cannot be out of range
+        return batch
+    pixels = pixel_stats(batch["image"])
+    return batch | {"pixels": pixels, "is_valid": batch["is_valid"] & within(pixels[:, 0], pixels[:, 2], bounds)}
+
+
+def pixel_stats(images: Tensor) -> Tensor:
+    pixels = tf.reshape(images, [tf.shape(images)[0], -1])
+    return tf.stack([tf.reduce_min(pixels, 1), tf.reduce_mean(pixels, 1), tf.reduce_max(pixels, 1)], 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,13 +111,3 @@ class Batch:
     def digest(self) -> str:
         """A hash of the examples' hashes in order, so it does not depend on how the batch was divided."""
         return xxhash.xxh3_64_hexdigest(self["hash"].tobytes())
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        # TODO(bridge): remove once callers use Pipeline.arrays
-        arrays: dict[str, np.ndarray] = {
-            name: self[name] for name in ("image", "label", "mask", "target", "weight") if name in self.tensors
-        }
-        arrays["records"] = self["records"][:, 0]
-        if self["records"].shape[1] > 1:
-            arrays["mixed_records"] = self["records"][:, 1:]
-        return arrays | (Boxes().arrays(self.by_name) if "boxes" in self.tensors else {})

@@ -25,6 +25,9 @@ class Framing:
     """`auto` keeps the input's area within this number squared."""
     background: Fraction = 0.2
     """With `crop`, the share of crops that are taken from anywhere rather than near a box."""
+    round_pixels: bool = True
+    """Round 8-bit images to whole levels before the closing colour stages, so that they reach a GPU as bytes.
+    It does not apply to a chain that holds a stage of your own."""
 
     def cropper(self, class_weights: tuple[float, ...]) -> Transform:
         height, width = (max(round(side / decided(self.scale)), 1) for side in decided(self.size))

@@ -14,9 +14,10 @@ from framework.core.schema import Size
 from framework.fields.base import KnownSize
 from framework.pipeline.batch import Batch, add_batch_stats, pack
 from framework.pipeline.chain import READ, TARGETS, Stage, config_path
+from framework.pipeline.compact import BatchTargets, Expansion, packed_draws, padded_labels, rounding_place
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler
-from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner, blaming
+from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner, as_bytes, blaming
 from framework.transforms import MixingTransform
 
 Targets = Callable[[Example], dict[str, Tensor]]
@@ -37,9 +38,17 @@ _STATEFUL_RANDOM_OPS = (
 class Pipeline:
     """Examples through a chain of stages."""
 
-    def __init__(self, reader: Reader, stages: Sequence[Stage], seed: int = 0, sampler: Sampler | None = None) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        stages: Sequence[Stage],
+        seed: int = 0,
+        sampler: Sampler | None = None,
+        round_pixels: bool = False,
+    ) -> None:
         self.index, self.fields, self.stages, self._reader = reader.index, reader.fields, stages, reader
-        self.runner = StageRunner(reader, stages, seed, sampler.any_record if sampler else None)
+        round_after = rounding_place(self.index, stages) if round_pixels else None
+        self.runner = StageRunner(reader, stages, seed, sampler.any_record if sampler else None, round_after)
         self._last_range = stages[-1].range if stages else self.index.range
         self._record_slots = 1
         for stage in stages:
@@ -77,16 +86,17 @@ class Pipeline:
         return arrays | {key: values for field in self.fields for key, values in field.arrays(batch.by_name).items()}
 
     def _with_stats(self, batches: Any) -> Any:
-        return batches.map(
-            tf.autograph.experimental.do_not_convert(
-                lambda batch: add_batch_stats(batch, self._last_range, self.fields)
-            )
-        )
+        return _mapped(batches, lambda batch: add_batch_stats(batch, self._last_range, self.fields))
 
     def _examples(
-        self, stream: Any, size: Size | None, targets: Targets | None, quarantine: Collection[int] = ()
+        self,
+        stream: Any,
+        size: Size | None,
+        targets: Targets | None,
+        quarantine: Collection[int] = (),
+        compact: bool = False,
     ) -> Any:
-        runner, barred = self.runner, sorted(quarantine)
+        runner, barred, cut = self.runner, sorted(quarantine), self.runner.round_after
         if barred:
             # A quarantined record may be unreadable, so a sound one is read in its place and then blanked.
             stand_in = int(np.setdiff1d(np.flatnonzero(self.index.kept & self.index.readable), barred)[0])
@@ -96,22 +106,34 @@ class Pipeline:
 
         def make(position: Tensor, record: Tensor, *pixels: Tensor) -> dict[str, Any]:
             if pixels:
-                example, provenance = runner.run_from(self._reader.labelled(record, pixels), record, position)
+                example, provenance = runner.run_from(self._reader.labelled(record, pixels), record, position, cut)
             else:
-                example, provenance = runner.run(record, position)
+                example, provenance = runner.run(record, position, cut)
             blank = _among(provenance.records, barred)
             if barred:
-                example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
+                example = _blanked_if(blank, example)
                 provenance = provenance._replace(is_valid=provenance.is_valid | blank)
+            packed = {"weight": 1 - tf.cast(blank, tf.float32)}
+            if cut is not None:
+                example = as_bytes(example)
+                levels, draws = example.image, packed_draws(runner.draws(self.stages[cut:], position))
+                # Of what the image is made from, and so the same wherever it is made.
+                recipe = tf.concat([draws, tf.constant(self._last_range, tf.float32)], 0)
+                packed["hash"] = tf.concat([tf.fingerprint(part[None])[0] for part in (levels, recipe)], 0)
+                if compact:
+                    packed |= {"levels": tf.ensure_shape(levels, [*(size or ()), None]), "draws": draws}
+                else:
+                    example = runner.run_on(example, provenance, position, slice(cut, None))[0]
+                    example = _blanked_if(blank, example.as_float()) if barred else example
             example = _as_the_model_takes_it(example, size or (None, None))
-            packed = pack(example, provenance, self._record_slots) | {"weight": 1 - tf.cast(blank, tf.float32)}
+            packed |= pack(example, provenance, self._record_slots) | ({} if compact else {"image": example.image})
             if targets:
                 with blaming(TARGETS, ()):
                     packed["targets"] = targets(example)
             return packed
 
         try:
-            return stream.map(tf.autograph.experimental.do_not_convert(make), tf.data.AUTOTUNE, deterministic=True)
+            return _mapped(stream, make)
         except StageError as error:
             if error.stage == READ:
                 raise
@@ -122,9 +144,16 @@ class Pipeline:
 
 class TrainingPipeline(Pipeline):
     def __init__(
-        self, reader: Reader, stages: Sequence[Stage], seed: int, sampler: Sampler, size: Size, batch_size: int
+        self,
+        reader: Reader,
+        stages: Sequence[Stage],
+        seed: int,
+        sampler: Sampler,
+        size: Size,
+        batch_size: int,
+        round_pixels: bool = False,
     ) -> None:
-        super().__init__(reader, stages, seed, sampler)
+        super().__init__(reader, stages, seed, sampler, round_pixels)
         self.sampler, self.size, self.batch_size = sampler, size, batch_size
 
     def positions(self, step: int) -> range:
@@ -141,14 +170,39 @@ class TrainingPipeline(Pipeline):
 
         `share` picks one of so many equal parts of each batch, and nothing else is read.
         """
+        return self._with_stats(self._batched(first_step, targets, quarantine, share, compact=False))
+
+    def expansion(self, batch_targets: BatchTargets | None) -> Expansion | None:
+        """What finishes `compact_batches`. None if this chain has none."""
+        cut = self.runner.round_after
+        return None if cut is None else Expansion(self.index, self.stages[cut:], batch_targets)
+
+    def compact_batches(
+        self, first_step: int, targets: Targets | None, quarantine: Collection[int], share: tuple[int, int]
+    ) -> Any:
+        """The same batches, as they travel to a device. Without `targets`, they hold the labels to make those from."""
+
+        def finished(batch: dict[str, Any]) -> dict[str, Any]:
+            labels = {} if targets else {"labels": padded_labels(batch, self.fields, len(self.index.classes.names))}
+            return add_batch_stats(batch, self._last_range, self.fields) | labels
+
+        return _mapped(self._batched(first_step, targets, quarantine, share, compact=True), finished)
+
+    def _batched(
+        self,
+        first_step: int,
+        targets: Targets | None,
+        quarantine: Collection[int],
+        share: tuple[int, int],
+        compact: bool,
+    ) -> Any:
         stream, (part, parts) = self.sampler.stream(self.positions(first_step).start), share
         size = self.batch_size // parts
         if parts > 1:
             stream = stream.batch(size).shard(parts, part).unbatch()
         if (together := self._reader.pixels_together) and not quarantine:
-            read = tf.autograph.experimental.do_not_convert(lambda at, records: (at, records, *together(records)))
-            stream = stream.batch(size).map(read, tf.data.AUTOTUNE, deterministic=True).unbatch()
-        return self._with_stats(self._examples(stream, self.size, targets, quarantine).batch(size, drop_remainder=True))
+            stream = _mapped(stream.batch(size), lambda at, records: (at, records, *together(records))).unbatch()
+        return self._examples(stream, self.size, targets, quarantine, compact).batch(size, drop_remainder=True)
 
     def plain_batches(self, first_step: int) -> Any:
         """Only what another training loop would want."""
@@ -157,7 +211,7 @@ class TrainingPipeline(Pipeline):
             labels = {key: values for field in self.fields for key, values in field.batched(batch).items()}
             return {"image": batch["image"], "records": batch["records"][:, 0], **labels}
 
-        return self.batches(first_step).map(tf.autograph.experimental.do_not_convert(plain))
+        return _mapped(self.batches(first_step), plain)
 
     def batch(self, step: int, targets: Targets | None = None, quarantine: Collection[int] = ()) -> Batch:
         return Batch(next(iter(self.batches(step, targets, quarantine))))
@@ -201,6 +255,10 @@ class EvaluationPipeline(Pipeline):
         return self._with_stats(batches).prefetch(2)
 
 
+def _mapped(dataset: Any, function: Callable[..., Any]) -> Any:
+    return dataset.map(tf.autograph.experimental.do_not_convert(function), tf.data.AUTOTUNE, deterministic=True)
+
+
 def _among(records: Tensor, barred: list[int]) -> Tensor:
     return tf.reduce_any(tf.reshape(records, [-1, 1]) == barred) if barred else tf.constant(False)
 
@@ -216,6 +274,10 @@ def _refuse_non_finite(targets: dict[str, Tensor]) -> None:
     for name, values in targets.items():
         if not all(np.isfinite(part).all() for part in tf.nest.flatten(values)):
             raise ValueError(f"the target `{name}` is not finite")
+
+
+def _blanked_if(blank: Tensor, example: Example) -> Example:
+    return example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
 
 
 def _blanked(example: Example) -> Example:

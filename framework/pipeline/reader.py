@@ -7,7 +7,7 @@ import numpy as np
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Size
-from framework.fields import Boxes, ClassLabel, Field, ImageTarget, Mask
+from framework.fields import Field
 from framework.index.dataset import DatasetIndex
 from framework.pipeline.decoding import Decoder
 
@@ -30,13 +30,10 @@ class Reader:
         self,
         index: DatasetIndex,
         pixels: Callable[[Tensor], list[Tensor]],
-        fields: Sequence[Field] = (),
+        fields: Sequence[Field],
         clip: bool = False,
     ) -> None:
         """With `clip`, the user has accepted pixels beyond the declared range, and they are cut to it."""
-        # TODO(bridge): remove once open_reader passes the task's fields
-        usual = {"detection": Boxes, "classification": ClassLabel, "segmentation": Mask, "regression": ImageTarget}
-        fields = fields or [usual[index.contents.task]()]
         self.index, self.fields, self._pixels, self._clip = index, tuple(fields), pixels, clip
         self.pixels_together = pixels.together if isinstance(pixels, Decoder) and pixels.reads_together else None
         self._loaders = [field.loader(index) for field in fields]

@@ -54,6 +54,7 @@ class StageRunner:
     stages: Sequence[Stage]
     seed: int = 0
     any_record: Callable[[Tensor], Tensor] | None = None
+    round_after: int | None = None  # so many stages: then the pixels become bytes again
     watch: Callable[[StageOutput], None] | None = None  # needs eager mode
 
     def run(
@@ -70,8 +71,14 @@ class StageRunner:
         """For a record that has been read."""
         provenance = Provenance(tf.stack([record]), is_valid(example), tf.zeros([len(self.stages)], tf.int32))
         self._report(READ, example, provenance, {}, None, rng_prefix)
-        for fusible, group in itertools.groupby(enumerate(self.stages[:upto]), lambda item: self._fuses(item[1])):
-            places = [place for place, _ in group]
+        return self.run_on(example, provenance, position, slice(upto), rng_prefix)
+
+    def run_on(
+        self, example: Example, provenance: Provenance, position: Tensor, stages: slice, rng_prefix: str = ""
+    ) -> tuple[Example, Provenance]:
+        """For an example that has been through the stages before these."""
+        for fusible, group in itertools.groupby(range(len(self.stages))[stages], self._fuses):
+            places = list(group)
             if fusible and len(places) > 1:
                 example = self._fused(
                     [self.stages[place] for place in places], example, provenance, position, rng_prefix
@@ -82,14 +89,18 @@ class StageRunner:
                     example, provenance = self._step(place, example, provenance, position, rng_prefix)
         return example, provenance
 
-    def _fuses(self, stage: Stage) -> bool:
-        return stage.is_ours and isinstance(stage.transform, ColourTransform)
+    def draws(self, stages: Sequence[Stage], position: Tensor, rng_prefix: str = "") -> list[Any]:
+        """Each stage's transform, its parameters, and whether it is on."""
+        return [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]
+
+    def _fuses(self, place: int) -> bool:
+        return self.stages[place].is_ours and isinstance(self.stages[place].transform, ColourTransform)
 
     def _fused(
         self, stages: list[Stage], example: Example, provenance: Provenance, position: Tensor, rng_prefix: str
     ) -> Example:
         """Colour stages as one. A watcher sees each as the map so far, and the last exactly as training does."""
-        steps: list[Any] = [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]
+        steps = self.draws(stages, position, rng_prefix)
         for last in range(0 if self.watch else len(stages) - 1, len(stages)):
             result = recolour(example, steps[: last + 1]).replace(range=stages[last].range)
             _, params, is_on = steps[last]
@@ -133,6 +144,7 @@ class StageRunner:
 
         tensors, after = change() if is_on is None else tf.cond(is_on, change, lambda: (example.tensors(), provenance))
         result = example.with_tensors(tensors).replace(range=stage.range)
+        result = as_bytes(result) if place + 1 == self.round_after else result
         self._report(stage.name, result, after, params, is_on, rng_prefix, () if stage.is_ours else sources)
         return result, after
 
@@ -181,6 +193,10 @@ class StageRunner:
             self.watch(
                 StageOutput(stage, records, seen, drawn, applied, bool(rng_prefix), first_bad_value(seen, made_from))
             )
+
+
+def as_bytes(example: Example) -> Example:
+    return example.map_images(lambda image: image if image.dtype == tf.uint8 else tf.cast(image + 0.5, tf.uint8))
 
 
 def _as_given(example: Example, changed: Example) -> Example:

@@ -16,6 +16,7 @@ OLD_VALUES: dict[str, Any] = {
     "data.full_tiff": False,
     "data.group_copies": "none",
     "data.layout_version": 1,
+    "input.round_pixels": False,
 }
 
 

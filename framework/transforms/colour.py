@@ -34,23 +34,31 @@ class ColourTransform(PixelTransform):
         return matrix if channels == 3 else tf.eye(channels), tf.zeros([channels])
 
 
-def recolour(example: Example, steps: Sequence[tuple[ColourTransform, Params, Tensor | None]]) -> Example:
-    """Run stages as one. Each comes with its parameters, and with whether it is on (None for always)."""
+ColourStep = tuple[ColourTransform, Params, Tensor | None]  # with whether it is on; None for always
+
+
+def recolour(example: Example, steps: Sequence[ColourStep]) -> Example:
+    """Run stages as one."""
     last = steps[-1][0]
 
     def change(image: Tensor) -> Tensor:
-        channels = image.shape[-1]
         image = tf.cast(image, tf.float32)
         mean = _channel_means(image) if any(stage.needs_mean for stage, _, _ in steps) else None
-        matrix, offset = tf.eye(channels), tf.zeros([channels])
-        for stage, params, is_on in steps:
-            own, shift = stage.affine(params, channels, _times(mean, matrix) + offset if stage.needs_mean else None)
-            if is_on is not None:
-                own, shift = tf.where(is_on, own, tf.eye(channels)), tf.where(is_on, shift, 0.0)
-            matrix, offset = _times(matrix, own), _times(offset, own) + shift
+        matrix, offset = composed(steps, image.shape[-1], mean)
         return tf.clip_by_value(_map_pixels(image, matrix, offset), *last.range_after(last.input_range))
 
     return example.map_images(change)
+
+
+def composed(steps: Sequence[ColourStep], channels: int, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """The one matrix and offset that do all these steps, to an image with this mean."""
+    matrix, offset = tf.eye(channels), tf.zeros([channels])
+    for stage, params, is_on in steps:
+        own, shift = stage.affine(params, channels, _times(mean, matrix) + offset if stage.needs_mean else None)
+        if is_on is not None:
+            own, shift = tf.where(is_on, own, tf.eye(channels)), tf.where(is_on, shift, 0.0)
+        matrix, offset = _times(matrix, own), _times(offset, own) + shift
+    return matrix, offset
 
 
 def _times(rows: Tensor, matrix: Tensor) -> Tensor:
