@@ -37,7 +37,7 @@ def copying_to(device: str) -> Delivery:
 def expanding_on(device: str, expansion: Callable[[Any], Any], specs: dict[str, Any]) -> Delivery:
     """For compact batches with these specs."""
     names = [name for name in SENT if name in specs]
-    expand = tf.function(expansion, [{name: specs[name] for name in names}], autograph=False)
+    expand = tf.function(expansion, autograph=False).get_concrete_function({name: specs[name] for name in names})
 
     def deliver(tensors: Any) -> Batch:
         with tf.device(device):

@@ -48,7 +48,7 @@ def padded_labels(batch: Mapping[str, Tensor], fields: Sequence[Field], classes:
     return {key: tf.cast(own, narrow) if own.dtype == tf.int32 else own for key, own in dense.items()}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Expansion:
     """From the `SENT` rows of a compact batch to its `image`, `targets` and `pixels`. It never mixes examples."""
 

@@ -1,7 +1,7 @@
 """What a task is: its fields, targets, named per-example losses, predictions and scores. Its model is plain Keras."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -131,6 +131,11 @@ class Task:
     def targets(self, example: Example) -> Tensors:
         """For one example, in the pipeline. `count` is what it adds to the divisor of the batch's loss."""
         raise NotImplementedError
+
+    @property
+    def batch_targets(self) -> Callable[[Example], Tensors] | None:
+        """`targets` for a whole batch, whose lists of objects are padded with -1. With it, a GPU makes its own."""
+        return None
 
     def metric_inputs(self, outputs: Any, targets: Tensors) -> MetricInputs | None:
         """A batch as Keras's metrics take it: probabilities, and numbers in their own units. None if they cannot."""

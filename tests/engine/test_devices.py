@@ -14,7 +14,7 @@ from framework.engine import devices
 from framework.engine.cluster import slurm_addresses
 from framework.engine.devices import Devices, memory_advice
 from framework.engine.isolation import op_settings_restored
-from framework.engine.prefetching import prefetched
+from framework.engine.prefetching import copying_to, prefetched
 from framework.engine.rendezvous import rendezvous
 from framework.engine.step import model_inputs
 from framework.pipeline.batch import Batch
@@ -307,7 +307,8 @@ def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
 def test_batches_are_prefetched_to_the_device():
     pipeline = building.pipeline(f"{CLASSIFIER} {DEMO}")
     dataset = pipeline.batches(1, lambda example: {"label": example.label})
-    for moved, plain, _ in zip(prefetched(dataset, "/device:CPU:1"), prefetched(dataset, None), range(3), strict=False):
+    copied = prefetched(dataset, copying_to("/device:CPU:1"))
+    for moved, plain, _ in zip(copied, prefetched(dataset, None), range(3), strict=False):
         assert moved.tensors["image"].device.endswith("CPU:1") and moved.tensors["records"].device.endswith("CPU:0")
         assert np.array_equal(moved["image"], plain["image"])
 

@@ -170,9 +170,7 @@ def test_no_boxes_still_teach_and_500_are_not_capped(loss):
     empty = train_step.step(batches[0], 1e-3)
     assert empty.is_valid and empty.terms["class"] > 0 and empty.terms["box"] == 0 and empty.gradient_norm > 0
     targets = batches[1].tensors["targets"]
-    assert (
-        len(batches[1].arrays()["boxes"][0]) == len(np.unique(targets["boxes"][targets["classes"] >= 0], axis=0)) == 500
-    )
+    assert batches[1].class_counts.sum() == len(np.unique(targets["boxes"][targets["classes"] >= 0], axis=0)) == 500
 
 
 def test_a_detector_learns_from_crops_and_predicts_in_the_files_pixels(cli):

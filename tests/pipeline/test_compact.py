@@ -1,0 +1,60 @@
+"""A batch that travels as bytes and is finished on the device is the batch that the host would have made."""
+
+import numpy as np
+import pytest
+
+from framework.core.lazy import tf
+from framework.engine.devices import Devices
+from framework.engine.feed import Feed
+from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data, stage
+
+
+class Accelerator(Devices):
+    on_gpu = True
+
+
+def feed_for_an_accelerator(resolved):
+    task, device = resolved.plan.task, Accelerator(("/device:CPU:1",), False, "float32", False)
+    return Feed(building.pipeline(resolved), task.targets, device, task.batch_targets)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        f"{DETECTOR} +augment.grey={{_target_:framework.transforms.Grayscale,input_range:[0,255],probability:0.5}}",
+        pytest.param(f"{UNET} input.size=[16,16]", marks=pytest.mark.slow),
+        pytest.param(f"{CLASSIFIER} augment=none model.input_range=[0,255]", marks=pytest.mark.slow),
+    ],
+    ids=["boxes", "masks", "no colour stage"],
+)
+def test_the_device_makes_the_batch_that_the_host_would(overrides):
+    resolved = building.resolved(f"{overrides} {DEMO}")
+    feed = feed_for_an_accelerator(resolved)
+    barred = feed.pipeline.sampler.records_at(range(1))
+    theirs, ours = next(feed.batches(1, barred)), feed.pipeline.batch(1, resolved.plan.task.targets, barred)
+    assert theirs.digest == ours.digest and theirs.weight.tolist() == [0, 1, 1, 1]
+    assert theirs.tensors["image"].device.endswith("CPU:1") and theirs.tensors["records"].device.endswith("CPU:0")
+    np.testing.assert_allclose(theirs["image"], ours["image"], atol=1e-5)
+    np.testing.assert_allclose(theirs.pixels, ours.pixels, atol=1e-4)
+    tf.nest.map_structure(np.testing.assert_array_equal, theirs.tensors["targets"], ours.tensors["targets"])
+    assert feed.on_the_host(1, ()).element_spec["levels"].dtype == tf.uint8
+
+
+def test_rounding_moves_no_pixel_by_more_than_half_a_level_and_traces_show_it():
+    overrides = f"{CLASSIFIER} {data.folders()} ~augment.contrast"
+    rounded, exact = building.pipeline(overrides), building.pipeline(f"{overrides} input.round_pixels=false")
+    batch = rounded.batch(1)
+    assert 0.4 < abs(batch["image"] - exact.batch(1)["image"]).max() * 127.5 <= 0.5001
+    np.testing.assert_allclose(rounded.trace(batch.records[0])[0][-1].example.image, batch["image"][0], atol=1e-6)
+
+
+def test_the_digest_covers_the_colour_stages():
+    overrides = f"{CLASSIFIER} {data.folders()} ~augment.zoom"
+    changes = ["", "augment.brightness.max_delta=0.2", "model.input_range=[0,1]"]
+    assert len({building.pipeline(f"{overrides} {change}").batch(1).digest for change in changes}) == 3
+
+
+def test_nothing_is_rounded_after_a_users_stage_or_in_deep_images():
+    deep = data.hdf5("deep.h5", {"x": data.floats(8, 8, 8, 3), "y": np.arange(8) % 2})
+    for overrides in (f"{data.folders()} {stage('darken')}", deep):
+        assert building.pipeline(f"{CLASSIFIER} {overrides}").expansion(None) is None
