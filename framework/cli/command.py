@@ -1,17 +1,20 @@
 """What a command is, and the arguments that several share."""
 
 import argparse
+import contextlib
 import dataclasses
 import datetime
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from framework.cli.process import set_up_process
+from framework.cli.process import resolved_after_setup, set_up_process
 from framework.config.composer import Composer
-from framework.config.overrides import key_of, normalised, parse
+from framework.config.overrides import ENV_SET, key_of, normalised, parse, variables_set_by
 from framework.core.errors import ConfigError
+from framework.core.lazy import environment
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.workflows.opening import Amend
@@ -64,6 +67,11 @@ class Command:
             parser.add_argument(name, **settings)
         return parser.parse_intermixed_args(arguments)
 
+    def __call__(self, options: Options) -> Result:
+        variables = variables_set_by(getattr(options, "overrides", []))
+        with environment(variables), contextlib.redirect_stdout(sys.stderr):  # a user's own code may print
+            return self.run(options)
+
 
 COMMANDS: dict[str, Command] = {}
 
@@ -80,13 +88,13 @@ def command(*arguments: Argument) -> Callable[[Callable[[Options], Result]], Com
 
 
 def _settings(options: Options) -> list[str]:
-    return [override for override in getattr(options, "overrides", []) if key_of(override) != "hydra.run.dir"]
+    handled = ("hydra.run.dir", ENV_SET)
+    return [override for override in getattr(options, "overrides", []) if not key_of(override).startswith(handled)]
 
 
 def plan_from(options: Options) -> Plan:
-    config = Composer(options.config_dir).compose(_settings(options))
-    set_up_process(config)
-    return Plan.of(config)
+    composer = Composer(options.config_dir)
+    return Plan.of(resolved_after_setup(composer, composer.load(composer.prepared(_settings(options)))))
 
 
 def run_from(options: Options) -> Run:

@@ -2,22 +2,21 @@
 
 import argparse
 import contextlib
-import io
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TextIO
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobRuntime
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from framework.cli.process import set_up_process
+from framework.cli.process import resolved_after_setup, set_up_process
 from framework.cli.sweeping import conclude
-from framework.config.composer import Composer, Config
+from framework.config.composer import Composer
 from framework.config.grid import expand, settings_in
-from framework.config.hydra_internals import get_args_parser
+from framework.config.hydra_internals import get_args_parser, run_single_job
 from framework.config.overrides import quoted
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
@@ -28,6 +27,7 @@ from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.train import summary, train
 
+_HYDRA_VERSION = "1.3"
 # For a saved config, which has no `hydra` section of its own.
 _AS_IN_OUR_CONFIG = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 
@@ -38,6 +38,8 @@ def run_app(arguments: Sequence[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.experimental_rerun:
         raise ConfigError("--experimental-rerun would load a pickle.", "Use: interlock reproduce RUN")
+    hydra.version.setbase(_HYDRA_VERSION)
+    JobRuntime().set("name", "train")
     composer = Composer(options.config_dir, options.config_path, options.config_name)
     flags = [
         *(argument for argument in arguments if argument not in options.overrides),
@@ -55,53 +57,35 @@ def run_app(arguments: Sequence[str]) -> None:
     config = composer.load(overrides, RunMode.MULTIRUN if sweeps else RunMode.RUN)
     sweeps = sweeps or config.hydra.mode == RunMode.MULTIRUN
     if "search" in config:
-        show_result(_search(composer, options, overrides, flags, sweeps))
+        show_result(_search(composer, options, overrides, sweeps))
     elif sweeps:
         show_result(_sweep(composer, options, overrides, flags, config))
     else:
-        show_result(_train(composer, [*overrides, *flags]))
+        show_result(_train(composer, config))
 
 
-def _train(composer: Composer, arguments: list[str]) -> str:
-    def task(values: Config, folder: Path, launched_from: Path) -> str:
-        set_up_process(values)
+def _train(composer: Composer, config: DictConfig) -> str:
+    def task(job_config: DictConfig, folder: Path, launched_from: Path) -> str:
         with contextlib.chdir(launched_from):  # paths and modules mean what they did when they were typed
-            plan = Plan.of(values)
-            plan = plan.anchored() if HydraConfig.get().job.chdir else plan
+            plan = Plan.of(resolved_after_setup(composer, job_config))
+            plan = plan.anchored().with_files_in_run() if config.hydra.job.chdir else plan
         return summary(train(plan, folder))
 
-    return _as_hydra_job(composer, arguments, task)
+    return _as_hydra_job(composer, config, task)
 
 
-def _as_hydra_job(composer: Composer, arguments: list[str], task: Callable[[Config, Path, Path], str]) -> str:
+def _as_hydra_job(composer: Composer, config: DictConfig, task: Callable[[DictConfig, Path, Path], str]) -> str:
     """Inside `hydra.job.env_set`, `chdir` and Hydra's callbacks. `task` gets the config, its folder and our own."""
-    results, command, launched_from = list[str](), sys.argv, Path.cwd()
+    launched_from = Path.cwd()
 
-    def job(config: DictConfig) -> str:
-        sys.argv, settings = command, HydraConfig.get()
+    def job(job_config: DictConfig) -> str:
+        settings = HydraConfig.get()
         output = Path(settings.runtime.output_dir)
         afterwards.callback(_remove_if_empty, output, launched_from)  # Hydra makes it before the config is checked
-        try:
-            folder = output if settings.job.chdir else Path(settings.run.dir)
-            results.append(task(composer.resolved(config), folder, launched_from))
-        finally:
-            afterwards.enter_context(contextlib.redirect_stderr(_WithoutJobBanner(sys.stderr)))
-        return results[0]
+        return task(job_config, output if settings.job.chdir else Path(settings.run.dir), launched_from)
 
-    with contextlib.ExitStack() as afterwards:
-        _launch(composer, arguments, job)
-    return results[0]
-
-
-class _WithoutJobBanner(io.StringIO):
-    """Hydra lists the overrides of a job that failed, above our own message."""
-
-    def __init__(self, stream: TextIO) -> None:
-        super().__init__()
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        return len(text) if text.startswith("Error executing job with overrides") else self._stream.write(text)
+    with contextlib.ExitStack() as afterwards, composer.explaining():
+        return run_single_job(composer.loader, config, job)
 
 
 def _remove_if_empty(folder: Path, launched_from: Path) -> None:
@@ -127,7 +111,7 @@ def _sweep(
         )
     sweep.save()
     pinned = f"hydra.sweep.dir={quoted(str(folder.resolve()))}"  # it may hold the time
-    return conclude(sweep, lambda: _launch(composer, [*overrides, pinned, *flags], _run_job))
+    return conclude(sweep, lambda: _launch(composer, [*overrides, pinned, *flags]))
 
 
 def _run_job(_config: DictConfig) -> None:
@@ -136,9 +120,7 @@ def _run_job(_config: DictConfig) -> None:
     jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), settings.job.num, modules_in=Path(settings.runtime.cwd))
 
 
-def _search(
-    composer: Composer, options: argparse.Namespace, overrides: list[str], flags: list[str], sweeps: bool
-) -> str:
+def _search(composer: Composer, options: argparse.Namespace, overrides: list[str], sweeps: bool) -> str:
     config = composer.load(overrides)
     with composer.explaining():
         folder = Path(
@@ -148,16 +130,16 @@ def _search(
         )
     Run(folder).refuse_if_taken()
 
-    def task(values: Config, folder: Path, launched_from: Path) -> str:
+    def task(job_config: DictConfig, folder: Path, launched_from: Path) -> str:
         set_up_process({})  # each trial sets its own threads and kernels
         with contextlib.chdir(launched_from):
+            values = composer.resolved(job_config)
             sweep = search.plan_search(values, folder, _config_flags(options), settings_in(overrides))
             sweep.save()
             return conclude(sweep, lambda: search.search(sweep, trust=True))
 
     as_one_job = [f"hydra.run.dir={quoted(str(folder))}", "hydra.mode=RUN"]  # we launch the trials ourselves
-    flags = [flag for flag in flags if flag not in ("-m", "--multirun")]
-    return _as_hydra_job(composer, [*overrides, *as_one_job, *flags], task)
+    return _as_hydra_job(composer, composer.load([*overrides, *as_one_job]), task)
 
 
 def _config_flags(options: argparse.Namespace) -> list[str]:
@@ -169,8 +151,8 @@ def _config_flags(options: argparse.Namespace) -> list[str]:
     return [word for flag, value in given.items() if value for word in (flag, value)]
 
 
-def _launch(composer: Composer, arguments: list[str], task: Callable[[DictConfig], object] = _run_job) -> None:
-    app = hydra.main(str(composer.home), composer.name, version_base="1.3")(task)
+def _launch(composer: Composer, arguments: list[str]) -> None:
+    app = hydra.main(str(composer.home), composer.name, version_base=_HYDRA_VERSION)(_run_job)
     # Hydra reads the process's own arguments, and prints its errors itself unless it is told to raise them.
     command, sys.argv = sys.argv, ["train", *arguments]
     try:

@@ -1,17 +1,19 @@
 """Dispatch, and the one place where errors become messages and exit statuses."""
 
-import contextlib
 import gc
 import io
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from framework.core.console import say, show_result, table
 from framework.core.errors import ConfigError, InterlockError, suggest
 from framework.core.storage import NO_ROOM, to_json
 from framework.runs.provenance import versions
+
+if TYPE_CHECKING:
+    from framework.cli.command import Command
 
 _TRAIN = ("train", "Plan, scan, train, evaluate and report. -m sweeps.")
 
@@ -39,8 +41,10 @@ def main(arguments: Sequence[str]) -> int:
         if "--json" in arguments:
             show_result(to_json((error.document or {}) | {"error": str(error)}, indent=2))
         return error.exit_status
-    except SystemExit as done:  # --help, from argparse or Hydra
-        return int(done.code or 0)
+    except SystemExit as done:  # --help, from argparse or Hydra, or the user's own sys.exit
+        if isinstance(done.code, int | None):
+            return done.code or 0
+        raise
     except KeyboardInterrupt:
         say("interrupted.")
         return 130
@@ -72,7 +76,7 @@ def _dispatch(name: str, *arguments: str) -> None:
         ) from None
 
 
-def _run(commands: dict[str, Any], name: str, arguments: Sequence[str]) -> None:
+def _run(commands: "dict[str, Command]", name: str, arguments: Sequence[str]) -> None:
     if name in ("-h", "--help", "help"):
         rows = [_TRAIN, *((command.name, command.summary) for command in commands.values())]
         show_result(
@@ -84,6 +88,5 @@ def _run(commands: dict[str, Any], name: str, arguments: Sequence[str]) -> None:
         raise ConfigError(f"{name} is not a command.", suggest(name, ["train", *commands], "interlock "))
     else:
         options = commands[name].parse(arguments)
-        with contextlib.redirect_stdout(sys.stderr):  # a user's own code may print
-            result = commands[name].run(options)
+        result = commands[name](options)
         show_result(to_json(result.document, indent=2) if getattr(options, "json", False) else result.text)

@@ -2,18 +2,20 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from typing import Any
 
+from omegaconf import DictConfig
+
+from framework.config.composer import Composer
 from framework.core.lazy import BACKEND, IMPORT_SETTINGS
-from framework.core.schema import build
+from framework.core.schema import Config, build
 from framework.plan.settings import RuntimeSettings, TrainSettings
 
+_SECTIONS = ("runtime", "train")  # all of the config that is read here
 _LEAST_AUTO_BATCH = 16
 
 
-def set_up_process(config: Mapping[str, Any]) -> None:
-    """Call this before the config becomes a plan, since a user's own class may import TensorFlow."""
+def set_up_process(config: Config) -> None:
+    """Call this before the rest of the config is resolved, since a user's own class may import TensorFlow."""
     if "tensorflow" in sys.modules:
         return
     runtime = build(RuntimeSettings, config.get("runtime", {}), "runtime")
@@ -32,3 +34,8 @@ def set_up_process(config: Mapping[str, Any]) -> None:
 def _examples_per_pass(train: TrainSettings, runtime: RuntimeSettings) -> int:
     batch_size = _LEAST_AUTO_BATCH if train.batch_size == "auto" else train.batch_size
     return batch_size // train.accumulate // runtime.rank_and_size()[1]
+
+
+def resolved_after_setup(composer: Composer, config: DictConfig) -> Config:
+    set_up_process(composer.resolved(config, only=_SECTIONS))
+    return composer.resolved(config)

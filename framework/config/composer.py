@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,13 +18,12 @@ from framework.config.hydra_internals import config_loader
 from framework.config.registration import CONF, RECIPES, register
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
-from framework.core.schema import build_target
+from framework.core.lazy import environment
+from framework.core.schema import Config, build_target
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
 from framework.sources import Source
 from framework.tasks import RECIPE_FOR
-
-Config = dict[str, Any]
 
 
 class Composer:
@@ -57,9 +56,9 @@ class Composer:
     def compose(self, overrides: Sequence[str]) -> Config:
         return self.resolved(self.load(self.prepared(overrides)))
 
-    def resolved(self, config: DictConfig) -> Config:
+    def resolved(self, config: DictConfig, only: Collection[str] = ()) -> Config:
         with _as_hydras_config(config), self.explaining():
-            values = {str(key): config[key] for key in config if key != "hydra"}
+            values = {str(key): config[key] for key in config if key != "hydra" and (key in only or not only)}
             plain = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
                 if OmegaConf.is_config(value)
@@ -109,7 +108,7 @@ class Composer:
         named = next((name for name in RECIPE_FOR.values() if f"model={name}" in prepared), None)
         about_data = [override for override in prepared if grammar.key_of(override).partition(".")[0] == "data"]
         try:
-            with silenced():
+            with silenced(), environment(grammar.variables_set_by(prepared)):  # a user's source may start TensorFlow
                 source = build_target(Source, self.resolved(self.load(about_data))["data"], "data").resolve()
                 kind = source.underlying().contents().task if source.root else ""
                 return named or RECIPE_FOR.get(kind, "ssd_mobilenet")

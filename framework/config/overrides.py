@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from framework.core.errors import ConfigError
 
 _PATH_KEYS = ("data.root", "hydra.run.dir", "hydra.sweep.dir", "model.weights")
+ENV_SET = "hydra.job.env_set"
 
 
 def key_of(override: str) -> str:
@@ -25,6 +26,16 @@ def parse(override: str) -> Override:
         key, equals, value = override.partition("=")
         advice = f"If the value is text, quote it: \"{key}='{value}'\"" if equals else "An override is KEY=VALUE."
         raise ConfigError(f"cannot read the override {override}.", advice) from None
+
+
+def variables_set_by(overrides: Iterable[str]) -> dict[str, str]:
+    """The environment variables that `hydra.job.env_set` is given on the command line."""
+    variables = {}
+    for override in overrides:
+        if (key := key_of(override)).startswith(ENV_SET) and not override.startswith("~"):
+            value = parse(override).value()
+            variables |= value if isinstance(value, dict) else {key.rpartition(".")[2]: value}
+    return {name: str(value) for name, value in variables.items()}
 
 
 def quoted(text: str) -> str:

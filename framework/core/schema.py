@@ -33,6 +33,8 @@ Size = tuple[Count, Count]  # height, width
 Interval = Annotated[tuple[NonNegative, NonNegative], AfterValidator(_ascending)]
 PositiveInterval = Annotated[tuple[Positive, Positive], AfterValidator(_ascending)]
 
+Config = dict[str, Any]  # the whole config as plain values, before `build` gives it types
+
 NOT_CONFIG = {"config": False}
 
 

@@ -35,15 +35,29 @@ def test_importing_and_planning_set_no_environment_variable():
 @pytest.mark.parametrize(
     "config, expected",
     [
-        ({"runtime": {"threads": 7}, "train": {"batch_size": 2, "accumulate": 2}}, "7 0"),
-        ({"runtime": {"onednn": True}, "train": {"batch_size": 1}}, "None 1"),
+        ({"runtime": {"threads": 7}, "train": {"batch_size": 2, "accumulate": 2}}, "7 0 true"),
+        ({"runtime": {"onednn": True}, "train": {"batch_size": 1}}, "None 1 true"),
     ],
 )
 def test_the_command_line_sets_threads_and_keeps_onednn_from_a_batch_of_one(config, expected):
     program = f"import os; from framework.cli.process import set_up_process; set_up_process({config})\n"
-    assert (
-        printed_by(f"{program}print(*map(os.getenv, ['TF_NUM_INTRAOP_THREADS', 'TF_ENABLE_ONEDNN_OPTS']))") == expected
-    )
+    names = ["TF_NUM_INTRAOP_THREADS", "TF_ENABLE_ONEDNN_OPTS", "TF_FORCE_GPU_ALLOW_GROWTH"]
+    assert printed_by(f"{program}print(*map(os.getenv, {names}))") == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train +recipe=classifier task._target_=mine.Task runtime.threads=7 hydra.job.chdir=true",
+        "check +recipe=classifier task._target_=mine.Task runtime.threads=7",
+        "train data._target_=mine.Source +hydra.job.env_set.TF_NUM_INTRAOP_THREADS=7",
+    ],
+)
+def test_the_process_is_set_up_before_a_users_module_can_import_tensorflow(command):
+    seen = "' '.join(map(os.getenv, ['CUDA_VISIBLE_DEVICES', 'TF_NUM_INTRAOP_THREADS']))"
+    Path("mine.py").write_text(f"import os; os.write(1, {seen}.encode()); os._exit(0)")
+    arguments = [*command.split(), "+hydra.job.env_set.CUDA_VISIBLE_DEVICES=1"]
+    assert printed_by(f"from framework.cli.main import main; main({arguments})") == "1 7"
 
 
 def test_training_from_python_leaves_keras_and_every_seed_alone_and_records_the_real_threads(capsys):
