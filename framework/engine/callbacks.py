@@ -4,7 +4,7 @@ import contextlib
 import copy
 import statistics
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from framework.engine.isolation import own_keras_session
 from framework.engine.network import ModelState
 from framework.engine.progress import Progress
 from framework.engine.step import TrainStep
+from framework.plan.criterion import direction_of
 from framework.plan.keras_parts import STEERING, make_callback
 from framework.runs.documents import Scores, StepLine
 from framework.runs.run import Run
@@ -32,7 +33,9 @@ class Callbacks:
         self._train_step, self._network, self._epoch_steps = train_step, train_step.network, epoch_steps
         self._model, self._params = self._network.model, {"epochs": -(-total_steps // epoch_steps), "verbose": 1}
         with own_keras_session(0):
-            self._callbacks = {name: make_callback(values, f"callbacks.{name}") for name, values in configs.items()}
+            self._callbacks = {
+                name: make_callback(values, f"callbacks.{name}", run.folder) for name, values in configs.items()
+            }
             self._optimizer = keras.optimizers.Optimizer(0.0, name="interlock")  # only to be read
         self.watch_steps = any(
             _overrides(callback, hook) for callback in self._callbacks.values() for hook in _BATCH_HOOKS
@@ -56,9 +59,12 @@ class Callbacks:
             if step and isinstance(callback, keras.callbacks.CSVLogger):
                 callback.append = True
             if isinstance(callback, keras.callbacks.ModelCheckpoint):
-                _resume_best(callback, run, self._train_step)
+                self._resume_best(callback)
         self._show(self._train_step.state.model, step)
         self._call("on_train_begin", logs={})
+        for callback in self._callbacks.values():
+            if isinstance(callback, keras.callbacks.TensorBoard):  # or its curves of batches would start again at 1
+                callback._global_train_batch = step
         try:
             yield
         except (StoppedError, NumericError, DataError):  # they have files to close
@@ -112,6 +118,7 @@ class Callbacks:
         for name, callback in self._callbacks.items():
             without = f"~callbacks.{name}"
             takes_numbers = isinstance(callback, keras.callbacks.TensorBoard | keras.callbacks.ProgbarLogger)
+            numbers = self._plain_numbers()
             try:
                 getattr(callback, hook)(*arguments, _numbers(logs) if takes_numbers else logs)
             except OSError:
@@ -123,7 +130,7 @@ class Callbacks:
                     f"{type(error).__name__}: {first_line(error)}",
                     f"Correct it, or go on without it: {self._run.command('resume', without)}",
                 ) from None
-            if steering := self._steering():
+            if steering := self._steering(numbers):
                 raise ConfigError(
                     f"callbacks.{name} {steering[0]} in {hook}. A callback may only observe, or a resume would "
                     "not be exact.",
@@ -131,7 +138,7 @@ class Callbacks:
                     f"It has changed nothing. To go on without it: {self._run.command('resume', without)}",
                 )
 
-    def _steering(self) -> tuple[str, str] | None:
+    def _steering(self, numbers: dict[str, float]) -> tuple[str, str] | None:
         """What a callback has just done to the run, and the setting that does that job."""
         if self._model.stop_training:
             return "stops training", STEERING["EarlyStopping"]
@@ -139,12 +146,44 @@ class Callbacks:
             return "sets the learning rate", STEERING["LearningRateScheduler"]
         if [layer.trainable for layer in self._network.layers] != self._trainable:
             return "freezes or thaws layers", "Set model.freeze, and to thaw, start a run with model.weights=RUN"
+        if changed := self._plain_numbers().items() - numbers.items():
+            return (
+                f"sets {min(key for key, _ in changed)}",
+                "The step is traced once, so give it its value in the config. To change it midway, resume with "
+                "an override, which forks the run.",
+            )
         if self._differs(self._shown):
             return (
                 "changes the weights",
                 "Give the layer a Keras constraint, or set model.weights or optimizer.average.",
             )
         return None
+
+    def _plain_numbers(self) -> dict[str, float]:
+        """Such as a dropout's rate, or a momentum."""
+        return {
+            f"{owner}.{name}": value
+            for owner, part in (("optimizer", self._optimizer), *((one.name, one) for one in self._network.layers))
+            for name, value in vars(part).items()
+            if isinstance(value, int | float) and name[0] != "_"
+        }
+
+    def _resume_best(self, saver: Any) -> None:
+        """Keras cannot tell the direction of our scores, and a resumed run must not save over a better model."""
+        plan, name = self._train_step.plan, saver.monitor.removeprefix("val_")
+        if saver.mode == "auto":
+            ranks = name == plan.criterion.metric
+            saver.mode = plan.criterion.direction if ranks else direction_of(name, plan.task, plan.metrics) or "auto"
+        scored = [line.get(name) for line in self._run.evaluations]
+        earlier: Sequence[float | None] = self._earlier_losses() if saver.monitor == "loss" else scored
+        if saver.mode != "auto" and (scores := [score for score in (*earlier, saver.best) if score is not None]):
+            saver.best = (max if saver.mode == "max" else min)(scores)
+
+    def _earlier_losses(self) -> list[float]:
+        """The mean of each epoch that has ended."""
+        losses = [line["loss"] for line in self._run.steps]
+        ends = range(self._epoch_steps, len(losses) - len(self._losses) + 1, self._epoch_steps)
+        return [statistics.fmean(losses[end - self._epoch_steps : end]) for end in ends]
 
     def _compare(self, state: ModelState) -> Tensor:
         network = self._network
@@ -162,13 +201,3 @@ def _numbers(logs: Mapping[str, Any]) -> dict[str, Any]:
     """A score without ground truth stays, as NaN, so that a table keeps its columns."""
     numbers = {name: value for name, value in logs.items() if isinstance(value, int | float | None)}
     return {name: np.nan if value is None else value for name, value in numbers.items() if name != "split"}
-
-
-def _resume_best(callback: Any, run: Run, train_step: TrainStep) -> None:
-    """Keras cannot tell the direction of our scores, and a resumed run must not save over a better model."""
-    name = callback.monitor.removeprefix("val_")
-    if callback.mode == "auto":
-        callback.mode = train_step.plan.task.metrics.get(name, "auto") if name != "loss" else "min"
-    earlier = [line[name] for line in run.evaluations if line.get(name) is not None]
-    if earlier and callback.mode != "auto" and callback.monitor.startswith("val_"):
-        callback.best = (max if callback.mode == "max" else min)(earlier)

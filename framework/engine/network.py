@@ -73,8 +73,10 @@ class Network:
             _refuse_wrong_output(self.model, task)
         self.layers = [layer for layer in self.model._flatten_layers() if not list(layer._flatten_layers(False))]
         _freeze(self.layers, task.model)
-        for layer in self.norms if devices.sync_batch_norm else ():
-            layer.synchronized = True
+        _refuse_other_dtypes(self.model.trainable_variables)
+        if devices.sync_batch_norm:
+            for layer in self.norms:
+                layer.synchronized = True
         fixed = self.model.non_trainable_variables
         self._names = _unique_names([*self.model.trainable_variables, *fixed])
         self.weights = FlatLayout(self.model.trainable_variables, self._names)
@@ -161,6 +163,15 @@ def _freeze(layers: list[Any], model: Model) -> None:
             layer.trainable = False
     if not any(layer.trainable_weights for layer in layers) and (model.freeze or not weighted):
         raise ConfigError("the model has no weights left to train.", "Take some layers out of model.freeze.")
+
+
+def _refuse_other_dtypes(weights: list[Any]) -> None:
+    for variable in weights:
+        if variable.dtype != "float32":
+            raise ConfigError(
+                f"the model's weight {variable.path} is {variable.dtype}, and only float32 weights are trained.",
+                "Take the dtype off its layer. To compute in 16 bits, set runtime.precision=mixed_bfloat16",
+            )
 
 
 def _unique_names(variables: list[Any]) -> dict[int, str]:

@@ -4,11 +4,13 @@ import math
 from typing import Any, Protocol
 
 from framework.core.console import warn
-from framework.core.lazy import Tensor, tf
+from framework.core.lazy import Tensor, keras, tf
 from framework.engine.isolation import own_keras_session
 from framework.engine.network import FlatLayout
+from framework.engine.purity import refuse_stateful_draws
 from framework.plan.keras_parts import make_optimizer
 from framework.plan.settings import OptimizerSettings
+from framework.runs.trust import foreign_code
 
 Slots = dict[str, Tensor]  # an optimizer's state, as a checkpoint names it
 
@@ -82,6 +84,8 @@ class KerasRule:
         self._optimizer = self._built()
         if unused := settings.unused_by_keras():
             warn(f"optimizer.keras takes its own arguments, so these have no effect: {', '.join(unused)}.")
+        if foreign_code(settings.keras or {}):
+            self._refuse_unsaved_state()
 
     def first_slots(self, weights: Tensor) -> Slots:
         self._layout.assign(weights)  # some optimizers start from a copy of the weights
@@ -101,6 +105,15 @@ class KerasRule:
         optimizer.apply(layout.split(gradient), layout.variables)
         return layout.read(), _read(optimizer), rate
 
+    def _refuse_unsaved_state(self) -> None:
+        weights, slots = self._layout.read(), _read(self._optimizer)
+        refuse_stateful_draws(
+            "optimizer.keras",
+            lambda gradient: self.update(weights, gradient, slots, tf.constant(0.1), tf.constant(1.0))[0],
+            tf.TensorSpec.from_tensor(weights),
+            saved=[*self._layout.variables, *_variables(self._optimizer)],
+        )
+
     def _built(self) -> Any:
         assert self._settings.keras
         with own_keras_session(0):
@@ -109,9 +122,15 @@ class KerasRule:
         return optimizer
 
 
+def _variables(optimizer: Any) -> list[Any]:
+    """Keras lists a seed generator's state for a layer, but not for an optimizer."""
+    generators = [part for part in vars(optimizer).values() if isinstance(part, keras.random.SeedGenerator)]
+    return [*optimizer.variables, *(generator.state for generator in generators)]
+
+
 def _groups(optimizer: Any) -> dict[str, FlatLayout]:
     """Its variables, in one flat vector for each dtype."""
-    variables = optimizer.variables
+    variables = _variables(optimizer)
     names = {id(variable): variable.path for variable in variables}
     return {
         f"keras/{type(optimizer).__name__}/{dtype}": FlatLayout([one for one in variables if one.dtype == dtype], names)

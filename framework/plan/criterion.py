@@ -21,14 +21,16 @@ class Criterion(NamedTuple):
         return score > other if self.direction == "max" else score < other
 
 
-def criterion_of(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]) -> Criterion:
+def direction_of(name: str, task: Task, metrics: Mapping[str, Any]) -> Direction | None:
     """For a Keras metric this makes a variable, since only an instance knows its direction."""
+    if name in metrics:
+        return _KERAS_DIRECTIONS.get(getattr(make_metric(metrics[name], f"metrics.{name}"), "_direction", None))
+    return "min" if name == "loss" else task.metrics.get(name)
+
+
+def criterion_of(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]) -> Criterion:
     name = settings.metric or task.metric
-    known: dict[str, Direction] = {**task.metrics, "loss": "min"}
-    direction = settings.direction or known.get(name)
-    if not direction:
-        stated = getattr(make_metric(metrics[name], f"metrics.{name}"), "_direction", None)
-        direction = _KERAS_DIRECTIONS.get(stated)
+    direction = settings.direction or direction_of(name, task, metrics)
     if not direction:
         raise ConfigError(
             f"eval.metric={name} does not say whether more is better.", "Set eval.direction=max or eval.direction=min"
@@ -46,5 +48,6 @@ def check_metrics(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]
                 f"{where} takes y_true and y_pred, and {type(task).__name__} has no such pair of tensors.",
                 "Name a class with add(record, prediction, example) and result(), as docs/keras.md shows.",
             )
-    if settings.metric and settings.metric not in (names := [*task.metrics, "loss", *metrics]):
+    names, parts = [*task.metrics, "loss", *metrics], tuple(f"{name}_" for name in metrics)  # a result may be a dict
+    if settings.metric and settings.metric not in names and not settings.metric.startswith(parts):
         raise ConfigError(f"eval.metric={settings.metric} is not a score of this run.", suggest(settings.metric, names))

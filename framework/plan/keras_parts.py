@@ -1,13 +1,16 @@
 """Keras's own optimizers, schedules, callbacks and metrics, and a user's, as constructor calls in the config."""
 
+import functools
 import inspect
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from framework.core.errors import ConfigError, first_line, suggest
 from framework.core.lazy import keras
 from framework.core.schema import as_mapping, function_named, locate
-from framework.runs.trust import is_trusted
+from framework.runs.trust import RUN_FOLDER, is_trusted, names_a_function
 
 # Keras's parts that would steer a run with state that a resume loses, or that do a job of ours.
 STEERING = {
@@ -22,22 +25,34 @@ _LOSS_SCALING = "Set runtime.precision=mixed_float16, which scales the loss unde
 
 
 def check_keras_parts(optimizer: Any, callbacks: Mapping[str, Any]) -> None:
-    """Nothing is made yet: a variable would start TensorFlow before a cluster can, and a callback may open files."""
+    """Little is made yet: a variable would start TensorFlow before a cluster can, and a callback may open files."""
     if optimizer is not None:
         _optimizer_class(optimizer)
         if isinstance(schedule := optimizer.get("learning_rate"), Mapping):
             _target(schedule, "optimizer.keras.learning_rate", _SCHEDULE)
             _nested_target(schedule, "optimizer.keras.learning_rate")
     for name, values in callbacks.items():
-        _callback_class(values, f"callbacks.{name}")
+        if _callback_class(values, f"callbacks.{name}") is keras.callbacks.ModelCheckpoint:  # it judges its file's name
+            make_callback(values, f"callbacks.{name}", Path())
 
 
 def make_optimizer(values: Mapping[str, Any], rate: float) -> Any:
     return _call(_optimizer_class(values), {"learning_rate": float(rate), **values}, "optimizer.keras")
 
 
-def make_callback(values: Mapping[str, Any], where: str) -> Any:
-    return _call(_callback_class(values, where), values, where)
+def make_callback(values: Mapping[str, Any], where: str, run_folder: Path) -> Any:
+    texts = {key: value.replace(RUN_FOLDER, str(run_folder)) for key, value in values.items() if isinstance(value, str)}
+    return _call(_callback_class(values, where), {**values, **texts}, where)
+
+
+def with_files_in_run(callback: Mapping[str, Any]) -> dict[str, Any]:
+    """Its relative paths start from the run's folder, and not from the working folder."""
+    is_board = callback["_target_"] == "keras.callbacks.TensorBoard"
+    values = ({"log_dir": "logs"} if is_board else {}) | dict(callback)
+    for key in ("filename", "filepath", "log_dir"):
+        if isinstance(path := values.get(key), str) and RUN_FOLDER not in path and "://" not in path:
+            values[key] = os.path.join(RUN_FOLDER, path)  # noqa: PTH118 (an absolute path stays as it is)
+    return values
 
 
 def make_metric(values: Mapping[str, Any], where: str) -> Any:
@@ -102,29 +117,35 @@ def _check_arguments(cls: type, values: Mapping[str, Any], where: str) -> None:
     if len(named) == len(parameters) or cls.__module__.startswith("keras.src.optimizers."):  # or it judges its **kwargs
         for key in values.keys() - {"_target_", *known}:
             raise ConfigError(f"{where}.{key} is not a setting of {cls.__name__}.", suggest(key, known, f"{where}."))
+    for key in values if cls is keras.callbacks.LambdaCallback else ():  # it would keep a misspelt hook, uncalled
+        if key.startswith("on_") and not hasattr(cls, key):
+            raise ConfigError(f"{where}.{key} is not a hook.", suggest(key, known, f"{where}."))
     for one in named:
         if one.default is one.empty and one.name not in (*values, "learning_rate"):
             raise ConfigError(f"{where} must state {one.name}.", f"Set {where}.{one.name}=...")
 
 
 def _call(target: Any, values: Mapping[str, Any], where: str) -> Any:
-    arguments = {key: _argument(key, value, f"{where}.{key}") for key, value in values.items() if key != "_target_"}
+    arguments = {key: _argument(value, f"{where}.{key}") for key, value in values.items() if key != "_target_"}
     try:
         return target(**arguments)
     except Exception as error:
         raise ConfigError(
             f"{where} cannot be made: {type(error).__name__}: {first_line(error)}",
-            f"Its settings are the arguments of {target.__name__}.",
+            f"Its settings are the arguments of {values['_target_']}.",
         ) from None
 
 
-def _argument(key: str, value: Any, where: str) -> Any:
-    if key == "fn" and isinstance(value, str):
+def _argument(value: Any, where: str) -> Any:
+    if isinstance(value, str) and names_a_function(where):
         return function_named(value, where)
     if isinstance(value, list):
-        return [_argument("", item, f"{where}.{place}") for place, item in enumerate(value)]
-    is_call = isinstance(value, Mapping) and "_target_" in value
-    return _call(_nested_target(value, where), value, where) if is_call else value
+        return [_argument(item, f"{where}.{place}") for place, item in enumerate(value)]
+    if not (isinstance(value, Mapping) and "_target_" in value):
+        return value
+    target, values = _nested_target(value, where), dict(value)
+    is_partial = values.pop("_partial_", False)  # as in Hydra: the function itself, with these arguments bound
+    return _call(functools.partial(functools.partial, target) if is_partial else target, values, where)
 
 
 def _nested_target(value: Mapping[str, Any], where: str) -> Any:

@@ -8,14 +8,24 @@ from typing import Any
 
 from framework.checks import Check
 from framework.core.errors import ConfigError, suggest
-from framework.core.schema import Whole, as_mapping, build, build_target, convert, dump, dump_target, function_named
+from framework.core.schema import (
+    Config,
+    Whole,
+    as_mapping,
+    build,
+    build_target,
+    convert,
+    dump,
+    dump_target,
+    function_named,
+)
 from framework.models import Model
 from framework.pipeline.chain import READ, check_ranges
 from framework.pipeline.frames import CacheSettings
 from framework.pipeline.framing import Framing
 from framework.plan.criterion import Criterion, check_metrics, criterion_of
 from framework.plan.inheritance import refuse_misfit_weights
-from framework.plan.keras_parts import check_keras_parts
+from framework.plan.keras_parts import check_keras_parts, with_files_in_run
 from framework.plan.ordering import build_stages
 from framework.plan.settings import (
     EvalSettings,
@@ -110,6 +120,11 @@ class Plan:
             weights = str(Path(weights).resolve())
         return dataclasses.replace(self, data=data, model=dataclasses.replace(self.model, weights=weights))
 
+    def with_files_in_run(self) -> "Plan":
+        """Callbacks write into the run's folder, so that the jobs of a sweep do not share their files."""
+        callbacks = {name: with_files_in_run(values) for name, values in self.callbacks.items()}
+        return dataclasses.replace(self, callbacks=callbacks)
+
     @property
     def criterion(self) -> Criterion:
         return criterion_of(self.eval, self.task, self.metrics)
@@ -118,7 +133,7 @@ class Plan:
     def data_name(self) -> str:
         return "data." + re.sub(r"(?<!^)(?=[A-Z])", "_", type(self.data).__name__).lower()
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
         """Plain values, with every default spelt out."""
         config = {name: dump(getattr(self, name)) for name in KEYS}
         config |= {name: dump_target(getattr(self, name)) for name in ("data", "model", "task")}

@@ -1,6 +1,7 @@
 """The code that a config names. In a saved config it runs only on the user's word."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 from framework.core.errors import ConfigError, join_truncated
 
 _TRUSTED = ("framework.", "keras.")
-_PATHS = ("filename", "filepath", "log_dir", "directory", "embeddings_metadata")
+_PATHS = ("filename", "filepath", "log_dir", "directory", "embeddings_metadata")  # of Keras's callbacks
+RUN_FOLDER = "{run}"  # stands for it, in a callback's settings
 _SENDS_DATA = "RemoteMonitor"  # Keras's own, but it posts to any address that the config gives
 
 
@@ -18,10 +20,19 @@ def code_names(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
         config = dict(enumerate(config))
     for key, value in config.items() if isinstance(config, Mapping) else ():
         where = f"{prefix}{key}"
-        if isinstance(value, str) and (key in ("_target_", "fn") or (where == "task.loss" and "." in value)):
+        if isinstance(value, str) and (key == "_target_" or names_a_function(where) or _is_own_loss(where, value)):
             yield where, value
         elif where != "model.arguments":
             yield from code_names(value, f"{where}.")
+
+
+def names_a_function(where: str) -> bool:
+    """Whether the text at this dotted key is a function's name: any `fn`, and the hooks of a `LambdaCallback`."""
+    return bool(re.fullmatch(r"(.*\.)?fn|callbacks\..*\.on_\w+_(begin|end)", where))
+
+
+def _is_own_loss(where: str, name: str) -> bool:
+    return where == "task.loss" and "." in name
 
 
 def is_trusted(name: str) -> bool:
@@ -49,11 +60,11 @@ def refuse_writing_elsewhere(saved: Mapping[str, Any], callbacks: Mapping[str, A
 def _paths_elsewhere(callbacks: Any) -> list[str]:
     entries = callbacks.values() if isinstance(callbacks, Mapping) else ()
     paths = [str(entry[key]) for entry in entries if isinstance(entry, Mapping) for key in _PATHS if entry.get(key)]
-    return [path for path in paths if "://" in path or any(part[0] == "." for part in _from_here(path))]
+    return [path for path in paths if "://" in path or any(part[0] in "./" for part in _from_here(path))]
 
 
 def _from_here(path: str) -> tuple[str, ...]:
-    return Path(os.path.relpath(os.path.realpath(path))).parts
+    return Path(path if RUN_FOLDER in path else os.path.relpath(os.path.realpath(path))).parts
 
 
 def refuse_foreign_code(config: Mapping[str, Any], trust: bool, typed: Collection[tuple[str, str]] = ()) -> None:

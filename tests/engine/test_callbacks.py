@@ -1,15 +1,16 @@
 import csv
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.core.errors import ConfigError
-from framework.core.lazy import keras
+from framework.core.lazy import keras, tf
 from framework.runs.run import Run
 from framework.runs.trust import needs_trust, refuse_writing_elsewhere
-from tests.support import assert_same_run, building, keras_code, read, tiny
+from framework.workflows.sweeps.jobs import planned
+from tests.support import assert_same_run, building, keras_code, printed_command, read, slow, tiny
 
 OWN = "tests.support.keras_code"
 LOG = "+callbacks.log={_target_:keras.callbacks.CSVLogger,filename:log.csv}"
@@ -49,6 +50,41 @@ def test_a_log_goes_on_after_a_resume_and_a_saved_model_stays_the_best(cli):
     assert np.array_equal(keras.saving.load_model("best.keras").get_weights()[0], best.arrays["model/net/last/kernel"])
 
 
+def test_kerass_own_observers_follow_a_run_that_is_moved_and_resumed(cli):
+    keras_code.SEEN.clear()
+    callbacks = {
+        "board": "TensorBoard,log_dir:'{run}/board',histogram_freq:1,update_freq:1,write_steps_per_second:true",
+        "save": "ModelCheckpoint,filepath:'{run}/{epoch}.weights.h5',save_weights_only:true,monitor:loss",
+        "named": f"LambdaCallback,on_epoch_end:{OWN}.note_epoch",
+        "bound": f"LambdaCallback,on_epoch_end:{{_target_:{OWN}.note_epoch,_partial_:true,tag:bound}}",
+        "nan": "TerminateOnNaN",
+        "bar": "ProgbarLogger",
+    }
+    added = " ".join(f'"+callbacks.{name}={{_target_:keras.callbacks.{rest}}}"' for name, rest in callbacks.items())
+    building.stopped(f"{tiny('linear')} eval.every=2 {added}").folder.rename("moved")
+    cli("resume moved --trust")
+    assert [(tag, epoch) for epoch in range(3) for tag in ("epoch", "bound")] == keras_code.SEEN
+    assert sorted(path.name for path in Path("moved").glob("*.h5")) == [f"{epoch}.weights.h5" for epoch in (1, 2, 3)]
+    model = keras_code.linear((4, 4, 3), 3)
+    model.load_weights("moved/3.weights.h5")
+    assert np.array_equal(model.get_weights()[0], Run("moved").best().arrays["model/net/last/kernel"])
+
+    def curve(folder, tag):
+        events = EventAccumulator(f"moved/board/{folder}").Reload().Tensors(tag)
+        return {event.step: float(tf.make_ndarray(event.tensor_proto)) for event in events}
+
+    scored, lines = read("moved/evaluations.jsonl"), read("moved/steps.jsonl")
+    assert curve("validation", "epoch_loss") == pytest.approx({n: line["loss"] for n, line in enumerate(scored)})
+    assert curve("train", "batch_loss") == pytest.approx({line["step"]: line["loss"] for line in lines})
+
+
+def test_in_a_sweep_each_job_gets_files_of_its_own():
+    elsewhere = "+callbacks.save={_target_:keras.callbacks.ModelCheckpoint,filepath:/models/a.keras}"
+    plan = building.plan(f"+recipe=classifier {LOG} {elsewhere} +callbacks.b={{_target_:keras.callbacks.TensorBoard}}")
+    log, save, board = planned(plan.config(), "")["callbacks"].values()
+    assert (log["filename"], save["filepath"], board["log_dir"]) == ("{run}/log.csv", "/models/a.keras", "{run}/logs")
+
+
 @pytest.mark.parametrize(
     "settings, words",
     [
@@ -59,6 +95,8 @@ def test_a_log_goes_on_after_a_resume_and_a_saved_model_stays_the_best(cli):
         ("keras.callbacks.SwapEMAWeights", "optimizer.average"),
         ("keras.callbacks.CSVLogger,filenam:a", "callbacks.x.filename?"),
         ("keras.callbacks.CSVLogger", "must state filename"),
+        ("keras.callbacks.ModelCheckpoint,filepath:a.txt", ".keras"),
+        ("keras.callbacks.LambdaCallback,on_epoch_ned:a.b", "on_epoch_end?"),
         ("keras.utils.get_file", "is not a Keras Callback"),
     ],
 )
@@ -70,22 +108,24 @@ def test_a_callback_that_steers_or_cannot_be_made_is_refused_by_the_plan(cli, se
     "how, words",
     [
         ("stop", "train.patience"),
-        pytest.param("rate", "optimizer.schedule", marks=pytest.mark.slow),
-        pytest.param("freeze", "model.freeze", marks=pytest.mark.slow),
-        pytest.param("fail", "keras_code.py", marks=pytest.mark.slow),
+        slow("rate", "optimizer.schedule"),
+        slow("freeze", "model.freeze"),
+        slow("dropout", "sets dropout.rate"),
+        slow("fail", "keras_code.py"),
     ],
 )
 def test_a_users_callback_that_steers_or_fails_stops_the_run(cli, how, words):
     steers = f"+callbacks.mine={{_target_:{OWN}.Steers,how:{how}}}"
-    assert words in cli(f"train {tiny('linear')} eval.every=2 {steers} hydra.run.dir=run", 2).err
+    assert words in cli(f"train {tiny()} eval.every=2 {steers} hydra.run.dir=run", 2).err
     assert Run("run").checkpoints.latest().step == 2
 
 
+@pytest.mark.slow
 def test_weights_that_a_callback_changed_never_reach_the_run_and_the_printed_command_goes_on(cli):
     overrides = f"{tiny('linear')} eval.every=2"
     message = cli(f"train {overrides} +callbacks.mine={{_target_:{OWN}.Steers,how:weights}} hydra.run.dir=run", 2).err
     assert "changes the weights" in message
-    cli(shlex.join(shlex.split(message.rpartition("interlock ")[2])))
+    cli(printed_command(message))
     cli(f"train {overrides} hydra.run.dir=whole")
     assert_same_run("run", "whole")
     assert Run("run").config["callbacks"] == {}
@@ -98,6 +138,9 @@ def test_weights_that_a_callback_changed_never_reach_the_run_and_the_printed_com
         ({"callbacks": {"a": {"_target_": "keras.callbacks.CSVLogger", "filename": "../a.csv"}}}, True),
         ({"callbacks": {"a": {"_target_": "keras.callbacks.CSVLogger", "filename": ".profile"}}}, True),
         ({"callbacks": {"a": {"_target_": "keras.callbacks.RemoteMonitor"}}}, True),
+        ({"callbacks": {"a": {"_target_": "keras.callbacks.CSVLogger", "filename": "{run}/a.csv"}}}, False),
+        ({"callbacks": {"a": {"_target_": "keras.callbacks.CSVLogger", "filename": "{run}/../a.csv"}}}, True),
+        ({"callbacks": {"a": {"_target_": "keras.callbacks.LambdaCallback", "on_epoch_end": "mine.hook"}}}, True),
         ({"callbacks": {"a": {"_target_": "mine.Callback"}}}, True),
         ({"metrics": {"a": {"_target_": "keras.metrics.MeanMetricWrapper", "fn": "mine.metric"}}}, True),
         ({"optimizer": {"keras": {"_target_": "keras.optimizers.Lion"}}}, False),

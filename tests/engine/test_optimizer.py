@@ -8,7 +8,7 @@ from framework.engine.network import FlatLayout
 from framework.engine.optimizer import rate_at, update_rule
 from framework.plan.settings import OptimizerSettings
 from framework.runs.run import Run
-from tests.support import assert_same_run, building, read, tiny
+from tests.support import assert_same_run, building, read, slow, tiny
 
 LION = "+optimizer.keras={_target_:keras.optimizers.Lion,weight_decay:0.1}"
 DECAY = {
@@ -111,7 +111,7 @@ def test_the_gradient_is_clipped_to_its_norm_and_the_average_trails_the_weights(
         np.testing.assert_allclose(train_step.state.average, average, atol=1e-6)
 
 
-@pytest.mark.parametrize("optimizer", ["", LION])
+@pytest.mark.parametrize("optimizer", ["", slow(LION)])
 def test_constraints_hold_in_the_trained_and_in_the_evaluated_weights(cli, optimizer):
     cli(f"train {tiny('linear')} +model.arguments.constraint=non_neg {optimizer} hydra.run.dir=run")
     for checkpoint in (Run("run").checkpoints.latest(), Run("run").best()):
@@ -123,8 +123,8 @@ def test_constraints_hold_in_the_trained_and_in_the_evaluated_weights(cli, optim
     "more",
     [
         "",
-        pytest.param("runtime.xla=true", marks=pytest.mark.slow),
-        pytest.param("runtime.strategy=mirrored", marks=pytest.mark.slow),
+        slow("runtime.xla=true"),
+        slow("runtime.strategy=mirrored"),
     ],
 )
 def test_a_run_with_a_keras_optimizer_and_schedule_resumes_and_reproduces_exactly(cli, more):
@@ -135,6 +135,28 @@ def test_a_run_with_a_keras_optimizer_and_schedule_resumes_and_reproduces_exactl
     assert cli("reproduce run --out again --trust --json").json["identical"]
     assert_same_run("run", "again")
     assert [line["learning_rate"] for line in read("run/steps.jsonl")] == pytest.approx(0.1 / 2 ** np.arange(6))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "Adafactor",
+        "Lion,gradient_accumulation_steps:2",
+        "AdamW,use_ema:true,ema_momentum:0.5,ema_overwrite_frequency:2",
+    ],
+)
+def test_a_keras_optimizer_goes_on_exactly_from_a_checkpoint_in_the_middle_of_its_cycle(settings):
+    overrides = f"{tiny('linear')} +optimizer.keras={{_target_:keras.optimizers.{settings}}}"
+    whole, *batches = building.step_and_batches(overrides, 6)
+    resumed = building.train_step(overrides)
+    for step, batch in enumerate(batches):
+        if step == 3:
+            middle = whole.arrays()
+            resumed.restore(middle)
+        for train_step in (whole, resumed) if step >= 3 else (whole,):
+            assert train_step.step(batch, 0.01).updated
+    np.testing.assert_equal(resumed.arrays(), whole.arrays())
+    assert not np.array_equal(middle["model/net/last/kernel"], whole.arrays()["model/net/last/kernel"])
 
 
 def test_a_fork_to_another_optimizer_keeps_the_weights_and_says_that_it_starts_afresh(capsys):

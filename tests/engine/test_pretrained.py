@@ -46,6 +46,7 @@ def resnet18_in_numpy(weights, images):
     return x.transpose(0, 2, 3, 1)
 
 
+@pytest.mark.slow
 def test_timms_resnet_gives_the_outputs_of_an_independent_computation(capsys):
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
@@ -67,6 +68,7 @@ def test_timms_resnet_gives_the_outputs_of_an_independent_computation(capsys):
         ("mobilenet_v2", "MobileNetV2", "block_16_project_BN", "block16_project_bn"),
     ],
 )
+@pytest.mark.slow
 def test_kerass_mobilenets_give_kerass_outputs(backbone, application, theirs, ours):
     donor = getattr(keras.applications, application)((96, 96, 3), alpha=0.5, include_top=False, weights=None)
     images = np.float32([data.noise(96, 96) for _ in range(4)])
@@ -80,6 +82,7 @@ def test_kerass_mobilenets_give_kerass_outputs(backbone, application, theirs, ou
     np.testing.assert_allclose(found, expected, atol=0.02)
 
 
+@pytest.mark.slow
 def test_an_earlier_run_gets_a_new_head_and_frozen_layers_stay(cli):
     cli(f"train {DETECTOR} {DEMO} augment=none hydra.run.dir=first")
     cats, first = data.voc([[("cat", 10, 10, 40, 60)]] * 4), Run("first").best().arrays

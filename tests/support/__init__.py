@@ -1,11 +1,13 @@
 """Tiny settings, data and user code that several tests share."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 _QUICK = "train.batch_size=4 train.steps=6 eval.recalibrate=2"
 CLASSIFIER = f"+recipe=classifier model.width=0.25 input.size=[8,8] {_QUICK}"
@@ -30,6 +32,16 @@ def shared_run(task):
     """The overrides of the run that the `trained` fixture shares. A task outside TASKS is a recipe's name."""
     recipe = TASKS.get(task, f"+recipe={task} model.width=0.25 input.size=[16,16] {_QUICK}")
     return f"{recipe} {DEMO} eval.every=2 snapshots.every=1"
+
+
+def slow(*values):
+    """A case of a parametrized test that the plain run leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def printed_command(text):
+    """The arguments of the last `interlock` command that a message tells the user to type."""
+    return re.findall(r"(?<![\w/])interlock (\w[^`\n]*)", text)[-1]
 
 
 def stage(function, name="mine", more=""):

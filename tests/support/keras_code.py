@@ -41,7 +41,9 @@ class Draws(keras.layers.Layer):
     def __init__(self, how):
         super().__init__()
         self.how, self.own = how, keras.random.SeedGenerator(1)
-        self.generator = tf.random.Generator.from_seed(1)
+        self.generator, self.calls = tf.random.Generator.from_seed(1), tf.Variable(0.0)
+        self.host, loose = np.random.RandomState(0), keras.random.SeedGenerator(1)
+        self.loose = lambda: loose
 
     def call(self, x, training=False):
         ways = {
@@ -52,9 +54,29 @@ class Draws(keras.layers.Layer):
             "numpy": lambda: x + np.random.rand(),
             "python": lambda: x + random.random(),
             "branch": lambda: tf.cond(tf.reduce_sum(x) > 0, lambda: tf.nn.dropout(x, 0.5), lambda: x),
+            "loose_generator": lambda: keras.random.dropout(x, 0.5, seed=self.loose()),
+            "on_the_host": lambda: x + self.from_host(self.host.rand),
+            "constant_on_the_host": lambda: x + self.from_host(lambda: 1),
+            "counter": lambda: x + self.calls.assign_add(1),
             "own_generator": lambda: keras.random.dropout(x, 0.5, seed=self.own),
         }
         return ways[self.how]() if training else x
+
+    def from_host(self, function):
+        return tf.reshape(tf.numpy_function(lambda: np.float32(function()), [], tf.float32), [])
+
+
+class NoisySgd(keras.optimizers.Optimizer):
+    def __init__(self, learning_rate, seeded):
+        super().__init__(learning_rate)
+        self.seed = keras.random.SeedGenerator(1) if seeded else None
+
+    def update_step(self, gradient, variable, learning_rate):
+        self.assign_sub(variable, learning_rate * (gradient + keras.random.normal(variable.shape, seed=self.seed)))
+
+
+def in_float64(shape, outputs):
+    return _dense(shape, outputs, dtype="float64")
 
 
 def drawing(shape, outputs, how):
@@ -76,6 +98,10 @@ class Recorder(keras.callbacks.Callback):
         SEEN.append(("end", None, logs, None))
 
 
+def note_epoch(epoch, logs, tag="epoch"):
+    SEEN.append((tag, epoch))
+
+
 class Steers(keras.callbacks.Callback):
     def __init__(self, how):
         self.how = how
@@ -90,6 +116,8 @@ class Steers(keras.callbacks.Callback):
                 self.model.set_weights([values * 0.5 for values in self.model.get_weights()])
             case "freeze":
                 self.model.layers[-1].trainable = False
+            case "dropout":
+                self.model.layers[1].rate = 0
             case "fail":
                 raise KeyError("my own mistake")
 

@@ -28,7 +28,7 @@ def planned(config: dict[str, Any], label: str) -> dict[str, Any]:
     """A job's config, checked, and with its data found."""
     try:
         with silenced():
-            return Plan.of(config).anchored().config()
+            return Plan.of(config).anchored().with_files_in_run().config()
     except InterlockError as error:
         raise type(error)(f"in the job with {label}: {error}", "No job was started.") from None
 
