@@ -53,6 +53,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # it only matters when the power fails
     if not request.node.get_closest_marker("charts"):
         monkeypatch.setattr(charts, "_chart", lambda *_: "")
     if request.node.get_closest_marker("gpu") and not tf.config.list_physical_devices("GPU"):

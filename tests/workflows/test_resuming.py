@@ -10,12 +10,23 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.runs.run import Run
-from framework.workflows.train import train
-from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, stage, start
-
-
-def stopped(overrides, folder="run", step=3):
-    return train(building.plan(overrides), Path(folder), enough=lambda line: line["step"] == step)
+from framework.runs.saved_config import to_yaml
+from tests.support import (
+    CLASSIFIER,
+    DEMO,
+    TASKS,
+    assert_same_run,
+    building,
+    data,
+    printed_command,
+    read,
+    shared_run,
+    slow,
+    stage,
+    start,
+    tiny,
+)
+from tests.support.building import stopped
 
 
 def wait_for_step(process, folder, step):
@@ -24,13 +35,11 @@ def wait_for_step(process, folder, step):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_resume_reproduce_and_replay_for_every_task(cli, task):
-    overrides = f"{TASKS[task]} {DEMO} eval.every=2 snapshots.every=1"
-    cli(f"train {overrides} hydra.run.dir=whole")
-    stopped(overrides)
+@pytest.mark.parametrize("task", ["classification", slow("detection"), slow("segmentation")])
+def test_resume_reproduce_and_replay_for_every_task(cli, trained, task):
+    stopped(shared_run(task))
     cli("resume run")
-    assert_same_run("whole", "run")
+    assert_same_run(trained(task), "run")
     Path("run").rename("moved")
     assert (
         cli("reproduce moved --json").json.items()
@@ -43,30 +52,31 @@ def test_resume_reproduce_and_replay_for_every_task(cli, task):
     assert not [path for path in Path("moved").rglob("*") if path.suffix in (".pkl", ".pickle")]
 
 
+@pytest.mark.slow
 def test_signals_and_a_kill_lose_nothing(cli):
-    overrides = f"{CLASSIFIER} {DEMO} augment=mirrors train.steps=400 train.checkpoint_every=7 snapshots.latest=0"
+    overrides = f"{tiny()} augment=mirrors train.steps=400 train.checkpoint_every=7 snapshots.latest=0"
     process = start(f"train {overrides} hydra.run.dir=run")
     wait_for_step(process, "run", 10)
-    assert "another process is writing" in cli("resume run", 2).err
+    assert "another process is writing" in cli("resume run --trust", 2).err
     process.send_signal(signal.SIGINT)
     message = process.communicate()[1]
     assert process.returncode == 130 and "interlock resume run" in message and "tensorflow" not in message.lower()
     assert read("run/manifest.json")["status"] == "interrupted"
     assert Run("run").checkpoints.latest().step == Run("run").steps.last_step() < 350
-    process = start("resume run")
+    process = start(printed_command(message))
     wait_for_step(process, "run", Run("run").steps.last_step() + 10)
     process.kill()
     process.communicate()
     assert read("run/manifest.json")["status"] == "running"
     with Path("run/steps.jsonl").open("a") as file:
         file.write('{"step": 9')
-    cli("resume run")
+    cli(printed_command(message))
     cli(f"train {overrides} hydra.run.dir=whole")
     assert_same_run("whole", "run")
 
 
 def test_a_damaged_checkpoint_and_a_full_disk_leave_the_run_resumable(cli, monkeypatch):
-    overrides = f"{CLASSIFIER} {DEMO} augment=none train.checkpoint_every=2"
+    overrides = f"{tiny('linear')} train.checkpoint_every=2"
     cli(f"train {overrides} hydra.run.dir=whole")
     newest = stopped(overrides).checkpoints.folder / "step-000000003.npz"
     content = bytearray(newest.read_bytes())
@@ -78,13 +88,14 @@ def test_a_damaged_checkpoint_and_a_full_disk_leave_the_run_resumable(cli, monke
 
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", full)
-        message = cli("resume run", 2).err
-    assert "falling back" in message and "disk is full" in message and "interlock resume run" in message
-    cli("resume run")
+        message = cli("resume run --trust", 2).err
+    assert "falling back" in message and "disk is full" in message
+    cli(printed_command(message))
     assert_same_run("whole", "run")
     assert "never overwrites" in cli(f"train {overrides} hydra.run.dir=run", 2).err
 
 
+@pytest.mark.slow
 def test_turning_on_brightness_is_refused_or_forks(cli):
     stopped(f"{CLASSIFIER} {DEMO} augment=none")
     before = Path("run/steps.jsonl").read_text()
@@ -101,8 +112,9 @@ def test_turning_on_brightness_is_refused_or_forks(cli):
     assert cli("reproduce run-fork1 --json").json["identical"]
 
 
-def test_a_difference_is_located_and_explained(cli):
-    cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
+@pytest.mark.slow
+def test_a_difference_is_located_and_explained(cli, copy_of):
+    copy_of("classification")
     batch = cli("reproduce run augment.brightness.max_delta=0.2 --json", 5).json
     assert (batch["identical"], batch["first_difference"], batch["kind"]) == (False, 1, "batch")
     arithmetic = cli("reproduce run optimizer.weight_decay=0.5 --json", 5).json
@@ -112,13 +124,14 @@ def test_a_difference_is_located_and_explained(cli):
     assert "versions.keras: 1.0 ->" in cli("reproduce run", 5).err
 
 
-def test_a_saved_config_is_an_ordinary_hydra_config(cli):
-    cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
+def test_a_saved_config_is_an_ordinary_hydra_config(cli, copy_of):
+    copy_of("classification")
     cli("train --config-path run --config-name config hydra.run.dir=again")
     assert_same_run("run", "again")
     assert "auto" not in Path("run/config.yaml").read_text().partition("runtime:")[0]
 
 
+@pytest.mark.slow
 def test_changed_data_is_named_and_moved_data_is_not(cli):
     run = stopped(f"{CLASSIFIER} {data.folders()} augment=none")
     name = read("run/records.jsonl")[run.steps.at(2)["records"][0]]["name"]
@@ -136,11 +149,11 @@ def test_changed_data_is_named_and_moved_data_is_not(cli):
     assert cli("replay run --step 2 --json").json["matches_snapshot"]
 
 
-def test_code_in_a_saved_config_runs_only_with_trust(cli):
-    cli(f"train {CLASSIFIER} {DEMO} {stage('darken', 'arguments')} hydra.run.dir=run")
-    cli("replay run --step 1 --trust")
+def test_code_in_a_saved_config_runs_only_with_trust(cli, copy_of):
+    copy_of("classification")
     data.write("planted.py", "open('imported', 'w')")
-    data.write("run/config.yaml", Path("run/config.yaml").read_text().replace("tests.support.code", "planted"))
+    config = building.plan(f"{shared_run('classification')} {stage('darken', 'arguments')}").config()
+    data.write("run/config.yaml", to_yaml(config).replace("tests.support.code", "planted"))
     for command in (
         "resume run",
         "reproduce run",
@@ -151,8 +164,10 @@ def test_code_in_a_saved_config_runs_only_with_trust(cli):
     ):
         assert "--trust" in cli(command, 2).err
     assert not Path("imported").exists()
+    assert "has no darken" in cli("evaluate run --trust", 2).err and Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_lines_are_short_and_snapshots_keep_to_their_budget(cli):
     cli(
         f"train {TASKS['detection']} {DEMO} train.batch_size=32 snapshots.every=1 "
@@ -167,7 +182,7 @@ def test_lines_are_short_and_snapshots_keep_to_their_budget(cli):
 
 def test_early_stopping_keeps_the_best(cli):
     cli(
-        f"train {CLASSIFIER} {DEMO} optimizer.learning_rate=0 train.steps=50 "
+        f"train {tiny('linear')} optimizer.learning_rate=0 train.steps=50 "
         "eval.every=2 train.patience=2 hydra.run.dir=run"
     )
     assert len(read("run/steps.jsonl")) == 6 and read("run/manifest.json")["status"] == "finished"

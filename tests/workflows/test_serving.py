@@ -9,7 +9,7 @@ from PIL import Image
 from framework.core.lazy import tf
 from framework.engine.predictor import in_tiles
 from framework.workflows.export import export
-from tests.support import CLASSIFIER, DEMO, TASKS, data, read
+from tests.support import DEMO, DETECTOR, data, read, slow
 
 LOAD = """
 import sys, numpy as np, tensorflow as tf
@@ -19,9 +19,12 @@ np.savez("found.npz", boxes=found["boxes"][0], names=found["class_names"].numpy(
 """
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_every_task_exports_to_every_format(cli, task):
-    cli(f"train {TASKS[task]} {DEMO} train.steps=30 hydra.run.dir=run")
+@pytest.mark.parametrize("task", ["classification", slow("detection"), slow("segmentation")])
+def test_every_task_exports_to_every_format(cli, copy_of, task):
+    if task == "detection":  # long enough to find something
+        cli(f"train {DETECTOR} {DEMO} train.steps=30 hydra.run.dir=run")
+    else:
+        copy_of(task)
     for arguments in ("saved_model --out model", "tflite --out float.tflite"):
         assert max(cli(f"export run --format {arguments} --json").json["difference"].values()) < 2e-3
     assert max(cli("export run --format tflite --int8 --out int8.tflite --json").json["difference"].values()) < 0.3
@@ -36,15 +39,15 @@ def test_every_task_exports_to_every_format(cli, task):
         assert found["names"].tolist() == ["Off", "Green", "Yellow", "Red"] and found["boxes"][:, 2].max() <= 301
 
 
-def test_an_export_that_differs_is_not_kept(cli, monkeypatch):
-    cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
+def test_an_export_that_differs_is_not_kept(cli, copy_of, monkeypatch):
+    copy_of("classification")
     monkeypatch.setattr(export, "write_saved_model", lambda *_: lambda _: {"probabilities": np.zeros(4)})
     cli("export run --format saved_model --out model", 5)
     assert not Path("model").exists()
 
 
-def test_predict_takes_folders_and_skips_what_it_cannot_read(cli):
-    cli(f"train {CLASSIFIER} {DEMO} hydra.run.dir=run")
+def test_predict_takes_folders_and_skips_what_it_cannot_read(cli, copy_of):
+    copy_of("classification")
     for name, size in {"photos/a.png": (5, 900), "photos/a.jpg": (64, 64), "photos/more/b.png": (1, 1)}.items():
         data.picture(name, *size)
     data.write("photos/broken.png", b"")

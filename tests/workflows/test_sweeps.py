@@ -12,9 +12,10 @@ from framework.runs.saved_config import to_yaml
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.sweeps.statistics import t_quantile
-from tests.support import CLASSIFIER, DEMO, assert_same_run, data, read, start
+from tests.support import CLASSIFIER, DEMO, assert_same_run, data, printed_command, read, start, tiny
 
 BASE = f"{CLASSIFIER} {DEMO} validate=none"
+LOG = "+callbacks.log={_target_:keras.callbacks.CSVLogger,filename:log.csv}"
 
 
 def test_every_job_is_planned_before_any_starts(cli):
@@ -22,14 +23,17 @@ def test_every_job_is_planned_before_any_starts(cli):
     assert not Path("sweep").exists()
 
 
+@pytest.mark.slow
 def test_jobs_equal_lone_runs_and_an_interrupted_sweep_finishes(cli):
-    process = start(f"train -m {BASE} optimizer.learning_rate=0.005,1e6,0.01 hydra.sweep.dir=sweep")
+    process = start(f"train -m {tiny()} {LOG} optimizer.learning_rate=0.005,1e6,0.01 hydra.sweep.dir=sweep")
     while not Path("sweep/1/check.json").exists():
         assert process.poll() is None, process.communicate()
         time.sleep(0.05)
     process.send_signal(signal.SIGTERM)
-    assert "interlock resume sweep" in process.communicate()[1] and not Run("sweep/2").exists
-    text = cli("resume sweep").out
+    again = printed_command(process.communicate()[1])
+    assert again == "resume sweep --trust" and not Run("sweep/2").exists
+    text = cli(again).out
+    assert Path("sweep/0/log.csv").read_text() != Path("sweep/2/log.csv").read_text()
     assert [read(f"sweep/{job}/manifest.json")["status"] for job in range(3)] == ["finished", "halted", "finished"]
     assert "sweep/1: halted" in text and all(Path(f"sweep/compare.{kind}").exists() for kind in ("csv", "json", "html"))
     assert [line["batch_digest"] for line in read("sweep/0/steps.jsonl")] == [
@@ -40,9 +44,10 @@ def test_jobs_equal_lone_runs_and_an_interrupted_sweep_finishes(cli):
     assert_same_run("sweep/2", "alone")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
 def test_hydras_launchers(launcher):
-    process = start(f"train -m {BASE} seed=1,2 hydra/launcher={launcher} hydra.sweep.dir=sweep")
+    process = start(f"train -m {tiny('linear')} seed=1,2 hydra/launcher={launcher} hydra.sweep.dir=sweep")
     output = process.communicate()
     assert process.returncode == 0, output
     assert [(run["seed"], run["status"]) for run in read("sweep/compare.json")["groups"][0]["runs"]] == [
@@ -51,16 +56,16 @@ def test_hydras_launchers(launcher):
     ]
 
 
-def fake_run(folder, config, score, evaluations=()):
+def fake_run(folder, config, score, evaluations=(), **facts):
     write_json(
         Path(folder, "manifest.json"),
-        {"format": 1, "status": "finished" if score else "interrupted", "data_fingerprint": "", "steps": 9},
+        {"format": 1, "status": "finished" if score else "interrupted", "data_fingerprint": "", "steps": 9} | facts,
     )
     data.write(f"{folder}/config.yaml", to_yaml(config))
     if score:
-        write_json(Path(folder, "metrics.json"), {"accuracy": score})
+        write_json(Path(folder, "metrics.json"), {"accuracy": score, "loss": score})
     for step, value in enumerate(evaluations, 1):
-        Run(folder).evaluations.append({"step": step, "accuracy": value})
+        Run(folder).evaluations.append({"step": step, "accuracy": value, "loss": value})
 
 
 @pytest.mark.charts
@@ -86,27 +91,44 @@ def test_compare_pairs_by_seed_and_says_what_is_noise(cli):
     assert "one seed cannot tell" in cli("compare runs/00 runs/10").out
 
 
+def test_compare_ranks_by_the_runs_own_score_and_its_direction(cli):
+    for width, scores in {1: [0.5, 0.7, 0.9], 2: [0.4, 0.61, 0.79]}.items():
+        for seed, score in enumerate(scores):
+            fake_run(
+                f"runs/{width}{seed}", {"seed": seed, "model": {"width": width}}, score, metric="loss", direction="min"
+            )
+    document = cli("compare runs --json").json
+    assert [(group["settings"], group["verdict"]) for group in document["groups"]] == [
+        ({"model.width": 2}, "better"),
+        ({"model.width": 1}, "baseline"),
+    ]
+    assert document["metric"] == "loss" and "runs/20" in shlex.split(document["rerun_best"])
+    fake_run("runs/other", {"seed": 0}, 0.5)
+    assert "accuracy (max), loss (min)" in cli("compare runs", 2).err
+
+
 def test_t_quantiles_are_those_of_the_tables():
     assert [t_quantile(freedom) for freedom in (1, 2, 9, 120)] == pytest.approx([12.706, 4.303, 2.262, 1.980], abs=1e-3)
 
 
-def test_a_search_prunes_and_survives_a_restart(cli, monkeypatch):
-    calls = []
+@pytest.mark.parametrize("metric, direction", [("accuracy", "max"), ("loss", "min")])
+def test_a_search_prunes_the_worse_trials_and_survives_a_restart(cli, monkeypatch, metric, direction):
+    calls, facts = [], {"metric": metric, "direction": direction}
 
     def run_apart(sweep, number, hopeless):
         calls.append(number)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        job, score = sweep.jobs[number], 0.9 - number / 10
-        fake_run(sweep.run_of(job).folder, job.config, None, [score])
+        job, score = sweep.jobs[number], 0.5 + number / (-10 if direction == "max" else 10)
+        fake_run(sweep.run_of(job).folder, job.config, None, [score], **facts)
         if hopeless():
             sweep.note_ending(job, "pruned")
         else:
-            fake_run(sweep.run_of(job).folder, job.config, score)
+            fake_run(sweep.run_of(job).folder, job.config, score, **facts)
 
     monkeypatch.setattr(search, "run_apart", run_apart)
     ranges = "search.ranges.optimizer.learning_rate={low:1e-4,high:1e-2,log:true}"
-    ranges += " search.ranges.model.width={choices:[0.25,0.5]}"
+    ranges += " search.ranges.model.width={choices:[0.25,0.5]} eval.metric=" + metric
     cli(f"train {BASE} {ranges} search.trials=5 search.prune_after=2 hydra.run.dir=sweep", 130)
     cli("resume sweep")
     sweep = Sweep.open(Path("sweep"))
@@ -116,10 +138,10 @@ def test_a_search_prunes_and_survives_a_restart(cli, monkeypatch):
     assert "max_delta=2" in cli(f"train {BASE} search.ranges.augment.brightness.max_delta={{low:0,high:2}}", 2).err
 
 
+@pytest.mark.slow
 def test_a_search_runs_real_jobs_and_a_hopeless_one_is_stopped(cli):
-    cli(
-        f"train {BASE} search.ranges.optimizer.learning_rate={{low:1e-4,high:1e-2}} search.trials=1 hydra.run.dir=sweep"
-    )
+    ranges = "search.ranges.optimizer.learning_rate={low:1e-4,high:1e-2}"
+    cli(f"train {tiny()} {ranges} search.trials=1 hydra.run.dir=sweep")
     sweep = Sweep.open(Path("sweep"))
     assert Run("sweep/0").config["optimizer"]["learning_rate"] == float(
         sweep.jobs[0].settings["optimizer.learning_rate"]
