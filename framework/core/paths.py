@@ -4,10 +4,12 @@ import functools
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_PADDED = re.compile(rf"0+(\d+)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})", re.IGNORECASE)
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
@@ -128,7 +130,7 @@ class Finder:
             listing = self._listing(folder)
             spellings = [part, fold(part)]
             if any_suffix and depth == len(parts):
-                spellings += [fold(part) + suffix for suffix in IMAGE_SUFFIXES]
+                spellings += [fold(part) + suffix for suffix in IMAGE_SUFFIXES] + [f"/{part}"]
             name = next((listing[spelling] for spelling in spellings if spelling in listing), None)
             if name is None:
                 return None
@@ -138,4 +140,8 @@ class Finder:
     @staticmethod
     def _list(folder: Path) -> dict[str, str]:
         names = [entry.name for entry in _entries(folder)]
-        return {fold(name): name for name in names} | {name: name for name in names}
+        # A table's id 7 stands for 007.png. No name holds a slash, so these keys clash with none.
+        padded = [(f"/{match[1]}", name) for name in names if (match := _PADDED.fullmatch(name))]
+        uses = Counter(key for key, _ in padded)
+        by_number = {key: name for key, name in padded if uses[key] == 1}
+        return by_number | {fold(name): name for name in names} | {name: name for name in names}

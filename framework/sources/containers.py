@@ -46,10 +46,8 @@ class ContainerSource(Source):
 
     def record_splits(self) -> dict[str, str]:
         """`splits` names containers, unless it names images or lists of them."""
-        picks = (
-            is_image(path) or (path.suffix in LIST_SUFFIXES and not self.is_container(path)) for path in self._chosen
-        )
-        return self.splits if all(picks) else {}
+        picks = any(map(is_image, self._chosen)) or all(path.suffix in LIST_SUFFIXES for path in self._chosen)
+        return self.splits if picks and not any(map(self.is_container, self._chosen)) else {}
 
     def accountable_folder(self) -> Path | None:
         return None if self._pattern or self.splits else super().accountable_folder()

@@ -19,7 +19,10 @@ class LabelMe(SidecarSource):
 
     def labels(self, path: Path) -> tuple[str | None, Mapping[str, Any]]:
         document, objects = read_json_labels(path), dict[object, Shape]()
-        for place, entry in enumerate(document["shapes"]):
+        entries = [entry for entry in document["shapes"] if entry.get("shape_type") != "point"] or document["shapes"]
+        if len(entries) < len(document["shapes"]):
+            self.ledger.remark("label_detail_unread", "points are not trained on, only the other shapes", path.name)
+        for place, entry in enumerate(entries):
             if not (shape := self._shape(entry, path)):
                 continue
             key = place if entry.get("group_id") is None else (shape.label, str(entry["group_id"]))

@@ -71,6 +71,7 @@ class Candidate:
     splits: dict[str, Counter[str]] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
     labels: Counter[str] = dataclasses.field(default_factory=Counter)
     samples: list[Record] = dataclasses.field(default_factory=list)  # spread evenly, since files are often sorted
+    unreadable: int = 0  # records
     complete: bool = True
     account: Account = dataclasses.field(default_factory=Account)
     failures: list[str] = dataclasses.field(default_factory=list)  # why it does not explain the data
@@ -106,7 +107,8 @@ def rank(path: Path, kinds: tuple[str, ...] = (), settings: Mapping[str, Any] | 
 def _merit(candidate: Candidate, kinds: tuple[str, ...]) -> tuple[int, ...]:
     if not candidate.explains:
         # A reader of label files that fails is likelier than one that ignores them.
-        return 0, candidate.name != "image_folder", candidate.labels.total() + candidate.records
+        read = candidate.labels.total() + candidate.records - candidate.unreadable
+        return 0, candidate.name != "image_folder", read
     account, has_names = candidate.account, not all(map(str.isdecimal, candidate.labels)) or not candidate.labels
     return 1, not kinds or candidate.task in kinds, -account.unused_images, has_names, account.used
 
@@ -162,12 +164,11 @@ def _attempt(name: str, source: Source, images: list[Path]) -> Candidate:
     for remark in candidate.account.remarks:
         (candidate.failures if remark.code in REFUSING else candidate.notes).append(remark.message)
     candidate.failures += _doubts(candidate, reading, faulty, images)
-    candidate.notes += (
-        [f"a file is missing for {count(len(reading.missing), 'record')}, such as {reading.missing[0]}"]
-        if reading.missing
-        else []
-    )
-    candidate.notes += [f"{count(len(faulty), 'record')} cannot be read. {faulty[0]}"] if faulty else []
+    candidate.unreadable = len(faulty)
+    if missing := reading.missing:
+        candidate.notes.append(f"a file is missing for {count(len(missing), 'record')}, such as {missing[0]}")
+    if 0 < 2 * len(faulty) <= candidate.records:
+        candidate.notes.append(f"{count(len(faulty), 'record')} cannot be read. {faulty[0]}")
     return candidate
 
 

@@ -105,9 +105,7 @@ def _minding_seen_images(run: Run, resolved: ResolvedPlan, split: str, trust: bo
     if faults and check.chosen_action != "ignore":
         names = join_truncated((index.names[record] for record in scored if record in twins), 3)
         outcome = "They are left out." if checked is not index else findings.advice("split_leak", "warn", faults)
-        warn(
-            f"the run trained on the images of {len(faults):,} of these {len(scored):,} records ({names}). {outcome}"
-        )
+        warn(f"the run trained on the images of {len(faults):,} of these {len(scored):,} records ({names}). {outcome}")
     if not len(checked.indices(split)):
         raise DataError("no record is left to score.", "Set validate.split_leak.action=warn")
     return dataclasses.replace(resolved, index=checked), len(faults)

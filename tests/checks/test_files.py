@@ -12,7 +12,7 @@ from framework.testing import assert_source_contract
 from tests.support import CLASSIFIER, building, data, read, stage
 
 
-def test_row_13_every_bad_file_is_named_in_one_pass(cli):
+def test_every_bad_file_is_named_in_one_pass(cli):
     overrides = data.voc([[("cat", 10, 10, 60, 60)]] * 4)
     data.write("data/JPEGImages/0.png", data.encoded(data.noise(100, 100), "JPEG")[:-400])
     data.write("data/JPEGImages/1.png", b"")
@@ -44,7 +44,7 @@ def test_rows_14_and_15_images_are_read_by_content_and_conversions_counted():
     assert_source_contract(ImageFolder(root="data"))
 
 
-def test_row_16_depth_is_kept_and_an_underused_range_named():
+def test_depth_is_kept_and_an_underused_range_named():
     for name in "ab":
         data.write(
             f"data/{name}/0.png",
@@ -56,7 +56,7 @@ def test_row_16_depth_is_kept_and_an_underused_range_named():
     assert pipeline.batch(1)["image"].max() == pytest.approx(1)
 
 
-def test_row_17_exif_is_turned_as_viewers_do():
+def test_exif_is_turned_as_viewers_do():
     overrides = data.voc([[("cat", 10, 110, 60, 190)]], size=(200, 100))
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -91,14 +91,14 @@ def test_every_sample_format_gives_what_a_viewer_shows(shared):
 @pytest.mark.parametrize(
     ("scale", "declared", "code"), [(1, "[0,255]", "range_underused"), (255, "[0,1]", "range_exceeded")]
 )
-def test_row_26_a_wrongly_declared_range_is_refused_with_the_right_one(scale, declared, code):
+def test_a_wrongly_declared_range_is_refused_with_the_right_one(scale, declared, code):
     overrides = data.hdf5("a.h5", {"x": data.floats(10, 8, 8) * scale, "y": np.arange(10) % 2})
     found, messages = building.found(f"{overrides} data.range={declared}")
     assert found == [(code, "error", None)] and f"data.range=[0,{scale}]" in messages
 
 
 @pytest.mark.parametrize(("function", "harm"), [("clip_to_one", "collapses"), ("whiten", "saturates|collapses")])
-def test_row_27_the_dry_run_catches_a_stage_that_ruins_the_image(cli, function, harm):
+def test_the_dry_run_catches_a_stage_that_ruins_the_image(cli, function, harm):
     result = cli(f"train {CLASSIFIER} {data.folders()} {stage(function)} hydra.run.dir=run", 3)
     assert any(f"augment.mine {word}" in result.err for word in harm.split("|"))
     assert read("run/check.json")["findings"][0]["code"] == "stage_collapse" and not Path("run/steps.jsonl").exists()

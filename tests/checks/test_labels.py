@@ -15,13 +15,13 @@ def boxes(overrides):
     return index.boxes[index.box_kept].tolist()
 
 
-def test_row_1_boxes_outside_are_clipped_or_dropped_and_both_counted():
+def test_boxes_outside_are_clipped_or_dropped_and_both_counted():
     overrides = data.voc([[("cat", 50, 10, 101, 60), ("cat", 105, 10, 110, 60)]])
     assert building.found(overrides)[0] == [("box_outside_image", "fix", FIRST), ("box_outside_image", "drop", FIRST)]
     assert boxes(overrides) == [[50, 10, 100, 60]]
 
 
-def test_row_2_an_inverted_box_is_swapped():
+def test_an_inverted_box_is_swapped():
     overrides = data.voc([[("cat", 60, 10, 40, 60)]])
     assert building.found(overrides)[0] == [("box_inverted", "fix", FIRST)]
     assert boxes(overrides) == [[40, 10, 60, 60]]
@@ -47,7 +47,7 @@ def test_rows_3_and_4_a_useless_box_is_dropped_and_its_image_kept(box, code):
         ((0.001, 0.001, 0.006, 0.006), "data.box_units=fractions", "twice"),
     ],
 )
-def test_row_5_a_wrong_convention_gets_one_diagnosis_and_no_repair(box, settings, diagnosis):
+def test_a_wrong_convention_gets_one_diagnosis_and_no_repair(box, settings, diagnosis):
     found, messages = building.found(f"{data.voc([[('cat', *box)]] * 6)} {settings}")
     assert found == [("box_format_suspect", "error", None)]
     assert diagnosis in messages
@@ -60,36 +60,36 @@ def test_an_action_that_the_user_sets_wins_over_the_diagnosis():
 
 
 @pytest.mark.parametrize(("declared", "cause"), [((200, 100), "swapped"), ((200, 400), "factor of 0.5")])
-def test_row_6_a_size_mismatch_names_its_cause(declared, cause):
+def test_a_size_mismatch_names_its_cause(declared, cause):
     found, messages = building.found(data.voc([[GOOD]], size=(100, 200), declared=declared))
     assert found == [("image_size_mismatch", "warn", FIRST)]
     assert cause in messages
 
 
-def test_row_7_labels_match_by_case_and_others_get_the_nearest_name():
+def test_labels_match_by_case_and_others_get_the_nearest_name():
     overrides = data.voc([[("green", *GOOD[1:])], [("Gren", *GOOD[1:])]]) + " data.classes=[Green,Red]"
     found, messages = building.found(overrides + " validate.class_imbalance.action=ignore")
     assert found == [("label_unknown", "error", "JPEGImages/1.png")]
     assert "the nearest is 'Green'" in messages and "used once" in messages
 
 
-def test_row_7_a_bare_off_is_a_class():
+def test_a_bare_off_is_a_class():
     index = building.index(data.yolo(["0 .5 .5 .4 .4", "1 .5 .5 .4 .4"], "[off, On]"))
     assert index.classes.names == ("off", "On")
 
 
-def test_row_8_an_id_beyond_the_classes_is_unknown():
+def test_an_id_beyond_the_classes_is_unknown():
     found, _ = building.found(data.yolo([f"{number} .5 .5 .4 .4" for number in range(3)], "[a, b]"))
     assert found == [("label_unknown", "error", "images/2.png")]
 
 
-def test_row_8_a_shift_is_named_and_can_be_set():
+def test_a_shift_is_named_and_can_be_set():
     overrides = data.coco([(0, [8, 8, 30, 30], 0), (1, [8, 8, 30, 30], 0)], {1: "a", 2: "b"})
     assert "data.label_offset=1" in building.found(overrides)[1]
     assert building.found(f"{overrides} data.label_offset=1")[0] == []
 
 
-def test_row_8_gaps_are_mapped_densely_and_back(cli):
+def test_gaps_are_mapped_densely_and_back(cli):
     overrides = data.coco([(key, [8, 8, 30, 30], 0) for key in (1, 2, 5)], {1: "a", 2: "b", 5: "c"})
     assert building.index(overrides).box_classes.tolist() == [0, 1, 2]
     cli(f"train {DETECTOR} {overrides} augment=none hydra.run.dir=run")
@@ -97,7 +97,7 @@ def test_row_8_gaps_are_mapped_densely_and_back(cli):
     assert 5 in {result["category_id"] for result in read("out/coco.json")} <= {1, 2, 5}
 
 
-def test_row_9_unlearnable_boxes_are_reported_and_kept():
+def test_unlearnable_boxes_are_reported_and_kept():
     overrides = data.voc([[("cat", 600, 300, 608, 319)]] * 3, size=(720, 1280))
     stock = f"{overrides} input.fit=resize input.size=[300,300] model.anchors=[[16,60,60]]"
     found, messages = building.found(stock)
@@ -108,7 +108,7 @@ def test_row_9_unlearnable_boxes_are_reported_and_kept():
 
 
 @pytest.mark.parametrize("value", [255, 128, "palette"])
-def test_row_11_mask_values_become_classes_and_are_never_blended(value):
+def test_mask_values_become_classes_and_are_never_blended(value):
     level = 3 if value == "palette" else value
     for number in range(4):
         data.picture(f"data/image/{number}.png")
@@ -121,7 +121,7 @@ def test_row_11_mask_values_become_classes_and_are_never_blended(value):
     assert np.unique(pipeline.batch(1)["mask"]).tolist() == [0, 1]
 
 
-def test_row_12_leaks_by_image_and_by_group():
+def test_leaks_by_image_and_by_group():
     for name in "abc":
         data.picture(f"data/{name}.png")
     shutil.copy("data/a.png", "data/copy.png")
@@ -133,7 +133,7 @@ def test_row_12_leaks_by_image_and_by_group():
     assert "same image" in messages and "same group" in messages
 
 
-def test_row_12_a_made_split_keeps_groups_whole():
+def test_a_made_split_keeps_groups_whole():
     rows = [
         f"{number}.png,{number % 2},{number // 4}" for number in range(20) if data.picture(f"data/{number}.png").any()
     ]

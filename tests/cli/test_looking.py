@@ -9,7 +9,7 @@ from framework.workflows.inspection import contents
 from tests.support import CLASSIFIER, DEMO, DETECTOR, data, read, stage
 
 
-def test_case_d_inspect_shows_a_tfrecord(cli):
+def test_inspect_shows_a_tfrecord(cli):
     data.shard("a.tfrecord", [record | {"weight": [0.5, np.nan]} for record in data.labelled()], "GZIP")
     document = cli("inspect a.tfrecord --record 3 --sheet sheet.png --json").json
     keys = {entry["key"]: entry for entry in document["keys"]}
@@ -74,7 +74,7 @@ def test_inspect_is_not_misled_by_a_stray_table_and_reads_a_lone_label_file(cli)
     )
 
 
-def test_case_d_preview_shows_each_stage_with_its_real_range(cli):
+def test_preview_shows_each_stage_with_its_real_range(cli):
     text = cli(f"preview {DETECTOR} {DEMO} --samples 2 --out out").out
     assert [line.split()[0] for line in text.splitlines()[1:4]] == [
         "read",

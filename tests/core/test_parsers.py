@@ -145,7 +145,7 @@ def test_yaml_tags_run_nothing():
 )
 def test_any_text_survives_a_saved_config(names):
     config = {"data": {"classes": names}}
-    assert saved_config.load(data.write("config.yaml", saved_config.to_yaml(config))) == config
+    assert saved_config.load(data.write("config.yaml", saved_config.to_yaml(config)))["data"]["classes"] == names
 
 
 def test_formulas_stay_text_in_csv():

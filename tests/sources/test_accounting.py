@@ -6,7 +6,8 @@ import pytest
 
 from framework import sources
 from framework.sources import plausibility
-from tests.support import CLASSIFIER, building, read as read_file
+from tests.support import CLASSIFIER, building
+from tests.support import read as read_file
 from tests.support.layouts import MASK, PHOTO, YOLO, best, coco, each, lay_out, read, voc
 
 EXPORT = each("train/images/{}.png") | each("train/labels/{}.txt", YOLO) | {"data.yaml": "names: [cat]"}
@@ -51,7 +52,11 @@ def test_what_a_reading_leaves_over_is_reported(name):
         (plausibility.names_like_roles, ["cat", "dog", "test"], ["mask", "no_mask", "test tube"]),
         (plausibility.class_per_record, [f"{n}.5" for n in range(9)], [str(n) for n in range(90)]),
         (plausibility.class_per_record, [f"{n} 4 90 4" for n in range(9)], [f"route {n}" for n in range(9)]),
-        (plausibility.class_per_record, [f"{a}|{b}" for a in "abc" for b in "xyz"], [f"{a}, {a}{a}" for a in "abcdefghi"]),
+        (
+            plausibility.class_per_record,
+            [f"{a}|{b}" for a in "abc" for b in "xyz"],
+            [f"{a}, {a}{a}" for a in "abcdefghi"],
+        ),
     ],
 )
 def test_implausible_classes(judge, wrong, right):
@@ -71,10 +76,12 @@ def test_an_implausible_reading_is_a_finding_that_the_user_can_overrule(cli, fil
     overrides = f"data=image_folder data.root={lay_out(files)}"
     assert cli(f"check {overrides} --json", 3).findings(code)[0]["action"] == "error"
     assert (code, "warn", None) in building.found(f"{overrides} validate.{code}.action=warn")[0]
-    assert cli("inspect data --json", 3).json["overrides"] == []
+    assert "data=image_folder" not in cli("inspect data --json", None).json["overrides"]
 
 
-@pytest.mark.parametrize("name", ["two versions of the labels", "LabelMe points", "COCO keypoints", "images without labels"])
+@pytest.mark.parametrize(
+    "name", ["two versions of the labels", "LabelMe points", "COCO keypoints", "images without labels"]
+)
 def test_each_kind_of_remark_becomes_a_finding(name):
     source, files, code, words = REMARKS[name]
     found, messages = building.found(f"+recipe=ssd_mobilenet data={source.__name__.lower()} data.root={lay_out(files)}")

@@ -82,7 +82,7 @@ def test_a_pickled_array_is_never_loaded(cli):
     assert "cannot be opened" in cli("check data=numpy data.root=a.npz", 3).err
 
 
-def test_row_24_lengths_blank_rows_and_a_cut_file(cli):
+def test_lengths_blank_rows_and_a_cut_file(cli):
     found, messages = building.found(data.hdf5("uneven.h5", {"X": X, "y": Y[:11]}))
     assert found == [("record_corrupt", "error", "uneven.h5#11")] and "X has 12 rows but y has 11" in messages
     blank = np.concatenate([X[:11], 0 * X[:1]])
@@ -131,7 +131,7 @@ def test_chunks_are_only_read_under_h5pys_lock():
     assert np.array_equal(index.source.read_block(spy, 5), X[5:10]) and locked == [True]
 
 
-def test_case_e_a_folder_with_a_batch_per_file(cli):
+def test_a_folder_with_a_batch_per_file(cli):
     for number in range(2):
         x = data.floats(1000, 100, 100)
         data.hdf5(f"data/batch_{number}.h5", {"X": x, "y": 1 - x})

@@ -67,7 +67,7 @@ def test_rows_of_pixels_have_their_label_at_either_end(first):
     assert np.array_equal(index.read(17)[0], pixels[17]) and index.labels.tolist() == columns[0].tolist()
 
 
-def test_case_c_a_label_never_leaves_its_image():
+def test_a_label_never_leaves_its_image():
     for number in range(30):
         data.write(f"data/{number}.png", data.encoded(data.noise() // 50 + 100 * np.uint8(number % 3)))
     data.write("data/list.csv", "\n".join(f"{number}.png,{number % 3}" for number in range(30)))

@@ -71,6 +71,8 @@ CLEAN = {
     "all labels beside their halves": ("coco", WITH_TEST, each("images/{}.png", PHOTO, ALL) | {"all.json": coco(ALL), "train.json": coco(), "test.json": coco(HELD_OUT)}),
     "a copy of the labels": ("coco", SIX, each("images/{}.png") | {"a.json": coco(), "a (1).json": coco()}),
     "a table beside its halves": ("csv", WITH_TEST, each("images/{}.png", PHOTO, ALL) | {"labels.csv": lines("{}.png,{}", ALL), "train_labels.csv": lines("{}.png,{}"), "test_labels.csv": lines("{}.png,{}", HELD_OUT)}),
+    "ids without their zeros": ("csv", SIX, each("scans/{:03}.png") | {"labels.csv": "id,label\n" + lines("{},{}")}),
+    "a point to learn": ("csv", SIX, each("{}.png") | {"labels.csv": "image,x,y\n" + lines("{0}.png,{0},7")}),
     "Hugging Face": ("huggingface", WITH_TEST, each("train/{}.png") | each("test/{}.png", PHOTO, HELD_OUT) | {"train/metadata.jsonl": lines('{{"file_name": "{}.png", "label": "{}"}}'), "test/metadata.csv": "file_name,label\n" + lines("{}.png,{}", HELD_OUT)}),
 }  # fmt: skip
 CLUTTER = {"README.md": "# Set", "LICENSE": "MIT", "train.py": "pass", "README.roboflow.txt": "x", "a/Thumbs.db": "x"}
@@ -228,3 +230,14 @@ def test_bare_bytes_of_16_bit_pixels_are_not_taken_for_two_channels():
         sources.Tfrecord(root="a.tfrecord").resolve()
     data.shard("b.tfrecord", [{"image": ramp[:, :12].tobytes(), "label": n % 2} for n in range(4)])
     assert sources.Tfrecord(root="b.tfrecord").resolve().features["image"].dtype == "int16"
+
+
+def test_two_folders_go_from_a_to_b_even_where_a_is_the_plainer():
+    found = best(each("train/A/{}.png", MASK) | each("train/B/{}.png"))
+    assert (found.source.inputs, found.source.target, found.task) == (("A",), "B", "regression")
+
+
+def test_labelme_points_beside_boxes_are_reported_and_the_boxes_read():
+    shapes = [*LABELME["shapes"], {"label": "eye", "points": [[4, 4]], "shape_type": "point"}]
+    found = best(each("{}.png") | each("{}.json", {"shapes": shapes}))
+    assert found.explains and found.labels == {"cat": 6} and "points are not trained on" in found.notes[0]

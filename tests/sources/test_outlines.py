@@ -17,14 +17,19 @@ DRAWN = {"name": "polygon", "all_points_x": FLAT[::2], "all_points_y": FLAT[1::2
 
 def via(attributes):
     return {
-        f"{n}.png9": {"filename": f"{n}.png", "regions": [{"shape_attributes": DRAWN, "region_attributes": attributes(n)}]}
+        f"{n}.png9": {
+            "filename": f"{n}.png",
+            "regions": [{"shape_attributes": DRAWN, "region_attributes": attributes(n)}],
+        }
         for n in range(6)
     }
 
 
 def label_studio(value, **more):
     result = {"from_name": "label", "original_width": WIDTH, "original_height": HEIGHT, "value": value} | more
-    return [{"data": {"image": f"/data/upload/1/0123abcd-{n}.png"}, "annotations": [{"result": [result]}]} for n in range(6)]
+    return [
+        {"data": {"image": f"/data/upload/1/0123abcd-{n}.png"}, "annotations": [{"result": [result]}]} for n in range(6)
+    ]
 
 
 FORMATS = {

@@ -32,7 +32,7 @@ def test_inspect_finds_the_overrides_and_the_counts_are_the_published_ones(cli, 
     assert Counter(found["code"] for found in document["findings"] if found["action"] != "warn") == faults
 
 
-def test_case_a_boschs_labels_are_counted(shared):
+def test_boschs_labels_are_counted(shared):
     document = building.resolved(
         f"data=bosch data.root={shared}/bosch validate.image_missing.action=drop"
     ).findings.document()

@@ -58,13 +58,21 @@ def test_the_recipe_and_the_targets_choose_among_readings():
     chosen = sources.Csv(root="data", targets=("height_cm",))
     assert read(chosen)[0][2].fields == {"numbers": [152]}
     source = table("file,label", lambda n: n % 2)
-    assert [source.for_task((kind,)).resolve().task for kind in ("numbers", "detection")] == ["numbers", "classification"]
+    assert [source.for_task((kind,)).resolve().task for kind in ("numbers", "detection")] == [
+        "numbers",
+        "classification",
+    ]
 
 
 @pytest.mark.parametrize(
     ("header", "row", "code", "words"),
     [
-        ("file,animal,xmin,ymin,xmax,ymax", lambda n: f"{pet(n)},1,2,3,4", "labels_unused", "data.columns.label=animal"),
+        (
+            "file,animal,xmin,ymin,xmax,ymax",
+            lambda n: f"{pet(n)},1,2,3,4",
+            "labels_unused",
+            "data.columns.label=animal",
+        ),
         ("file,label,xmin,ymin,xmax,ymax,angle", lambda n: f"a,1,2,3,4,{n}", "label_unsupported", "'angle'"),
         ("file,label,category", lambda n: f"{pet(n)},{n % 3}", "label_detail_unread", "'category' holds others"),
         ("file,label,startX,startY,endX,endY", lambda n: "a,1,2,3,4", "label_detail_unread", "look like boxes"),
@@ -104,7 +112,10 @@ def test_run_lengths_become_masks_in_either_direction(order):
     mask = np.zeros((HEIGHT, WIDTH), bool)
     mask[4:15, 6:25] = True
     records, _ = read(table("ImageId,EncodedPixels", lambda n: run_lengths(mask, order) if n else ""))
-    assert [np.asarray(Image.open(record.files[1])).tolist() for record in records[:2]] == [(0 * mask).tolist(), mask.tolist()]
+    assert [np.asarray(Image.open(record.files[1])).tolist() for record in records[:2]] == [
+        (0 * mask).tolist(),
+        mask.tolist(),
+    ]
 
 
 def test_a_column_of_mask_files():
@@ -117,7 +128,11 @@ def test_hugging_faces_objects_become_boxes():
     objects = [{"bbox": [[1, 2, 3, 4], [5, 6, 7, 8]], "categories": [0, 1]}, {"bbox": [], "categories": []}]
     rows = (json.dumps({"file_name": f"{n}.png", "objects": objects[n % 2]}) for n in range(6))
     found = best(each("train/{}.png") | {"train/metadata.jsonl": "\n".join(rows)})
-    assert (found.name, found.source.box_format, found.splits["train"]) == ("huggingface", "xywh", {"records": 6, "boxes": 6})
+    assert (found.name, found.source.box_format, found.splits["train"]) == (
+        "huggingface",
+        "xywh",
+        {"records": 6, "boxes": 6},
+    )
     assert found.samples[0].boxes == objects[0]["bbox"] and found.samples[0].box_labels == [0, 1]
 
 
@@ -138,7 +153,9 @@ def test_parquet_with_encoded_images_and_class_names():
 
 
 @given(
-    st.lists(st.sampled_from(["café", "Größe", "ça", "Öl", "5€", "“x”", "0 .5 .5", "a.png,1"]), min_size=1).map("\n".join),
+    st.lists(st.sampled_from(["café", "Größe", "ça", "Öl", "5€", "“x”", "0 .5 .5", "a.png,1"]), min_size=1).map(
+        "\n".join
+    ),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
 )
 def test_text_survives_each_promised_encoding(text, encoding):
@@ -147,7 +164,12 @@ def test_text_survives_each_promised_encoding(text, encoding):
 
 @pytest.mark.parametrize(
     ("name", "encoding", "declared"),
-    [("кот", "cp1251", "windows-1251"), ("猫", "utf-16", "UTF-16"), ("café", "cp1252", ""), ("café", "utf-8", "UTF-16")],
+    [
+        ("кот", "cp1251", "windows-1251"),
+        ("猫", "utf-16", "UTF-16"),
+        ("café", "cp1252", ""),
+        ("café", "utf-8", "UTF-16"),
+    ],
 )
 def test_xml_is_read_in_the_encoding_that_it_declares_or_has(name, encoding, declared):
     declaration = f'<?xml version="1.0" encoding="{declared}"?>' if declared else ""

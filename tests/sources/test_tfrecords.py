@@ -40,12 +40,12 @@ def test_the_schema_is_inferred(how):
     assert_source_contract(Tfrecord(root="a.tfrecord"))
 
 
-def test_row_18_nothing_to_read_is_refused_at_once(cli):
+def test_nothing_to_read_is_refused_at_once(cli):
     assert "is empty" in cli(f"check {data.shard('a.tfrecord', [])}", 3).err
     assert "matches train-*" in cli("check data=tfrecord data.root=train-*", 3).err
 
 
-def test_row_19_a_changed_byte_costs_one_record_and_a_cut_the_rest():
+def test_a_changed_byte_costs_one_record_and_a_cut_the_rest():
     overrides, path = data.shard("a.tfrecord", data.labelled()), Path("a.tfrecord")
     offsets, content = [frame.offset for frame in frames.read_frames(path)], bytearray(path.read_bytes())
     content[offsets[2] + 40] ^= 1
@@ -65,7 +65,7 @@ def test_a_huge_declared_length_is_refused_without_reading_it():
 
 
 @pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])
-def test_row_20_compression_is_detected(compression):
+def test_compression_is_detected(compression):
     overrides = data.shard("shard", data.labelled(), compression)
     assert building.found(overrides)[0] == [] and len(building.index(overrides)) == 5
     assert_source_contract(Tfrecord(root="shard"))
@@ -82,14 +82,14 @@ def test_no_room_to_unpack_is_said(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "uint8"])
-def test_row_21_a_wrong_dtype_is_answered_with_what_fits(cli, dtype):
+def test_a_wrong_dtype_is_answered_with_what_fits(cli, dtype):
     overrides = data.shard("a.tfrecord", [{"image": data.noise(10, 20).astype(dtype).tobytes(), "label": 1}])
     assert (
         f"{dtype} [10, 20, 3]" in cli(f"check {overrides} data.features.image={{dtype:float32,shape:[10,20,3]}}", 3).err
     )
 
 
-def test_row_22_wrong_keys_and_lengths_are_never_no_objects(cli):
+def test_wrong_keys_and_lengths_are_never_no_objects(cli):
     data.shard("a.record", [data.od_record(), data.od_record(xmin=None, x_min=[0.1]), data.od_record(xmin=[0.1, 0.2])])
     found, messages = building.found("data=od_tfrecord data.root=a.record")
     assert found == [("record_corrupt", "error", "a.record#1"), ("record_corrupt", "error", "a.record#2")]
@@ -134,7 +134,7 @@ def test_an_ambiguous_target_lists_the_choices(cli):
 
 
 @pytest.mark.parametrize("store", [serialized, np.ndarray.tobytes, np.asarray])
-def test_case_b_and_row_23_a_nan_is_pinned_on_its_shard_record_field_and_pixel(cli, store):
+def test_and_row_23_a_nan_is_pinned_on_its_shard_record_field_and_pixel(cli, store):
     for number in range(2):
         records = [
             {"before": data.floats(32, 32, 3), "after": data.floats(32, 32, 3), "mask": data.floats(32, 32, 1).round()}

@@ -36,6 +36,12 @@ def are_flat(paths: Sequence[Path]) -> bool:
     return bool(shares) and float(np.median(shares)) > _FLAT_SHARE
 
 
+def are_photos(paths: Sequence[Path]) -> bool:
+    """Whether most pixels differ from their neighbour. In a mask of however many classes, few do."""
+    shares = [(pixels[:, 1:] != pixels[:, :-1]).any(-1).mean() for pixels in samples(paths) if pixels.shape[1] > 1]
+    return bool(shares) and float(np.median(shares)) > 0.5
+
+
 def are_related(inputs: Sequence[Path], targets: Sequence[Path]) -> bool:
     """Whether each target is far more like its own input than like the others."""
     sides = [np.array(list(map(_thumbnail, samples(paths)))) for paths in (inputs, targets)]

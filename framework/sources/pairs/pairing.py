@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated, suggest
-from framework.core.paths import name_under
+from framework.core.paths import fold, name_under
 from framework.core.schema import Auto
 from framework.sources.pairs.looks import are_flat
 from framework.sources.pairs.matching import match
@@ -76,7 +76,9 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
 def _target_among(roles: Roles, free: list[str]) -> str:
     answers = [name for name in free if is_answer(name) or ("*" in name and not name.startswith("*."))]
     answers = [name for name in answers if not words_of(name) & _DERIVED] or answers
-    if len(free) > 1 and not answers:
+    if sorted(map(fold, roles)) == ["a", "b"] and len(free) > 1:
+        answers = [max(free, key=fold)]  # pix2pix goes from A to B, even where A is the plainer picture
+    elif len(free) > 1 and not answers:
         answers = [name for name in free if are_flat([member.path for member in roles[name]])]
     if len(free) > 1 and len(answers) != 1 and not any(map(is_answer, answers)):
         raise _NoPairsError(

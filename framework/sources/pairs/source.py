@@ -9,11 +9,12 @@ from typing import Literal, Self
 import numpy as np
 
 from framework.core.console import say
+from framework.core.errors import DataError
 from framework.core.paths import fold, name_under
 from framework.core.schema import Auto, decided
 from framework.sources.base import Contents, Record, Source
 from framework.sources.pairs.class_tables import mask_classes
-from framework.sources.pairs.looks import are_flat, samples
+from framework.sources.pairs.looks import are_flat, are_photos, samples
 from framework.sources.pairs.matching import plain_stem
 from framework.sources.pairs.pairing import Pairing, find_pairing
 from framework.sources.pairs.roles import Member
@@ -104,7 +105,14 @@ class PairedFolders(Source):
 
 def holds_masks(pairing: Pairing) -> bool:
     targets = pairing.paths()[1]
-    if "mask" in fold(pairing.target) or looks_like_mask(samples(targets, as_mask=True)):
+    if looks_like_mask(samples(targets, as_mask=True)):
+        return True
+    if "mask" in fold(pairing.target) and are_photos(targets):
+        raise DataError(
+            f"the images in {_shown(pairing.target)} look like photos, not like masks.",
+            "If they are a class, set data=image_folder. If they are pictures to learn, set data.task=regression.",
+        )
+    if "mask" in fold(pairing.target):
         return True
     return not words_of(pairing.target) & _PICTURE_WORDS and are_flat(targets)
 

@@ -109,7 +109,8 @@ def map_columns(table: Table, chosen: dict[Role, str], by_cells: bool = True, fo
         columns = _by_cells(table, columns)
     own = {role: columns.place_of(name, f"data.columns.{role}") for role, name in chosen.items()}
     places = {role: place for role, place in columns.places.items() if place not in own.values()} | own
-    if for_numbers:  # x and y are then a point to learn
+    is_point = by_cells and set(places) - {"file", "split", "group"} in ({"x", "y"}, {"cx", "cy"})
+    if for_numbers or is_point:  # x and y are then numbers to learn
         places = {role: place for role, place in places.items() if role not in _CORNERS}
     flags = () if "label" in own else tuple(place for place in columns.flags if place not in own.values())
     columns = dataclasses.replace(columns, places=places, flags=flags)

@@ -64,8 +64,8 @@ class Yolo(OutlineSource):
         if len(spare) > len(label_files) and 2 * len(self.ledger.unlabelled) > len(spare):
             self.ledger.use(*(path for _, _, path in spare))
             self.ledger.remark("labels_unused", self._mismatch(sorted(self.ledger.unlabelled), spare[0][2]))
-        else:
-            yield from (self._record(folder / f"{path.stem}.jpg", split, path) for split, folder, path in spare)
+            return
+        yield from (self._record(folder / f"{path.stem}.jpg", split, path) for split, folder, path in spare)
         if len(self.ledger.unlabelled) > len(label_files):
             message = f"{len(self.ledger.unlabelled):,} images have no label file, and are taught as background"
             self.ledger.remark("label_detail_unread", f"{message}; only {len(label_files):,} have one")
