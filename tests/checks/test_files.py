@@ -31,7 +31,7 @@ def test_labels_are_checked_where_images_are_missing():
     assert [code for code, _, _ in building.found(overrides)[0]] == ["image_missing", "box_outside_image"]
 
 
-def test_rows_14_and_15_images_are_read_by_content_and_conversions_counted():
+def test_images_are_read_by_content_and_conversions_counted():
     pixels = data.noise()
     for kind in ("PNG", "TIFF", "WEBP", "GIF", "JPEG", "BMP"):
         data.write(f"data/a/{kind}.jpg", data.encoded(pixels, kind))

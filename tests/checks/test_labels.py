@@ -31,7 +31,7 @@ def test_an_inverted_box_is_swapped():
     ("box", "code"),
     [(("cat", 40, 10, 40, 60), "box_empty"), (("cat", "nan", 10, 40, 60), "box_not_finite"), (GOOD, "box_duplicate")],
 )
-def test_rows_3_and_4_a_useless_box_is_dropped_and_its_image_kept(box, code):
+def test_a_useless_box_is_dropped_and_its_image_kept(box, code):
     overrides = data.voc([[GOOD, box]])
     assert building.found(overrides)[0] == [(code, "drop", FIRST)]
     assert boxes(overrides) == [[10, 10, 60, 60]]

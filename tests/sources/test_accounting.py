@@ -15,26 +15,111 @@ PETS = each("cat/a{}.png") | each("dog/b{}.png")
 VOC = each("JPEGImages/{}.png") | each("Annotations/{}.xml", voc())
 POINT = {"shapes": [{"label": "a", "points": [[1, 1]], "shape_type": "point"}]}
 REMARKS = {
-    "renamed YOLO labels": (sources.Yolo, each("images/a{}.png") | each("labels/b{}.txt", YOLO) | {"labels/a0.txt": YOLO}, "labels_unused", "these names do not pair up"),
-    "renamed COCO images": (sources.Coco, each("images/a{}.png") | {"a.json": coco()}, "labels_unused", "these names do not pair up"),
-    "labels outside the description": (sources.Yolo, EXPORT | {"data.yaml": "names: [a]\ntrain: train/images", "more/x.png": PHOTO, "more/x.txt": YOLO}, "labels_unused", "leaves out"),
-    "labels for no image": (sources.Yolo, EXPORT | each("old/labels/x{}.txt", YOLO), "labels_unused", "share their name with no image"),
-    "half in another format": (sources.Yolo, EXPORT | each("train/images/x{}.png") | each("train/images/x{}.xml", voc()), "labels_unused", "takes as background"),
-    "VOC outside Annotations": (sources.Voc, VOC | {"extra/x.png": PHOTO, "extra/x.xml": voc()}, "labels_unused", "extra/x.xml"),
-    "boxes among class folders": (sources.ImageFolder, PETS | each("cat/a{}.xml", voc("collar")), "labels_unused", "labels by their folder"),
-    "an unknown format among class folders": (sources.ImageFolder, PETS | each("cat/a{}.pts", "1 2"), "labels_unused", "6 .pts files"),
-    "a table among class folders": (sources.ImageFolder, PETS | {"a.csv": "file,mood\na1.png,sad\nb1.png,glad"}, "labels_unused", "a.csv"),
-    "masks among class folders": (sources.ImageFolder, PETS | each("cat/a{}_mask.png", MASK) | each("dog/b{}_mask.png", MASK), "labels_unused", "look like the masks"),
-    "two versions of the labels": (sources.Coco, each("{}.png") | {"a.json": coco(), "b.json": coco(category=2)}, "labels_conflict", "6 of 6 images"),
-    "turned VOC boxes": (sources.Voc, VOC | {"Annotations/0.xml": voc(more="<angle>0.4</angle>")}, "label_unsupported", "rotation"),
+    "renamed YOLO labels": (
+        sources.Yolo,
+        each("images/a{}.png") | each("labels/b{}.txt", YOLO) | {"labels/a0.txt": YOLO},
+        "labels_unused",
+        "these names do not pair up",
+    ),
+    "renamed COCO images": (
+        sources.Coco,
+        each("images/a{}.png") | {"a.json": coco()},
+        "labels_unused",
+        "these names do not pair up",
+    ),
+    "labels outside the description": (
+        sources.Yolo,
+        EXPORT | {"data.yaml": "names: [a]\ntrain: train/images", "more/x.png": PHOTO, "more/x.txt": YOLO},
+        "labels_unused",
+        "leaves out",
+    ),
+    "labels for no image": (
+        sources.Yolo,
+        EXPORT | each("old/labels/x{}.txt", YOLO),
+        "labels_unused",
+        "share their name with no image",
+    ),
+    "half in another format": (
+        sources.Yolo,
+        EXPORT | each("train/images/x{}.png") | each("train/images/x{}.xml", voc()),
+        "labels_unused",
+        "takes as background",
+    ),
+    "VOC outside Annotations": (
+        sources.Voc,
+        VOC | {"extra/x.png": PHOTO, "extra/x.xml": voc()},
+        "labels_unused",
+        "extra/x.xml",
+    ),
+    "boxes among class folders": (
+        sources.ImageFolder,
+        PETS | each("cat/a{}.xml", voc("collar")),
+        "labels_unused",
+        "labels by their folder",
+    ),
+    "an unknown format among class folders": (
+        sources.ImageFolder,
+        PETS | each("cat/a{}.pts", "1 2"),
+        "labels_unused",
+        "6 .pts files",
+    ),
+    "a table among class folders": (
+        sources.ImageFolder,
+        PETS | {"a.csv": "file,mood\na1.png,sad\nb1.png,glad"},
+        "labels_unused",
+        "a.csv",
+    ),
+    "masks among class folders": (
+        sources.ImageFolder,
+        PETS | each("cat/a{}_mask.png", MASK) | each("dog/b{}_mask.png", MASK),
+        "labels_unused",
+        "look like the masks",
+    ),
+    "two versions of the labels": (
+        sources.Coco,
+        each("{}.png") | {"a.json": coco(), "b.json": coco(category=2)},
+        "labels_conflict",
+        "6 of 6 images",
+    ),
+    "turned VOC boxes": (
+        sources.Voc,
+        VOC | {"Annotations/0.xml": voc(more="<angle>0.4</angle>")},
+        "label_unsupported",
+        "rotation",
+    ),
     "LabelMe points": (sources.LabelMe, each("{}.png") | each("{}.json", POINT), "label_unsupported", "point shapes"),
-    "COCO keypoints": (sources.Coco, each("{}.png") | {"a.json": coco(keypoints=[1, 2, 2])}, "label_detail_unread", "keypoints"),
-    "a second class list": (sources.Yolo, EXPORT | {"classes.txt": "dog"}, "label_detail_unread", "a second class list"),
-    "classes one level down": (sources.ImageFolder, {f"{a}/{b}/{a}.png": PHOTO for a in "xy" for b in ("cat", "dog")}, "label_detail_unread", "cat, dog"),
-    "the same labels in another format": (sources.Voc, VOC | each("yolo/{}.txt", YOLO), "files_unused", "6 YOLO files in yolo/"),
-    "boxes that agree with the class folders": (sources.ImageFolder, PETS | each("cat/a{}.xml", voc("cat")), "files_unused", "6 VOC files"),
+    "COCO keypoints": (
+        sources.Coco,
+        each("{}.png") | {"a.json": coco(keypoints=[1, 2, 2])},
+        "label_detail_unread",
+        "keypoints",
+    ),
+    "a second class list": (
+        sources.Yolo,
+        EXPORT | {"classes.txt": "dog"},
+        "label_detail_unread",
+        "a second class list",
+    ),
+    "classes one level down": (
+        sources.ImageFolder,
+        {f"{a}/{b}/{a}.png": PHOTO for a in "xy" for b in ("cat", "dog")},
+        "label_detail_unread",
+        "cat, dog",
+    ),
+    "the same labels in another format": (
+        sources.Voc,
+        VOC | each("yolo/{}.txt", YOLO),
+        "files_unused",
+        "6 YOLO files in yolo/",
+    ),
+    "boxes that agree with the class folders": (
+        sources.ImageFolder,
+        PETS | each("cat/a{}.xml", voc("cat")),
+        "files_unused",
+        "6 VOC files",
+    ),
     "images without labels": (sources.Voc, VOC | each("JPEGImages/x{}.png"), "files_unused", "6 images in JPEGImages/"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", REMARKS)

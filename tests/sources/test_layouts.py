@@ -41,40 +41,152 @@ def pairs(images, masks, numbers=range(6)):
 LABELME = {"shapes": [{"label": "cat", "points": [[9, 9], [2, 3]], "shape_type": "rectangle"}]}
 KITTI = "Car 0 0 0 2 3 12 20 1 1 1 1 1 1 0\n"
 CLEAN = {
-    "prefixed folders": ("paired_folders", WITH_VAL, pairs("train_images/{}.png", "train_masks/{}.png") | pairs("val_images/{}.png", "val_masks/{}.png", HELD_OUT)),
-    "a bare split beside its masks": ("paired_folders", WITH_VAL, pairs("train/{}.png", "train_labels/{}_L.png") | pairs("val/{}.png", "val_labels/{}_L.png", HELD_OUT)),
+    "prefixed folders": (
+        "paired_folders",
+        WITH_VAL,
+        pairs("train_images/{}.png", "train_masks/{}.png") | pairs("val_images/{}.png", "val_masks/{}.png", HELD_OUT),
+    ),
+    "a bare split beside its masks": (
+        "paired_folders",
+        WITH_VAL,
+        pairs("train/{}.png", "train_labels/{}_L.png") | pairs("val/{}.png", "val_labels/{}_L.png", HELD_OUT),
+    ),
     "masks beside images": ("paired_folders", SIX, pairs("{}.jpg", "{}_mask.png")),
     "masks by suffix": ("paired_folders", SIX, pairs("a/{}.jpg", "a/{}.png")),
-    "a folder per site": ("paired_folders", {"train": 12}, pairs("s1/images/{}.png", "s1/masks/{}.png") | pairs("s2/images/{}.png", "s2/masks/{}.png")),
+    "a folder per site": (
+        "paired_folders",
+        {"train": 12},
+        pairs("s1/images/{}.png", "s1/masks/{}.png") | pairs("s2/images/{}.png", "s2/masks/{}.png"),
+    ),
     "change detection": ("paired_folders", SIX, pairs("A/{}.png", "label/{}.png") | each("B/{}.png")),
     "names that pair by number": ("paired_folders", SIX, pairs("images/Image{}.tif", "masks/Mask00{}.tif")),
     "folders without telling names": ("paired_folders", SIX, pairs("original/{}.png", "skin/{}.png")),
-    "VOC's segmentation": ("paired_folders", WITH_VAL, pairs("JPEGImages/{}.jpg", "SegmentationClass/{}.png", ALL) | {"ImageSets/Segmentation/train.txt": lines("{}"), "ImageSets/Segmentation/val.txt": lines("{}", HELD_OUT), "ImageSets/Segmentation/trainval.txt": lines("{}", ALL)}),
-    "prefixes on pairs": ("paired_folders", WITH_VAL, pairs("img/train_{}.png", "gt/train_{}.png") | pairs("img/val_{}.png", "gt/val_{}.png", HELD_OUT)),
-    "prefixes in classes": ("image_folder", WITH_TEST, classes("{1}/train_{0}.png") | classes("{1}/test_{0}.png", HELD_OUT)),
-    "words that are no prefixes": ("image_folder", {"train": 12}, each("tube/test_tube_{}.png") | each("station/train_station_{}.png")),
-    "splits inside classes": ("image_folder", WITH_TEST, classes("{1}/train/{0}.png") | classes("{1}/test/{0}.png", HELD_OUT)),
+    "VOC's segmentation": (
+        "paired_folders",
+        WITH_VAL,
+        pairs("JPEGImages/{}.jpg", "SegmentationClass/{}.png", ALL)
+        | {
+            "ImageSets/Segmentation/train.txt": lines("{}"),
+            "ImageSets/Segmentation/val.txt": lines("{}", HELD_OUT),
+            "ImageSets/Segmentation/trainval.txt": lines("{}", ALL),
+        },
+    ),
+    "prefixes on pairs": (
+        "paired_folders",
+        WITH_VAL,
+        pairs("img/train_{}.png", "gt/train_{}.png") | pairs("img/val_{}.png", "gt/val_{}.png", HELD_OUT),
+    ),
+    "prefixes in classes": (
+        "image_folder",
+        WITH_TEST,
+        classes("{1}/train_{0}.png") | classes("{1}/test_{0}.png", HELD_OUT),
+    ),
+    "words that are no prefixes": (
+        "image_folder",
+        {"train": 12},
+        each("tube/test_tube_{}.png") | each("station/train_station_{}.png"),
+    ),
+    "splits inside classes": (
+        "image_folder",
+        WITH_TEST,
+        classes("{1}/train/{0}.png") | classes("{1}/test/{0}.png", HELD_OUT),
+    ),
     "a class called train": ("image_folder", {"train": 12}, each("car/a{}.png") | each("train/b{}.png")),
     "a class called mask": ("image_folder", {"train": 12}, each("mask/{}.png") | each("bare/{}.png")),
-    "lists of classes' files": ("image_folder", WITH_VAL, classes("{1}/{0}.png", ALL) | {"train_list.txt": lines("C:\\me\\{1}\\{0}.png"), "val_list.txt": lines("{1}/{0}.png", HELD_OUT)}),
-    "Caffe's lists": ("csv", WITH_VAL, each("img/{}.png", PHOTO, ALL) | {"train.txt": lines("img/{}.png {}"), "val.txt": lines("img/{}.png {}", HELD_OUT)}),
-    "Darknet": ("yolo", WITH_VAL, each("obj/{}.png", PHOTO, ALL) | each("obj/{}.txt", YOLO, ALL) | {"obj.data": "classes=1\ntrain=data/a.txt\nvalid=data/b.txt\nnames=data/my.names", "my.names": "cat", "a.txt": lines("data/obj/{}.png"), "b.txt": lines("data/obj/{}.png", HELD_OUT)}),
+    "lists of classes' files": (
+        "image_folder",
+        WITH_VAL,
+        classes("{1}/{0}.png", ALL)
+        | {"train_list.txt": lines("C:\\me\\{1}\\{0}.png"), "val_list.txt": lines("{1}/{0}.png", HELD_OUT)},
+    ),
+    "Caffe's lists": (
+        "csv",
+        WITH_VAL,
+        each("img/{}.png", PHOTO, ALL)
+        | {"train.txt": lines("img/{}.png {}"), "val.txt": lines("img/{}.png {}", HELD_OUT)},
+    ),
+    "Darknet": (
+        "yolo",
+        WITH_VAL,
+        each("obj/{}.png", PHOTO, ALL)
+        | each("obj/{}.txt", YOLO, ALL)
+        | {
+            "obj.data": "classes=1\ntrain=data/a.txt\nvalid=data/b.txt\nnames=data/my.names",
+            "my.names": "cat",
+            "a.txt": lines("data/obj/{}.png"),
+            "b.txt": lines("data/obj/{}.png", HELD_OUT),
+        },
+    ),
     "images at any depth": ("yolo", SIX, yolo("{}/train/a/b/c") | {"data.yaml": "train: images/train\nnames: [cat]"}),
-    "nc alone, and validation": ("yolo", WITH_VAL, yolo("mon/{}") | yolo("fri/{}", HELD_OUT) | {"data.yaml": "train: mon/images\nvalidation: fri/images\nnc: 1"}),
-    "another machine's path": ("yolo", WITH_VAL, yolo("set/a/{}") | yolo("set/b/{}", HELD_OUT) | {"data.yaml": "path: /x/set\ntrain: a/images\nval: b/images\nnames: [cat]"}),
+    "nc alone, and validation": (
+        "yolo",
+        WITH_VAL,
+        yolo("mon/{}") | yolo("fri/{}", HELD_OUT) | {"data.yaml": "train: mon/images\nvalidation: fri/images\nnc: 1"},
+    ),
+    "another machine's path": (
+        "yolo",
+        WITH_VAL,
+        yolo("set/a/{}")
+        | yolo("set/b/{}", HELD_OUT)
+        | {"data.yaml": "path: /x/set\ntrain: a/images\nval: b/images\nnames: [cat]"},
+    ),
     "labels in a folder of any name": ("yolo", SIX, each("photos/{}.png") | each("txt/{}.txt", YOLO)),
-    "split words in VOC's names": ("voc", WITH_VAL, each("train/test_tube_{}.png") | each("train/test_tube_{}.xml", voc()) | each("val/train_{}.png", PHOTO, HELD_OUT) | each("val/train_{}.xml", voc(), HELD_OUT)),
+    "split words in VOC's names": (
+        "voc",
+        WITH_VAL,
+        each("train/test_tube_{}.png")
+        | each("train/test_tube_{}.xml", voc())
+        | each("val/train_{}.png", PHOTO, HELD_OUT)
+        | each("val/train_{}.xml", voc(), HELD_OUT),
+    ),
     "VOC with a namespace": ("voc", SIX, each("{}.png") | each("{}.xml", voc(root='annotation xmlns="urn:x"'))),
-    "VOC with split images": ("voc", WITH_VAL, each("train/{}.png") | each("val/{}.png", PHOTO, HELD_OUT) | each("xml/{}.xml", voc(), ALL)),
-    "LabelMe": ("labelme", WITH_VAL, each("train/{}.png") | each("train/{}.json", LABELME) | each("val/{}.png", PHOTO, HELD_OUT) | each("val/{}.json", LABELME, HELD_OUT)),
-    "KITTI": ("kitti", SIX, each("training/image_2/{}.png") | each("training/label_2/{}.txt", lambda n: KITTI * (n % 3))),
-    "all labels beside their halves": ("coco", WITH_TEST, each("images/{}.png", PHOTO, ALL) | {"all.json": coco(ALL), "train.json": coco(), "test.json": coco(HELD_OUT)}),
+    "VOC with split images": (
+        "voc",
+        WITH_VAL,
+        each("train/{}.png") | each("val/{}.png", PHOTO, HELD_OUT) | each("xml/{}.xml", voc(), ALL),
+    ),
+    "LabelMe": (
+        "labelme",
+        WITH_VAL,
+        each("train/{}.png")
+        | each("train/{}.json", LABELME)
+        | each("val/{}.png", PHOTO, HELD_OUT)
+        | each("val/{}.json", LABELME, HELD_OUT),
+    ),
+    "KITTI": (
+        "kitti",
+        SIX,
+        each("training/image_2/{}.png") | each("training/label_2/{}.txt", lambda n: KITTI * (n % 3)),
+    ),
+    "all labels beside their halves": (
+        "coco",
+        WITH_TEST,
+        each("images/{}.png", PHOTO, ALL) | {"all.json": coco(ALL), "train.json": coco(), "test.json": coco(HELD_OUT)},
+    ),
     "a copy of the labels": ("coco", SIX, each("images/{}.png") | {"a.json": coco(), "a (1).json": coco()}),
-    "a table beside its halves": ("csv", WITH_TEST, each("images/{}.png", PHOTO, ALL) | {"labels.csv": lines("{}.png,{}", ALL), "train_labels.csv": lines("{}.png,{}"), "test_labels.csv": lines("{}.png,{}", HELD_OUT)}),
+    "a table beside its halves": (
+        "csv",
+        WITH_TEST,
+        each("images/{}.png", PHOTO, ALL)
+        | {
+            "labels.csv": lines("{}.png,{}", ALL),
+            "train_labels.csv": lines("{}.png,{}"),
+            "test_labels.csv": lines("{}.png,{}", HELD_OUT),
+        },
+    ),
     "ids without their zeros": ("csv", SIX, each("scans/{:03}.png") | {"labels.csv": "id,label\n" + lines("{},{}")}),
     "a point to learn": ("csv", SIX, each("{}.png") | {"labels.csv": "image,x,y\n" + lines("{0}.png,{0},7")}),
-    "Hugging Face": ("huggingface", WITH_TEST, each("train/{}.png") | each("test/{}.png", PHOTO, HELD_OUT) | {"train/metadata.jsonl": lines('{{"file_name": "{}.png", "label": "{}"}}'), "test/metadata.csv": "file_name,label\n" + lines("{}.png,{}", HELD_OUT)}),
-}  # fmt: skip
+    "Hugging Face": (
+        "huggingface",
+        WITH_TEST,
+        each("train/{}.png")
+        | each("test/{}.png", PHOTO, HELD_OUT)
+        | {
+            "train/metadata.jsonl": lines('{{"file_name": "{}.png", "label": "{}"}}'),
+            "test/metadata.csv": "file_name,label\n" + lines("{}.png,{}", HELD_OUT),
+        },
+    ),
+}
 CLUTTER = {"README.md": "# Set", "LICENSE": "MIT", "train.py": "pass", "README.roboflow.txt": "x", "a/Thumbs.db": "x"}
 
 

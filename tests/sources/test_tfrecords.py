@@ -134,7 +134,7 @@ def test_an_ambiguous_target_lists_the_choices(cli):
 
 
 @pytest.mark.parametrize("store", [serialized, np.ndarray.tobytes, np.asarray])
-def test_and_row_23_a_nan_is_pinned_on_its_shard_record_field_and_pixel(cli, store):
+def test_a_nan_is_pinned_on_its_shard_record_field_and_pixel(cli, store):
     for number in range(2):
         records = [
             {"before": data.floats(32, 32, 3), "after": data.floats(32, 32, 3), "mask": data.floats(32, 32, 1).round()}
