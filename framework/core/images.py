@@ -156,10 +156,10 @@ def _over_white(pixels: np.ndarray) -> np.ndarray:
         opacity = strip[..., -1:] / white
         return np.asarray(np.rint(strip[..., :-1] * opacity + white * (1 - opacity)))
 
-    return _in_strips(blend, pixels, pixels.shape[-1] - 1, pixels.dtype.name)
+    return in_strips(blend, pixels, pixels.shape[-1] - 1, pixels.dtype.name)
 
 
-def _in_strips(convert: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, bands: int, dtype: str) -> np.ndarray:
+def in_strips(convert: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, bands: int, dtype: str) -> np.ndarray:
     """NumPy computes in float64, so each temporary of a whole image would be eight times its size."""
     result, rows = np.empty((*pixels.shape[:2], bands), dtype), max(_STRIP // pixels.shape[1], 1)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -177,14 +177,14 @@ def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def conform(pixels: np.ndarray, channels: int, dtype: str) -> np.ndarray:
     """Bring one image to the channels and depth of its set."""
     if dtype == "uint8" and pixels.dtype == np.uint16:
-        pixels = _in_strips(lambda strip: np.rint(strip / 257), pixels, pixels.shape[-1], dtype)
+        pixels = in_strips(lambda strip: np.rint(strip / 257), pixels, pixels.shape[-1], dtype)
     elif dtype == "uint16" and pixels.dtype == np.uint8:
         pixels = pixels.astype(np.uint16) * 257
     if (pixels.shape[-1], channels) == (1, 3):
         pixels = pixels.repeat(3, -1)
     elif (pixels.shape[-1], channels) == (3, 1):
         rounded = np.asarray if dtype == "float32" else np.rint
-        pixels = _in_strips(lambda strip: rounded(strip @ np.array([[0.299], [0.587], [0.114]])), pixels, 1, dtype)
+        pixels = in_strips(lambda strip: rounded(strip @ np.array([[0.299], [0.587], [0.114]])), pixels, 1, dtype)
     elif pixels.shape[-1] != channels:
         raise RecordError(f"it has {pixels.shape[-1]} channels, where the set has {channels}")
     with np.errstate(over="ignore", invalid="ignore"):

@@ -68,13 +68,12 @@ def mask_picture(classes: np.ndarray, values: Sequence[int], colours: Sequence[i
     """[height, width] class numbers, written as the training masks were. No `colours` means plain levels."""
     if colours is None and max(values) > 255:  # a run of the first release did not note them
         colours = [value * _GREY if value <= 255 else value for value in values]
-    levels = np.array(values)[classes]
     if not colours:
-        return Image.fromarray(levels.astype(np.uint8 if max(values) <= 255 else np.uint16))
+        return Image.fromarray(np.array(values).astype(np.uint8 if max(values) <= 255 else np.uint16)[classes])
     if max(values) > 255 or list(values) == list(colours):
-        return Image.fromarray(unpacked(np.array(colours)[classes]).astype(np.uint8))
+        return Image.fromarray(unpacked(np.array(colours)).astype(np.uint8)[classes])
     palette = np.zeros((256, 3), np.uint8)
     palette[list(values)] = unpacked(np.array(colours))
-    picture = Image.fromarray(levels.astype(np.uint8))
+    picture = Image.fromarray(np.array(values).astype(np.uint8)[classes])
     picture.putpalette(palette.tobytes())
     return picture

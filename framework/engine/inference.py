@@ -27,11 +27,11 @@ class Inference:
         self.inputs = [ImageSpec(**field) for field in notes["inputs"]]
         self.class_ids: list[int] = notes["class_ids"]
         self.frame = notes["frame"][0], notes["frame"][1]  # the usual height and width of the training files
-        self.plan, self._enlargement = plan, notes["enlargement"]
-        self._task = dataclasses.replace(plan.task, problem=self.problem, model=plan.model)
+        self.plan, self.enlargement = plan, notes["enlargement"]
+        self.task = dataclasses.replace(plan.task, problem=self.problem, model=plan.model)
         runtime = dataclasses.replace(plan.runtime, strategy="single", precision="float32")
-        self._network = Network(self._task, plan.seed, Devices.start(runtime))
-        self.predictions = self._task.predictions
+        self._network = Network(self.task, plan.seed, Devices.start(runtime))
+        self.predictions = self.task.predictions
         self._state = tf.nest.map_structure(np.asarray, self._network.state_from(best.arrays))
 
     def __call__(self, images: list[Tensor]) -> dict[str, Tensor]:
@@ -41,8 +41,8 @@ class Inference:
             range=decided(self.plan.data.range),
         )
         extent = example.extent
-        if self._enlargement != 1:
-            extent = whole(real(extent) * self._enlargement)
+        if self.enlargement != 1:
+            extent = whole(real(extent) * self.enlargement)
             example = example.map_images(lambda image: tf.image.resize(image, swapped(extent)))
         prepared = StageRunner(lambda _: example, evaluation_stages(self.plan)).run(
             tf.constant(0), tf.constant(0, tf.int64)
@@ -50,7 +50,7 @@ class Inference:
         image = tf.ensure_shape(real(prepared.image), [*self._input_size(images[0]), self.problem.channels])
         state = tf.nest.map_structure(tf.constant, self._state)
         outputs = self._network(state, image[None], training=False)[0]
-        prediction = self._task.predict(tf.nest.map_structure(lambda batch: batch[0], outputs), image)
+        prediction = self.task.predict(tf.nest.map_structure(lambda batch: batch[0], outputs), image)
         return self.predictions.restore(prediction, self._shown(real(extent)), real(extent))
 
     def from_bytes(self, pictures: list[Tensor]) -> dict[str, Tensor]:
@@ -70,7 +70,7 @@ class Inference:
             return self.problem.size
         if not image.shape[:2].is_fully_defined():
             return None, None
-        sides = np.rint(np.float32(image.shape[:2]) * np.float32(self._enlargement))
+        sides = np.rint(np.float32(image.shape[:2]) * np.float32(self.enlargement))
         sides = np.maximum(np.rint(sides * np.float32(framing.scale)), 1).astype(int)
         return (-(-sides // stride) * stride).tolist()
 

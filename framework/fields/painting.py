@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from framework.core.images import in_strips
 from framework.core.ranges import Range, is_bounded, span
 
 PALETTE = ("#38bdf8", "#f97316", "#a3e635", "#e879f9", "#facc15", "#2dd4bf", "#fb7185", "#a78bfa", "#f5f5f4")
@@ -21,18 +22,24 @@ def colour_of(number: int, names: Sequence[str]) -> str:
 
 def to_picture(pixels: np.ndarray, bounds: Range) -> Image.Image:
     """Shown against the declared range, so that a wrongly scaled image looks wrong. NaN is ringed in magenta."""
-    values = np.asarray(pixels, np.float32)
-    bad = ~np.isfinite(values).all(-1)
-    values = np.nan_to_num(
-        values[..., :3] if values.shape[-1] >= 3 else values[..., :1].repeat(3, -1), posinf=0, neginf=0
+    pixels = np.asarray(pixels)
+    bad = ~np.isfinite(pixels).all(-1)
+    shown = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1]
+    if not is_bounded(bounds):
+        finite = _finite(shown)
+        bounds = float(finite.min()), float(finite.max()) + 1e-6
+    levels = in_strips(
+        lambda strip: np.rint((_finite(strip).clip(*bounds) - bounds[0]) * (255 / span(bounds))), shown, 3, "uint8"
     )
-    bounds = bounds if is_bounded(bounds) else (float(values.min()), float(values.max()) + 1e-6)
-    levels = np.rint((values.clip(*bounds) - bounds[0]) * (255 / span(bounds))).astype(np.uint8)
     levels[bad] = _NOT_FINITE
     picture, radius = Image.fromarray(levels), max(max(bad.shape) // 16, 2)
     for row, column in np.argwhere(bad).tolist() if bad.sum() <= 20 else ():
         ImageDraw.Draw(picture).circle((column, row), radius, outline=_NOT_FINITE, width=max(radius // 5, 1))
     return picture
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0))
 
 
 def write_tag(picture: Image.Image, corner: tuple[float, float], text: str, colour: str) -> None:

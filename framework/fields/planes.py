@@ -9,6 +9,7 @@ from PIL import Image
 
 from framework.core.coordinates import swapped
 from framework.core.example import IGNORE, Example
+from framework.core.images import in_strips
 from framework.core.lazy import Tensor, tf
 from framework.core.masks import BAD_MASK_VALUE
 from framework.core.ranges import show, with_slack
@@ -93,7 +94,11 @@ class Mask(Plane):
         names = example.class_names
         colours = ["#9ca3af", "#111827", *(colour_of(number, names) for number in range(1, len(names)))]
         table = np.array([list(bytes.fromhex(colour[1:])) for colour in colours], np.uint8)
-        return Image.fromarray(table[(np.asarray(example.mask, int)[..., 0] + 1).clip(0, len(table) - 1)])
+
+        def painted(strip: np.ndarray) -> np.ndarray:
+            return table.take(strip[..., 0].astype(int) + 1, 0, mode="clip")
+
+        return Image.fromarray(in_strips(painted, np.asarray(example.mask), 3, "uint8"))
 
 
 @dataclasses.dataclass(frozen=True)

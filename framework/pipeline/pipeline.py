@@ -244,14 +244,16 @@ class TrainingPipeline(Pipeline):
 class EvaluationPipeline(Pipeline):
     def batches(self, records: np.ndarray, batch_size: int, targets: Targets | None = None) -> Any:
         """Each record once. Frames of one size share batches, so no record is padded for the sake of another."""
+        size, lengths = self.stages[-1].size, []
+        if not size:
+            alike: dict[bytes, list[int]] = {}  # read in a row, or every odd frame would wait in memory for its like
+            for record in records.tolist():
+                alike.setdefault(self.index.shapes[record].tobytes(), []).append(record)
+            records = np.array([record for own in alike.values() for record in own], np.int32)
+            lengths = [min(batch_size, left) for own in alike.values() for left in range(len(own), 0, -batch_size)]
         stream = tf.data.Dataset.from_tensor_slices((np.zeros(len(records), np.int64), records))
-        size = self.stages[-1].size
         examples = self._examples(stream, size, targets)
-        if size:
-            return self._with_stats(examples.batch(batch_size)).prefetch(2)
-        convert = tf.autograph.experimental.do_not_convert
-        by_size = convert(lambda packed: tf.reduce_sum(tf.shape(packed["image"], tf.int64) * [1 << 32, 1, 0]))
-        batches = examples.group_by_window(by_size, convert(lambda _, same: same.batch(batch_size)), batch_size)
+        batches = examples.batch(1).rebatch(lengths) if lengths else examples.batch(batch_size)
         return self._with_stats(batches).prefetch(2)
 
 

@@ -13,6 +13,7 @@ from framework.checks.labels import class_counts
 from framework.checks.scan import scan
 from framework.core.console import count, table, warn
 from framework.core.errors import ConfigError, DataError, join_truncated, suggest
+from framework.core.images import MAX_PIXELS
 from framework.core.paths import fold
 from framework.core.ranges import show
 from framework.core.schema import Size, decided
@@ -58,6 +59,11 @@ class ResolvedPlan:
         return decided(self.plan.input.size)
 
     @functools.cached_property
+    def shown_sizes(self) -> np.ndarray:
+        """Each record's height and width as evaluation shows it to the model, before padding."""
+        return np.asarray(np.rint(example_sizes(self.index) * self.view.scales[:, ::-1]).astype(np.int64))
+
+    @functools.cached_property
     def training_stages(self) -> list[Stage]:
         plan, counts = self.plan, np.maximum(class_counts(self.index, "train"), 1)
         weights = tuple((counts**-0.5).tolist()) if len(self.index.boxes) else ()  # rare classes draw crops
@@ -84,9 +90,20 @@ class ResolvedPlan:
             problem = f"there is no record to train on. Before any was dropped, the splits held: {held}."
             advice = "To train on one file or folder, whatever it is called, point data.root at it."
             raise DataError(problem, advice, document=self.findings.document())
+        self._refuse_huge_frames()
         if self.plan.task.needs_classes and not index.classes.names:
             raise DataError(
                 "the data holds no label of any class.", "`interlock inspect` on it shows its keys and values."
+            )
+
+    def _refuse_huge_frames(self) -> None:
+        pixels = self.shown_sizes.prod(1) * (self.index.kept & self.index.readable & self.index.in_split("val"))
+        if self.plan.input.scale != 1 and pixels.max() > MAX_PIXELS:
+            height, width = self.shown_sizes[pixels.argmax()]
+            raise ConfigError(
+                f"input.scale={self.plan.input.scale} would have {self.index.names[int(pixels.argmax())]} evaluated "
+                f"at {width}x{height}, over the limit of {MAX_PIXELS:,} pixels.",
+                "Lower input.scale, or cut the image into parts.",
             )
 
     def stage_rows(self) -> list[tuple[str, str, str, str]]:

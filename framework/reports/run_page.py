@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.engine.evaluation import Verdict
+from framework.engine.evaluation import ScoredExample
 from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
 from framework.reports.drawing import draw, inline
@@ -19,8 +19,8 @@ _MATRIX_UP_TO = 25
 
 @dataclasses.dataclass(frozen=True)
 class Review:
-    samples: list[Verdict]
-    hardest: list[Verdict]
+    samples: list[ScoredExample]
+    hardest: list[ScoredExample]
     examined: int
 
 
@@ -42,12 +42,12 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
     predictions = resolved.plan.task.predictions
     min_score = predictions.best_min_score(metrics)
 
-    def pair(verdict: Verdict) -> dict[str, Any]:
-        predicted = draw(predictions.as_labels(verdict.example, verdict.prediction, min_score), 300)
-        heading = {"name": resolved.index.names[verdict.record], "split": resolved.index.split_of(verdict.record)}
+    def pair(scored: ScoredExample) -> dict[str, Any]:
+        predicted = draw(predictions.as_labels(scored.example, scored.prediction, min_score), 300)
+        heading = {"name": resolved.index.names[scored.record], "split": resolved.index.split_of(scored.record)}
         return heading | {
-            "loss": verdict.loss,
-            "truth": inline(draw(verdict.example, 300)),
+            "loss": scored.loss,
+            "truth": inline(draw(scored.example, 300)),
             "predicted": inline(predicted),
         }
 

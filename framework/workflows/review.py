@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from framework.core.schema import decided
-from framework.engine.evaluation import EvaluationError, Evaluator, Verdict
+from framework.engine.evaluation import EvaluationError, Evaluator, ScoredExample
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.run_page import Review
 from framework.runs.checkpoints import Checkpoint
@@ -25,12 +25,12 @@ def review(resolved: ResolvedPlan, evaluator: Evaluator, best: Checkpoint, quara
     budget = _SHARE_OF_TRAINING * resolved.steps * decided(resolved.plan.train.batch_size) * math.prod(resolved.size)
     affordable = ((index.sizes[records] * resolved.view.scales[records]).prod(1).cumsum() <= budget).sum()
     records = records[: max(affordable, _SHOWN)]
-    samples: list[Verdict] = []
-    hardest: list[Verdict] = []
+    samples: list[ScoredExample] = []
+    hardest: list[ScoredExample] = []
     try:
-        for verdict in evaluator.verdicts(evaluator.network.state_from(best.arrays), records):
-            samples = [*samples, verdict][:_SHOWN]
-            hardest = heapq.nlargest(_SHOWN, [*hardest, verdict], key=lambda verdict: verdict.loss)
+        for scored in evaluator.examples(evaluator.network.state_from(best.arrays), records):
+            samples = [*samples, scored][:_SHOWN]
+            hardest = heapq.nlargest(_SHOWN, [*hardest, scored], key=lambda scored: scored.loss)
     except EvaluationError:  # a faulty record that training never reached is no reason to lose the report
         return Review(samples, [], 0)
     return Review(samples, hardest, len(records))
