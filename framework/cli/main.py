@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
     except InterlockError as error:
         say(f"error: {error}")
         if "--json" in arguments:
-            show_result(to_json((error.document or {}) | {"error": str(error)}, indent=2))
+            show_result(to_json({**(error.document or {}), "error": str(error)}, indent=2))
         return error.exit_status
     except SystemExit as done:  # --help, from argparse or Hydra, or the user's own sys.exit
         if isinstance(done.code, int | None):

@@ -9,9 +9,10 @@ from framework.core.console import count, table
 from framework.core.errors import join_truncated
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows
+from framework.runs.documents import Comparison, Scores
 
 
-def scores(metrics: dict[str, Any]) -> str:
+def scores(metrics: Scores) -> str:
     headline = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))
     lines = [f"{metrics['split']}, {metrics['records']:,} records, weights of step {metrics['step']:,}: {headline}"]
     if per_class := metrics.get("per_class"):
@@ -22,7 +23,7 @@ def scores(metrics: dict[str, Any]) -> str:
     return "\n\n".join(lines)
 
 
-def comparison(document: dict[str, Any], folder: Path) -> str:
+def comparison(document: Comparison, folder: Path) -> str:
     header, *rows = comparison_rows(document)
     lines = [table(header, [[_clipped(cell(value)) for value in row] for row in rows]), ""]
     lines += [f"{run['path']}: {run['status']}" for run in unfinished(document)]

@@ -1,7 +1,7 @@
 """Failures that are explained to the user, each with its exit status. Anything else is a bug of ours."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -10,7 +10,7 @@ class InterlockError(Exception):
 
     exit_status = 1
 
-    def __init__(self, problem: str, *advice: str, document: dict[str, Any] | None = None) -> None:
+    def __init__(self, problem: str, *advice: str, document: Mapping[str, Any] | None = None) -> None:
         super().__init__("\n  ".join([problem, *filter(None, advice)]))
         self.document = document  # what `--json` prints in place of the bare message
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from framework.core.console import count, table, warn
 from framework.core.errors import ConfigError, DataError, join_truncated, suggest
 from framework.core.images import MAX_PIXELS
 from framework.core.paths import fold
-from framework.core.ranges import show
+from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
@@ -23,6 +22,7 @@ from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members
 from framework.plan.auto import settle_model, settle_schedule, total_steps
 from framework.plan.plan import Plan
+from framework.runs.documents import Notes
 from framework.tasks import RECIPE_FOR
 from framework.transforms import Flip, MixingTransform
 
@@ -58,6 +58,23 @@ class ResolvedPlan:
     def size(self) -> Size:
         return decided(self.plan.input.size)
 
+    @property
+    def batch_size(self) -> int:
+        return decided(self.plan.train.batch_size)
+
+    @property
+    def model_range(self) -> Range:
+        return decided(self.plan.model.input_range)
+
+    @property
+    def max_skipped(self) -> int:
+        return decided(self.plan.guard.max_skipped)
+
+    @property
+    def steps_between_evaluations(self) -> int:
+        """Without a validation split, the weights are taken once, at the end."""
+        return decided(self.plan.eval.every) if len(self.index.indices("val")) else self.steps
+
     @functools.cached_property
     def shown_sizes(self) -> np.ndarray:
         """Each record's height and width as evaluation shows it to the model, before padding."""
@@ -68,9 +85,9 @@ class ResolvedPlan:
         plan, counts = self.plan, np.maximum(class_counts(self.index, "train"), 1)
         weights = tuple((counts**-0.5).tolist()) if len(self.index.boxes) else ()  # rare classes draw crops
         start = self.index.range, common_size(self.index)
-        return training_chain(start, plan.augment, plan.input, decided(plan.model.input_range), weights)
+        return training_chain(start, plan.augment, plan.input, self.model_range, weights)
 
-    def inference_notes(self) -> dict[str, Any]:
+    def inference_notes(self) -> Notes:
         """What it takes, besides the config, to use the model without its data."""
         index = self.index
         enlargement = np.median(example_sizes(index)[self.members] / np.maximum(index.sizes[self.members], 1))
@@ -120,9 +137,7 @@ class ResolvedPlan:
             dtype = dtype if stage.transform.keeps_dtype else "float32"
             chance = f" (p={stage.transform.probability:g})" if stage.transform.probability < 1 else ""
             rows.append((stage.path + chance, shape(stage.size), dtype, show(stage.range)))
-        rows.append(
-            (f"model {type(plan.model).__name__}", shape(self.size), "float32", show(decided(plan.model.input_range)))
-        )
+        rows.append((f"model {type(plan.model).__name__}", shape(self.size), "float32", show(self.model_range)))
         return rows
 
     def describe(self) -> str:

@@ -8,49 +8,27 @@ from framework.core.tables import to_csv
 from framework.reports import charts
 from framework.reports.pages import write_page
 from framework.reports.run_page import curves
+from framework.runs.documents import ComparedRun, Comparison
 from framework.runs.run import Run
 
 
-def comparison_rows(comparison: dict[str, Any]) -> list[list[Any]]:
+def comparison_rows(comparison: Comparison) -> list[list[Any]]:
     """The header, then a row for each group of runs."""
-    rows = [
-        [
-            "rank",
-            *comparison["settings"],
-            comparison["metric"] or "score",
-            "spread",
-            "seeds",
-            "difference",
-            "95% low",
-            "95% high",
-            "verdict",
-        ]
-    ]
+    figures = [comparison["metric"] or "score", "spread", "seeds", "difference", "95% low", "95% high"]
+    rows: list[list[Any]] = [["rank", *comparison["settings"], *figures, "verdict"]]
     for rank, group in enumerate(comparison["groups"], 1):
-        figures = [
-            group["mean"],
-            group["spread"],
-            group["seeds"],
-            group["difference"],
-            *(group["interval"] or (None, None)),
-        ]
-        rows.append(
-            [
-                rank,
-                *(None if value is None else str(value) for value in group["settings"].values()),
-                *figures,
-                group["verdict"],
-            ]
-        )
+        settings = [None if value is None else str(value) for value in group["settings"].values()]
+        scores = [group["mean"], group["spread"], group["seeds"], group["difference"]]
+        rows.append([rank, *settings, *scores, *(group["interval"] or (None, None)), group["verdict"]])
     return rows
 
 
-def unfinished(comparison: dict[str, Any]) -> list[dict[str, Any]]:
+def unfinished(comparison: Comparison) -> list[ComparedRun]:
     return [run for group in comparison["groups"] for run in group["runs"] if run["status"] != "finished"]
 
 
-def write_comparison(folder: Path, comparison: dict[str, Any]) -> None:
-    rows, metric = comparison_rows(comparison), comparison["metric"]
+def write_comparison(folder: Path, comparison: Comparison) -> None:
+    rows, metric = comparison_rows(comparison), comparison["metric"] or "score"
     write_json(folder / "compare.json", comparison)
     write_text(folder / "compare.csv", to_csv(rows))
     scores, losses, evaluations = {}, {}, {}

@@ -1,9 +1,11 @@
-"""The JSON documents in a run's folder."""
+"""The JSON documents of runs and sweeps."""
 
+from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
 Status = Literal["running", "interrupted", "halted", "finished"]
 Direction = Literal["max", "min"]
+Difference = Literal["batch", "arithmetic", "length", "weights"]
 Scores = dict[str, Any]  # named by the task and by the user's metrics
 
 
@@ -44,6 +46,17 @@ class Ancestor(TypedDict):
     step: int  # the last that was made under its config
 
 
+class Hardware(TypedDict):
+    system: str
+    cpu: str
+    cores: int
+
+
+class GitState(TypedDict):
+    commit: str
+    dirty: bool
+
+
 class Manifest(TypedDict, total=False):
     """`manifest.json`, or some of its entries."""
 
@@ -57,8 +70,8 @@ class Manifest(TypedDict, total=False):
     data_fingerprint: str
     devices: dict[str, Any]
     versions: dict[str, str | None]
-    hardware: dict[str, Any]
-    git: dict[str, Any] | None
+    hardware: Hardware
+    git: GitState | None
     # Of a fork or a reproduction.
     parent: Parent
     lineage: list[Ancestor]
@@ -84,3 +97,47 @@ class Notes(TypedDict, total=False):
     class_ids: list[int]
     enlargement: float
     frame: Any
+
+
+class Reproduction(TypedDict):
+    """What `reproduce --json` prints."""
+
+    identical: bool
+    first_difference: int | None
+    kind: Difference | None
+    steps_compared: int
+    changed: list[str]
+    changed_records: list[str]
+    run: Path
+
+
+class ComparedRun(TypedDict):
+    path: Path
+    seed: int
+    status: str
+    score: float | None
+
+
+class Group(TypedDict):
+    """Runs that differ only in their seeds."""
+
+    settings: dict[str, object]
+    seeds: int
+    mean: float | None
+    spread: float | None
+    difference: float | None  # from the baseline, over the seeds that they share
+    interval: tuple[float, float] | None
+    verdict: str
+    rerun: str
+    runs: list[ComparedRun]
+
+
+class Comparison(TypedDict):
+    """`compare.json`."""
+
+    metric: str | None
+    direction: Direction
+    settings: list[str]  # those that differ
+    groups: list[Group]  # the best first
+    conclusion: str
+    rerun_best: str | None

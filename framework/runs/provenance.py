@@ -4,9 +4,9 @@ import importlib.metadata
 import platform
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from framework.core.parallel import cpu_count
+from framework.runs.documents import GitState, Hardware
 
 _PACKAGES = ("interlock-train", "tensorflow", "keras", "numpy", "pillow", "hydra-core", "h5py")
 
@@ -21,7 +21,7 @@ def versions() -> dict[str, str | None]:
     return {"python": platform.python_version(), **{package: version(package) for package in _PACKAGES}}
 
 
-def hardware() -> dict[str, Any]:
+def hardware() -> Hardware:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     cpu = next(
@@ -30,7 +30,7 @@ def hardware() -> dict[str, Any]:
     return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": cpu_count()}
 
 
-def git_state() -> dict[str, Any] | None:
+def git_state() -> GitState | None:
     """Of the working folder, where the user's own stages and models live."""
 
     def git(*arguments: str) -> str:

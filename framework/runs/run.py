@@ -10,6 +10,7 @@ from typing import Any, Unpack, cast
 from filelock import FileLock, Timeout
 
 from framework.core.errors import ConfigError
+from framework.core.schema import Config
 from framework.core.storage import read_json, write_json, write_text
 from framework.index.dataset import DatasetIndex
 from framework.runs import provenance, saved_config
@@ -77,7 +78,7 @@ class Run:
                 f"Continue it with `{self.command('resume')}`, or set hydra.run.dir to another folder.",
             )
 
-    def create(self, config: dict[str, Any], index: DatasetIndex, **facts: Unpack[Manifest]) -> None:
+    def create(self, config: Config, index: DatasetIndex, **facts: Unpack[Manifest]) -> None:
         """The manifest comes last: a folder that has one can be resumed."""
         self.refuse_if_taken()
         text, path = saved_config.to_yaml(config), self.folder / "config.yaml"
@@ -121,7 +122,7 @@ class Run:
         write_json(self.folder / "manifest.json", self.manifest | facts)
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
         """The saved config, with the settings changed on a resume that leave the result alone."""
         config = saved_config.load(self.folder / "config.yaml")
         for key, value in self.manifest.get("amendments", {}).items():
@@ -129,7 +130,7 @@ class Run:
             config[section] = config[section] | {name: value} if name else value
         return config
 
-    def config_at(self, step: int) -> dict[str, Any]:
+    def config_at(self, step: int) -> Config:
         """A fork's earlier steps were made under its ancestors' configs, which it keeps."""
         for ancestor in self.manifest.get("lineage", []):
             if step <= ancestor["step"]:

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from framework.core.errors import ConfigError, DataError, first_line
+from framework.core.schema import Config
 from framework.core.text import read_text, read_yaml
 from framework.runs.migration import migrate
 
@@ -49,15 +50,15 @@ _Dumper.add_representer(str, _represent_text)
 _Dumper.add_representer(list, _represent_list)
 
 
-def to_yaml(config: dict[str, Any]) -> str:
+def to_yaml(config: Config) -> str:
     return dump_yaml(escaped(config))
 
 
-def dump_yaml(config: dict[str, Any]) -> str:
+def dump_yaml(config: Config) -> str:
     return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path) -> Config:
     """In today's shape. Nothing is resolved, so opening a run reads no environment variable."""
     try:
         if not isinstance(read_yaml(path), dict):  # which also holds it to the limits on aliases and nesting
@@ -75,7 +76,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """Dotted keys with their old and new values. The order of stages counts too."""
     before, after = flatten(old), flatten(new)
     changed = {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}

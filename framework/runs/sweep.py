@@ -2,9 +2,10 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from framework.core.errors import ConfigError
+from framework.core.schema import Config
 from framework.core.storage import read_json, write_json
 from framework.runs.migration import migrate
 from framework.runs.run import FORMAT, Run
@@ -14,7 +15,13 @@ from framework.runs.run import FORMAT, Run
 class Job:
     folder: str  # under the sweep's
     settings: dict[str, str]  # its overrides
-    config: dict[str, Any]
+    config: Config
+
+
+class Search(TypedDict):
+    search: dict[str, Any]  # that section of the config
+    config: Config  # the rest of it
+    settings: dict[str, str]  # the overrides that all trials share
 
 
 @dataclasses.dataclass
@@ -22,7 +29,7 @@ class Sweep:
     folder: Path
     jobs: list[Job]
     flags: list[str] = dataclasses.field(default_factory=list)  # such as --config-dir, to run a job by hand
-    search: dict[str, Any] | None = None
+    search: Search | None = None
 
     @staticmethod
     def is_at(folder: Path) -> bool:

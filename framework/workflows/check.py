@@ -5,7 +5,6 @@ from pathlib import Path
 from framework.checks import ModelRescales
 from framework.checks.findings import Finding
 from framework.core.console import say
-from framework.core.schema import decided
 from framework.core.storage import write_json
 from framework.engine.devices import Devices
 from framework.engine.feed import open_reader, training_pipeline
@@ -50,5 +49,5 @@ def _model_findings(resolved: ResolvedPlan) -> list[Finding]:
         return []
     with own_keras_session(plan.seed):
         shape = *problem.size, problem.channels
-        faults = list(check.judge(plan.model.build(problem), shape, decided(plan.model.input_range)))
+        faults = list(check.judge(plan.model.build(problem), shape, resolved.model_range))
     return [Finding("model_rescales", check.chosen_action, fault) for fault in faults]

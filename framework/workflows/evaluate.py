@@ -21,6 +21,7 @@ from framework.forensics.investigation import investigate_evaluation
 from framework.index.copies import originals
 from framework.index.dataset import ALL, DatasetIndex
 from framework.plan.resolved import ResolvedPlan, index_for
+from framework.runs.documents import Scores
 from framework.runs.records import DataChanges, trained_twins
 from framework.runs.run import Run
 from framework.workflows.opening import Amend, plan_of
@@ -28,7 +29,7 @@ from framework.workflows.opening import Amend, plan_of
 _OF_THE_MODEL = ("classes", "channels", "mask_values")
 
 
-def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> dict[str, Any]:
+def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> Scores:
     best, plan = run.best(), plan_of(run.config, trust, amend)
     # Other data is read into the classes and channels that the model has.
     kept = {name: value for name, value in run.config["data"].items() if name in _OF_THE_MODEL}

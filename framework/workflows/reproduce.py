@@ -1,14 +1,13 @@
 """Training a run again, and holding each step against the original's."""
 
 from pathlib import Path
-from typing import Any
 
 from framework.core.errors import DataError, MismatchError, NumericError
 from framework.core.storage import plain
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
-from framework.runs.documents import Manifest, StepLine
+from framework.runs.documents import Difference, Manifest, Reproduction, StepLine
 from framework.runs.run import Run
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
@@ -25,7 +24,7 @@ _EXPLANATIONS = {
 }
 
 
-class _Comparison:
+class _StepChecker:
     """Follows the new run's lines, and stops it at the first that differs or at the original's end."""
 
     def __init__(self, original: Run, start: int) -> None:
@@ -34,7 +33,7 @@ class _Comparison:
             original.steps.last_step() if original.manifest["status"] in ("running", "interrupted") else None
         )
         self.compared = 0
-        self.difference: tuple[int, str] | None = None
+        self.difference: tuple[int, Difference] | None = None
 
     def __call__(self, line: StepLine) -> bool:
         line, expected = plain(line), next(self._lines, None)
@@ -56,14 +55,14 @@ class _Comparison:
             self.difference = copy.steps.last_step(), "weights" if all(digests) else "length"
 
 
-def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) -> dict[str, Any]:
+def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) -> Reproduction:
     plan, copy = plan_of(run.config, trust, amend), Run(folder)
     index = index_for(plan)
     data_changes, resolved = run.data_changes(index), ResolvedPlan.of(plan, index)
     if data_changes and resolved.findings.errors():
         resolved.findings.refuse_errors(f"It has changed since {run} was trained: {data_changes}.")
     origin = Checkpoint.load(run.checkpoints.origin) if run.checkpoints.origin.exists() else None
-    comparison = _Comparison(run, origin.step if origin else 0)
+    checker = _StepChecker(run, origin.step if origin else 0)
     with writing(copy, plan) as copy:
         copy.refuse_if_taken()
         devices, reader = preflight(resolved, copy.folder, training=True)
@@ -72,25 +71,26 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
         facts["reproduces"] = str(run.folder.resolve())
         create(copy, resolved, train_step, origin, **facts)
         try:
-            run_training(
-                copy, resolved, reader, train_step, origin, comparison, observed=False
-            )  # they would write over the original's files
+            # The user's callbacks would write over the original's files.
+            run_training(copy, resolved, reader, train_step, origin, checker, observed=False)
         except (NumericError, DataError):
             if not copy.incidents:
                 raise
-        comparison.conclude(run, copy)
+        checker.conclude(run, copy)
 
-    step, kind = comparison.difference or (None, None)
+    step, kind = checker.difference or (None, None)
     differences = saved_config.differences(run.config, resolved.plan.config())
     changed = [f"config {key}: {old} -> {new}" for key, (old, new) in differences.items()]
     changed += [*([f"data: {data_changes}"] if data_changes else []), *environment_changes(run, train_step.devices)]
-    document: dict[str, Any] = {
+    document: Reproduction = {
         "identical": step is None,
         "first_difference": step,
         "kind": kind,
-        "steps_compared": comparison.compared,
+        "steps_compared": checker.compared,
+        "changed": changed,
+        "changed_records": data_changes.names if data_changes else [],
+        "run": copy.folder,
     }
-    document |= {"changed": changed, "changed_records": data_changes.names if data_changes else [], "run": copy.folder}
     if kind:
         reasons = changed or ["Nothing on record has changed: look at your own code, and at runtime.deterministic."]
         raise MismatchError(f"{run} differs from step {step:,}: {_EXPLANATIONS[kind]}.", *reasons, document=document)

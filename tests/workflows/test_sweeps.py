@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from framework.config.overrides import parse
 from framework.core.storage import write_json
 from framework.runs.run import Run
 from framework.runs.saved_config import to_yaml
@@ -105,6 +106,11 @@ def test_compare_ranks_by_the_runs_own_score_and_its_direction(cli):
     assert document["metric"] == "loss" and "runs/20" in shlex.split(document["rerun_best"])
     fake_run("runs/other", {"seed": 0}, 0.5)
     assert "accuracy (max), loss (min)" in cli("compare runs", 2).err
+
+
+@pytest.mark.parametrize("value", [1e-05, True, None, "sgd", "null", "7", "a, b", [[8, 16], [0.5]], {"a": ["b c"]}])
+def test_a_searched_value_is_printed_as_an_override_that_gives_it_back(value):
+    assert parse(f"key={search._as_typed(value)}").value() == value
 
 
 def test_t_quantiles_are_those_of_the_tables():

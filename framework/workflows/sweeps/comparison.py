@@ -5,19 +5,19 @@ import shlex
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from framework.core.errors import ConfigError, join_truncated
 from framework.core.paths import subfolders
 from framework.core.storage import to_json
 from framework.plan.criterion import Criterion
-from framework.runs.documents import Scores
+from framework.runs.documents import Comparison, Direction, Group, Scores
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps.statistics import interval
 
 _FIRST_METRICS = ("map50", "accuracy", "iou", "psnr")  # of runs whose manifest names none
+_MORE_IS_BETTER: Direction = "max"
 _NO_EFFECT = ("seed", "data.root", "snapshots.", "cache.", "train.checkpoint_every", "callbacks.")
 
 
@@ -25,7 +25,7 @@ def criterion_in(run: Run) -> Criterion | None:
     """None until the run has been scored."""
     scores, manifest = run.metrics or next(iter(run.evaluations), {}), run.manifest if run.exists else {}
     names = (manifest["metric"],) if "metric" in manifest else _FIRST_METRICS
-    return next((Criterion(name, manifest.get("direction", "max")) for name in names if name in scores), None)
+    return next((Criterion(name, manifest.get("direction", _MORE_IS_BETTER)) for name in names if name in scores), None)
 
 
 def score_in(run: Run, scores: Scores) -> float | None:
@@ -38,7 +38,7 @@ class _Entry:
     run: Run
     status: str
     seed: int
-    settings: dict[str, Any]
+    settings: dict[str, object]
     rerun: str
 
     @property
@@ -46,7 +46,7 @@ class _Entry:
         return score_in(self.run, self.run.metrics) if self.status == "finished" else None
 
 
-def compare(paths: Sequence[Path]) -> dict[str, Any]:
+def compare(paths: Sequence[Path]) -> Comparison:
     entries = _of_sweep(Sweep.open(paths[0])) if len(paths) == 1 and Sweep.is_at(paths[0]) else _of_runs(paths)
     criteria = {criterion for entry in entries if (criterion := criterion_in(entry.run))}
     if len(criteria) > 1:
@@ -55,7 +55,7 @@ def compare(paths: Sequence[Path]) -> dict[str, Any]:
             f"these runs are scored differently: by {join_truncated(named)}.",
             "Compare runs of one task, with one eval.metric.",
         )
-    metric, direction = next(iter(criteria), (None, "max"))
+    metric, direction = next(iter(criteria)) if criteria else (None, _MORE_IS_BETTER)
     sign = 1 if direction == "max" else -1
     keys = dict.fromkeys(key for entry in entries for key in entry.settings)
     differing = [key for key in keys if len({to_json(entry.settings.get(key)) for entry in entries}) > 1]
@@ -85,7 +85,7 @@ def _of_sweep(sweep: Sweep) -> list[_Entry]:
             f"{'+' * (key == 'recipe')}{key}={value}".removesuffix("=" * key.startswith("~"))
             for key, value in job.settings.items()
         ]
-        settings = {key: value for key, value in job.settings.items() if key != "seed"}
+        settings: dict[str, object] = {key: value for key, value in job.settings.items() if key != "seed"}
         entries.append(
             _Entry(
                 sweep.run_of(job),
@@ -118,7 +118,7 @@ def _by_seed(members: list[_Entry]) -> dict[int, float]:
     return {entry.seed: entry.score for entry in members if entry.score is not None}
 
 
-def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str], sign: int) -> dict[str, Any]:
+def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str], sign: int) -> Group:
     """`sign` is 1 if more is better, and -1 if less is."""
     scores, reference = _by_seed(members), _by_seed(baseline)
     differences = (
@@ -150,7 +150,7 @@ def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str], 
     }
 
 
-def _conclusion(groups: list[dict[str, Any]]) -> str:
+def _conclusion(groups: list[Group]) -> str:
     best = groups[0]
     if best["mean"] is None:
         return "No run has finished with a score."

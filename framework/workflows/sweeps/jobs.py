@@ -7,10 +7,10 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from framework.core.console import say, silenced
 from framework.core.errors import ConfigError, InterlockError
+from framework.core.schema import Config
 from framework.engine.signals import stop_requests
 from framework.plan.plan import Plan
 from framework.runs.run import Run
@@ -24,7 +24,7 @@ DONE = ("finished", "halted", "pruned")
 _ENDINGS = {0: None, 2: "refused", 3: "refused", 4: None, 130: None, 143: None}
 
 
-def planned(config: dict[str, Any], label: str) -> dict[str, Any]:
+def planned(config: Config, label: str) -> Config:
     """A job's config, checked, and with its data found."""
     try:
         with silenced():
@@ -33,7 +33,7 @@ def planned(config: dict[str, Any], label: str) -> dict[str, Any]:
         raise type(error)(f"in the job with {label}: {error}", "No job was started.") from None
 
 
-def refuse_untrusted_job(config: dict[str, Any], trust: bool) -> None:
+def refuse_untrusted_job(config: Config, trust: bool) -> None:
     refuse_foreign_code(config, trust)
     refuse_writing_elsewhere(config, config.get("callbacks", {}), trust)
 

@@ -3,14 +3,15 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from framework.core.console import silenced
 from framework.core.errors import ConfigError, missing_extra
-from framework.core.schema import Count, SettingError, Whole, as_mapping, build
-from framework.core.storage import to_json
+from framework.core.schema import Config, Count, SettingError, Whole, as_mapping, build
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
@@ -45,7 +46,7 @@ class SearchSettings:
     trials: Count = 20
     """How many jobs to run."""
     prune_after: Whole | None = 4
-    """Once this many have finished, stop a job that scores below their median at the same step. Null for never."""
+    """Once this many have finished, stop a job that scores worse than their median at the same step. Null for never."""
 
     @functools.cached_property
     def spans(self) -> dict[str, Span]:
@@ -60,7 +61,7 @@ def _spans(node: Any, prefix: str) -> Iterator[tuple[str, Span]]:
             yield from _spans(value, f"{prefix}{key}.")
 
 
-def _with(config: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+def _with(config: Config, values: dict[str, Any]) -> Config:
     config = copy.deepcopy(config)
     for key, value in values.items():
         *sections, name = key.split(".")
@@ -68,7 +69,7 @@ def _with(config: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def plan_search(config: dict[str, Any], folder: Path, flags: list[str], settings: dict[str, str]) -> Sweep:
+def plan_search(config: Config, folder: Path, flags: list[str], settings: dict[str, str]) -> Sweep:
     wanted, base = config["search"], {key: value for key, value in config.items() if key != "search"}
     spans = build(SearchSettings, wanted, "search").spans
     if not spans:
@@ -107,7 +108,7 @@ def search(sweep: Sweep, trust: bool) -> None:
         load_if_exists=True,
     )
 
-    def complete(trial: int, hopeless: Any = lambda: False) -> None:
+    def complete(trial: int, hopeless: Callable[[], bool] = lambda: False) -> None:
         number = next((number for number, job in enumerate(sweep.jobs) if job.folder == str(trial)), None)
         if number is None:  # we were killed between asking and saving
             study.tell(trial, state=states.FAIL)
@@ -126,13 +127,25 @@ def search(sweep: Sweep, trust: bool) -> None:
     while len(sweep.jobs) < settings.trials:
         trial = study.ask()
         values = {key: span.suggest(trial, key) for key, span in settings.spans.items()}
-        shown = {key: value if isinstance(value, str) else to_json(value) for key, value in values.items()}
+        shown = {key: _as_typed(value) for key, value in values.items()}
         sweep.jobs.append(Job(str(trial.number), sweep.search["settings"] | shown, _with(base, values)))
         sweep.save()
         complete(trial.number, functools.partial(_is_hopeless, trial, sweep.run_of(sweep.jobs[-1]), set()))
 
 
-def _direction(config: dict[str, Any]) -> str:
+def _as_typed(value: Any) -> str:
+    """In the grammar of overrides, so that the command that reruns a trial works."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_as_typed(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_as_typed, value)) + "]"
+    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII)
+    return (
+        value if is_word and value.lower() not in ("true", "false", "null") else json.dumps(value, ensure_ascii=False)
+    )
+
+
+def _direction(config: Config) -> str:
     with silenced():
         return Plan.of(config).criterion.direction
 
