@@ -1,7 +1,10 @@
 """What is written about each step: its line in `steps.jsonl`, TensorBoard's curves, and the progress bar."""
 
+import collections
+import contextlib
 import errno
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ from framework.runs.run import Run
 
 _CURVE_EVERY = 25
 _CLASSES_LISTED = 16
+_PAUSE_SECONDS = 0.05
+_BACKLOG = 100  # steps: beyond it, the loop waits for the disk
 
 
 def short(value: float) -> float:
@@ -22,7 +27,7 @@ def short(value: float) -> float:
     return float(str(np.float32(value)))
 
 
-def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[int]) -> StepLine:
+def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[int], spike: list[int]) -> StepLine:
     """Enough, with the config and the data, to rebuild the batch and to verify it."""
     pixels, partners = batch["pixels"], batch["records"][:, 1:]
     line: StepLine = {
@@ -47,23 +52,45 @@ def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[
         line["labels"] = {"count": round(float(counts.sum())), "classes": int((counts > 0).sum())}
         if len(counts) <= _CLASSES_LISTED:
             line["labels"]["per_class"] = np.rint(counts).astype(int).tolist()
+    if spike:
+        line["spike"] = spike
     return line
 
 
 class RunLogger:
+    """It writes from a thread, which wakes by the clock: one that each step woke would take the GIL between steps."""
+
     def __init__(self, run: Run, first_step: int, steps: int) -> None:
         self._run, self._last = run, steps
         self._bar = progress("train", unit=" steps", initial=first_step, total=steps)
         self._board = tf.summary.create_file_writer(str(run.folder / "tensorboard"))
+        self._waiting: collections.deque[Callable[[], None]] = collections.deque()
+        self._writing, self._closing = threading.Lock(), threading.Event()
+        self._failure: Exception | None = None
+        threading.Thread(target=self._keep_writing, name="logger", daemon=True).start()
 
-    def step(self, line: StepLine) -> None:
-        self._run.steps.append(line)
-        self._bar.set_postfix_str(f"loss {line['loss']:.3f}", refresh=False)
-        self._bar.update()
-        if line["step"] % _CURVE_EVERY == 0 or line["step"] in (1, self._last):
-            self._curves("train", line)
+    def step(self, line: Callable[[], StepLine]) -> None:
+        self.afterwards(lambda: self._write(line()))
+
+    def afterwards(self, work: Callable[[], None]) -> None:
+        """Do this once all that came before is written. If it fails, a later call raises."""
+        self._waiting.append(work)
+        if self._failure or len(self._waiting) > _BACKLOG:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._writing:
+            if self._failure:
+                raise self._failure
+            try:
+                while self._waiting:
+                    self._waiting.popleft()()
+            except Exception as error:  # nothing may be written after the gap
+                self._failure = error
+                raise
 
     def evaluation(self, metrics: Scores, shown: str) -> None:
+        self.flush()
         score = metrics.get(shown)
         say(f"step {metrics['step']:,}: val {shown} " + ("has no ground truth" if score is None else f"{score:.4f}"))
         scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}
@@ -71,11 +98,23 @@ class RunLogger:
         self._curves("val", scores)
 
     def close(self) -> None:
-        self._bar.close()
-        try:
+        self._closing.set()
+        with contextlib.suppress(OSError, tf.errors.OpError):  # the disk is full, and that is being reported already
+            self.flush()
             self._board.close()
-        except tf.errors.OpError:  # the disk is full, and that is being reported already
-            return
+        self._bar.close()
+
+    def _keep_writing(self) -> None:
+        with contextlib.suppress(Exception):  # the loop's thread raises it
+            while not self._closing.wait(_PAUSE_SECONDS):
+                self.flush()
+
+    def _write(self, line: StepLine) -> None:
+        self._run.steps.append(line)
+        self._bar.set_postfix_str(f"loss {line['loss']:.3f}", refresh=False)
+        self._bar.update()
+        if line["step"] % _CURVE_EVERY == 0 or line["step"] in (1, self._last):
+            self._curves("train", line)
 
     def _curves(self, prefix: str, entry: Mapping[str, Any]) -> None:
         summary = tf.compat.v1.Summary()  # one op for all: `tf.summary.scalar` takes a millisecond for each

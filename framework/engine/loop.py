@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import signal
 from collections.abc import Callable
 from typing import cast
@@ -107,9 +108,9 @@ class Loop:
                 self._callbacks.step_begin(progress.step + 1)
             line = self._step(ahead=not (in_lockstep or stopping))
             if self._callbacks:
-                self._callbacks.step_end(line)
+                self._callbacks.step_end(line())
             self._evaluate_if_due()
-            if enough and enough(line):
+            if enough and enough(line()):
                 return False
             stopping = self._workers.any(bool(signals))
             if stopping and self.launcher.is_idle:
@@ -119,14 +120,14 @@ class Loop:
                     f"Continue with: {self._run.command('resume')}",
                 )
             if progress.step % self._plan.train.checkpoint_every == 0:
-                self._save()
+                self._save(wait=False)
         return True
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self._train_step.arrays(), self.progress.notes())
 
-    def _step(self, ahead: bool = False) -> StepLine:
-        """One step. After a fault that is skipped, it is taken again with the guilty slots blank."""
+    def _step(self, ahead: bool = False) -> Callable[[], StepLine]:
+        """One step, and what makes its line. After a fault that is skipped, it is taken again with the guilty slots blank."""
         progress, step = self.progress, self.progress.step + 1
         progress.weigh(self._train_step)
         while True:
@@ -138,9 +139,8 @@ class Loop:
             error = None if batch else self.launcher.input_error
             self._handle(StepFailure(step, self.checkpoint(), whole, outcome=outcome, error=error))
 
-        line = step_line(step, batch, outcome, progress.quarantined)
-        if progress.is_spike(outcome.loss, self._plan.guard):
-            line["spike"] = self._report_spike(step, batch, outcome)
+        spike = self._report_spike(step, batch, outcome) if progress.is_spike(outcome.loss, self._plan.guard) else []
+        line = functools.partial(step_line, step, batch.summary(), outcome, progress.quarantined, spike)
         for stage, lost in zip(self._feed.pipeline.stages, batch["lost"].sum(0).tolist(), strict=True):
             if lost:
                 progress.lost_boxes[stage.path] = progress.lost_boxes.get(stage.path, 0) + lost
@@ -163,6 +163,7 @@ class Loop:
         return (self._feed.rebuilt(step, quarantine) or batch.share) if batch.share else batch
 
     def _handle(self, fault: StepFailure) -> None:
+        self._logger.flush()
         if (batch := fault.batch) is not None:
             self._snapshots.keep(fault.step, lambda: self._feed.pipeline.arrays(batch))
         guilty, error = self._explain(fault)
@@ -242,8 +243,11 @@ class Loop:
             progress.best_step, progress.best_score = progress.step, score
         progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
 
-    def _save(self) -> None:
+    def _save(self, wait: bool = True) -> None:
         tf.debugging.check_numerics(self._train_step.state.model.weights, "the weights about to be saved")
-        self._run.steps.sync()  # a checkpoint must never be ahead of its lines
-        self._run.checkpoints.save(self.checkpoint())
+        self._logger.flush()  # which also keeps checkpoints from piling up behind a slow disk
+        self._logger.afterwards(self._run.steps.sync)  # a checkpoint must never be ahead of its lines
+        self._logger.afterwards(functools.partial(self._run.checkpoints.save, self.checkpoint()))
+        if wait:
+            self._logger.flush()
         self._snapshots.save_latest()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import xxhash
@@ -13,6 +13,8 @@ from framework.core.ranges import Range
 from framework.fields import Field
 from framework.pipeline.guards import within
 from framework.pipeline.stage_runner import Provenance
+
+_SUMMARY = ("records", "hash", "pixels", "class_counts", "weight")
 
 
 class BatchTensors(TypedDict):
@@ -102,6 +104,10 @@ class Batch:
     @property
     def records(self) -> list[int]:
         return list(self["records"][:, 0].tolist())
+
+    def summary(self) -> "Batch":
+        """Without its pixels and labels, so that it is cheap to keep."""
+        return Batch(cast(BatchTensors, {name: self.by_name[name] for name in _SUMMARY}))
 
     def records_in(self, slot: int) -> list[int]:
         """The slot's own record, and those mixed into it."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,7 +58,11 @@ class ImageToImage(Task):
         else:
             truth = (example.target - tf.constant(middle(bounds), tf.float32)) / (span(bounds) / 2)
         known = tf.cast(mask >= 0, tf.float32)
-        return {"truth": truth, "known": known, "count": tf.reduce_sum(known)}
+        return {"truth": truth, "known": known, "count": tf.reduce_sum(known, [-2, -1])}
+
+    @property
+    def batch_targets(self) -> Callable[[Example], Tensors] | None:
+        return self.targets if type(self).targets is ImageToImage.targets else None
 
     def metric_inputs(self, outputs: Any, targets: Tensors) -> MetricInputs:
         truth, said = targets["truth"], self.main_output(outputs)

@@ -37,7 +37,7 @@ def replay(
     resolved.refuse_if_unusable()
     devices, reader = Devices.start(resolved.plan.runtime), open_reader(resolved)
     pipeline = training_pipeline(resolved, reader)
-    feed = Feed(pipeline, resolved.plan.task.targets, devices)
+    feed = Feed(pipeline, resolved.plan.task.targets, devices, resolved.plan.task.batch_targets)
 
     # A skipped fault leaves two snapshots: the batch that failed, and the one with blank slots that was trained on.
     expected: list[tuple[list[int], str | None]] = [(line.get("blanked", []), line["batch_digest"])] if line else []

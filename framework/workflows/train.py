@@ -117,7 +117,9 @@ def run_training(
     """The caller holds the run's lock. Unless it is `observed`, the user's callbacks are left out."""
     devices = train_step.devices
     _announce(run, resolved, devices, start)
-    feed = Feed(training_pipeline(resolved, reader), resolved.plan.task.targets, devices)
+    feed = Feed(
+        training_pipeline(resolved, reader), resolved.plan.task.targets, devices, resolved.plan.task.batch_targets
+    )
     evaluator = Evaluator(resolved, evaluation_pipeline(resolved, reader), train_step.network, devices)
     explained = functools.partial(explain, run=run, pipeline=feed.pipeline, train_step=train_step, evaluator=evaluator)
     with (

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from framework.core.lazy import tf
 from framework.engine.devices import Devices
 from framework.engine.feed import Feed
+from framework.models.anchors import anchor_boxes
+from framework.models.multibox import matching
 from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data, stage
 
 
@@ -38,6 +42,25 @@ def test_the_device_makes_the_batch_that_the_host_would(overrides):
     np.testing.assert_allclose(theirs.pixels, ours.pixels, atol=1e-4)
     tf.nest.map_structure(np.testing.assert_array_equal, theirs.tensors["targets"], ours.tensors["targets"])
     assert feed.on_the_host(1, ()).element_spec["levels"].dtype == tf.uint8
+
+
+SIDE = st.integers(1, 24)
+OBJECTS = st.lists(st.tuples(SIDE, SIDE, SIDE, SIDE, st.integers(-1, 2)), max_size=5)
+
+
+@settings(max_examples=15)
+@given(st.lists(OBJECTS, min_size=1, max_size=3), st.sampled_from([None, (0.3, 0.5)]), st.sampled_from([1, 2**23]))
+def test_a_padded_batch_is_matched_as_its_examples_are(examples, thresholds, most_pairs):
+    anchors, padded = anchor_boxes([(8, 6, 10), (16, 20, 20)], 32, 32), np.full((len(examples), 5, 5), -1)
+    for row, objects in zip(padded, examples, strict=True):
+        row[: len(objects)] = np.reshape([(x, y, x + w, y + h, kind) for x, y, w, h, kind in objects], (-1, 5))
+    boxes, classes = tf.constant(padded[..., :4], tf.float32), tf.constant(padded[..., 4], tf.int32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(matching, "_MOST_PAIRS_ON_A_DEVICE", most_pairs)
+        together = matching.match_batch(boxes, classes, anchors, 3, thresholds)
+    for slot, objects in enumerate(examples):
+        alone = matching.match(boxes[slot, : len(objects)], classes[slot, : len(objects)], anchors, 3, thresholds)
+        assert all(np.array_equal(part[slot], own) for part, own in zip(together, alone, strict=True))
 
 
 def test_rounding_moves_no_pixel_by_more_than_half_a_level_and_traces_show_it():

@@ -8,7 +8,7 @@ from framework.core.lazy import Tensor, tf
 from framework.core.schema import Auto, Count, Fraction, Interval, NonNegative, Positive, decided
 from framework.models.anchors import Anchor, anchor_boxes
 from framework.models.multibox import coding, losses
-from framework.models.multibox.matching import BACKGROUND, UNDECIDED, match
+from framework.models.multibox.matching import BACKGROUND, UNDECIDED, match, match_batch
 
 _CANDIDATES = 1000
 
@@ -50,11 +50,12 @@ class AnchorDetector:
     anchors: tuple[Anchor, ...] | Auto
 
     def targets(self, example: Example, task: AnchorSettings) -> dict[str, Tensor]:
+        """For one example, or for a padded batch."""
         thresholds = task.thresholds if task.matching == "threshold" else None
-        classes, boxes = match(
+        classes, boxes = (match if example.image.shape.rank == 3 else match_batch)(
             example.boxes, example.classes, self._anchor_boxes(example.image), task.top_k, thresholds
         )
-        return {"classes": classes, "boxes": boxes, "count": tf.reduce_sum(tf.cast(classes >= 0, tf.float32))}
+        return {"classes": classes, "boxes": boxes, "count": tf.reduce_sum(tf.cast(classes >= 0, tf.float32), -1)}
 
     def losses(
         self, outputs: Tensor, targets: dict[str, Tensor], image: Tensor, task: AnchorSettings

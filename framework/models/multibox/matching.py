@@ -5,6 +5,7 @@ from framework.core.lazy import Tensor, tf
 
 BACKGROUND, UNDECIDED = -1, -2
 _MOST_PAIRS = 2**20  # of a box and an anchor, in memory at a time
+_MOST_PAIRS_ON_A_DEVICE = 2**23
 
 
 def match(
@@ -38,26 +39,59 @@ def match(
         (0, nothing, tf.cast(nothing, tf.int32), nothing > 0),
         parallel_iterations=1,
     )
-    labels = tf.where(claims > 0, tf.gather(classes, owners), tf.where(undecided, UNDECIDED, BACKGROUND))
-    return labels, tf.where(claims[:, None] > 0, tf.gather(boxes, owners), anchors)
+    return _taught(boxes, classes, anchors, claims, owners, undecided)
+
+
+def match_batch(
+    boxes: Tensor, classes: Tensor, anchors: Tensor, top_k: int, thresholds: tuple[float, float] | None
+) -> tuple[Tensor, Tensor]:
+    """`match` for a batch that is padded with -1. It weighs every anchor: picking some would stall an accelerator."""
+    boxes = tf.pad(boxes, [[0, 0], [0, 1], [0, 0]])
+    classes = tf.pad(classes, [[0, 0], [0, 1]], constant_values=-1)
+    nothing = tf.zeros([classes.shape[0], anchors.shape[0]])
+    together = max(_MOST_PAIRS_ON_A_DEVICE // nothing.shape.num_elements(), 1)
+
+    def add_boxes(start: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor) -> tuple[Tensor, ...]:
+        own = slice(start, start + together)
+        some, their_classes = tf.transpose(boxes[:, own], [1, 0, 2]), tf.transpose(classes[:, own])
+        shared = box_math.intersection(some[..., None, :], anchors)
+        claim, owner, doubt = _claims(some, their_classes, anchors, shared, top_k, thresholds)
+        owners = tf.where(claim > claims, start + owner, owners)
+        return start + together, tf.maximum(claim, claims), owners, undecided | doubt
+
+    _, claims, owners, undecided = tf.while_loop(
+        lambda start, *_: start < tf.shape(classes)[1],
+        tf.autograph.experimental.do_not_convert(add_boxes),
+        (0, nothing, tf.cast(nothing, tf.int32), nothing > 0),
+        parallel_iterations=1,
+    )
+    return _taught(boxes, classes, anchors, claims, owners, undecided)
+
+
+def _taught(
+    boxes: Tensor, classes: Tensor, anchors: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor
+) -> tuple[Tensor, Tensor]:
+    classes, boxes = (tf.gather(values, owners, batch_dims=owners.shape.rank - 1) for values in (classes, boxes))
+    labels = tf.where(claims > 0, classes, tf.where(undecided, UNDECIDED, BACKGROUND))
+    return labels, tf.where(claims[..., None] > 0, boxes, anchors)
 
 
 def _claims(
     boxes: Tensor, classes: Tensor, anchors: Tensor, shared: Tensor, top_k: int, thresholds: tuple[float, float] | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For each anchor: the strongest claim on it, or 0; whose that is; and whether it is too near to be background."""
-    areas, anchor_areas = box_math.area(boxes)[:, None], box_math.area(anchors)
-    overlap = shared / (areas + anchor_areas - shared) * tf.cast(classes[:, None] >= 0, tf.float32)
+    areas, anchor_areas = box_math.area(boxes)[..., None], box_math.area(anchors)
+    overlap = shared / (areas + anchor_areas - shared) * tf.cast(classes[..., None] >= 0, tf.float32)
     fitness = overlap * (1 - 0.1 * _off_centre(boxes, anchors))  # a box inside several anchors overlaps them equally
-    ranked = tf.math.top_k(tf.pad(fitness, [[0, 0], [0, top_k]]), top_k).values
-    best = (fitness >= ranked[:, :1]) & (overlap > 0)
+    ranked = tf.math.top_k(tf.pad(fitness, [[0, 0]] * classes.shape.rank + [[0, top_k]]), top_k).values
+    best = (fitness >= ranked[..., :1]) & (overlap > 0)
     if thresholds:
         wanted = best | ((overlap >= thresholds[1]) & (overlap > 0))
     else:
-        wanted = (fitness >= tf.maximum(ranked[:, -1:], 0.5 * ranked[:, :1])) & (overlap > 0)
+        wanted = (fitness >= tf.maximum(ranked[..., -1:], 0.5 * ranked[..., :1])) & (overlap > 0)
     claims = (overlap + tf.cast(best, tf.float32)) * tf.cast(wanted, tf.float32)
 
-    undecided = tf.reduce_any((classes[:, None] < 0) & (shared > 0.5 * tf.minimum(anchor_areas, areas + 1e-9)), 0)
+    undecided = tf.reduce_any((classes[..., None] < 0) & (shared > 0.5 * tf.minimum(anchor_areas, areas + 1e-9)), 0)
     if thresholds:
         undecided |= tf.reduce_max(overlap, 0) > thresholds[0]
     return tf.reduce_max(claims, 0), tf.argmax(claims, 0, tf.int32), undecided
@@ -65,7 +99,7 @@ def _claims(
 
 def _off_centre(boxes: Tensor, anchors: Tensor) -> Tensor:
     """From 0, for a shared centre, to 1, where the two only touch at a corner."""
-    box, anchor = tf.unstack(boxes[:, None], 4, axis=-1), tf.unstack(anchors, 4, axis=-1)
+    box, anchor = tf.unstack(boxes[..., None, :], 4, axis=-1), tf.unstack(anchors, 4, axis=-1)
     across, down = (
         tf.abs(box[low] + box[low + 2] - anchor[low] - anchor[low + 2])
         / (tf.abs(box[low + 2] - box[low]) + anchor[low + 2] - anchor[low])

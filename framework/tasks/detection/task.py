@@ -1,7 +1,7 @@
 """Finding boxes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -72,6 +72,11 @@ class Detection(AnchorSettings, Task):
     def targets(self, example: Example) -> Tensors:
         targets = self._detector.targets(example, self)
         return targets if "count" in targets else targets | {"count": tf.reduce_sum(real(example.classes >= 0))}
+
+    @property
+    def batch_targets(self) -> Callable[[Example], Tensors] | None:
+        ours = type(self).targets is Detection.targets and type(self._detector).targets is AnchorDetector.targets
+        return self.targets if ours else None
 
     def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
         return self._detector.losses(outputs, targets, image, self)
