@@ -1,4 +1,4 @@
-"""The benchmarks' own data: Bosch-sized street scenes, and a gzip HDF5 file."""
+"""The benchmarks' own data: Bosch-sized street scenes, a gzip HDF5 file, and tiny arrays."""
 
 from pathlib import Path
 
@@ -8,8 +8,18 @@ import yaml
 from PIL import Image
 
 FRAMES, ROWS, BATCH, CROP = 128, 8192, 16, 320
-PASSES = 4  # a round must last some seconds, or it would time the start of an iterator
+PASSES = 4  # in a round, for every side that decodes: long enough that what was prefetched before it counts little
+SMALL_STEPS = 1000
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
+
+
+def write_for(keys: list[str], folder: Path) -> None:
+    if set(keys) - {"hdf5_gzip", "guarded_fit", "small_step", "small_step_over_stock"}:
+        write_frames(folder / "frames")
+    if "hdf5_gzip" in keys:
+        write_rows(folder)
+    pixels = np.random.RandomState(0).randint(0, 256, (2 * SMALL_STEPS, 8, 8, 3), np.uint8)
+    np.savez(folder / "small.npz", x=pixels, y=np.arange(len(pixels)) % 10)
 
 
 def write_frames(folder: Path) -> None:

@@ -1,14 +1,16 @@
-"""Interlock's side of each comparison. A side takes the data's folder, and returns a round that counts its images."""
+"""Interlock's side of each comparison."""
 
 import itertools
 import shutil
 import tempfile
-from collections.abc import Callable
+import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS
+from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, SMALL_STEPS
+from benchmarks.side import Done, Round
+from framework.cli.process import set_up_process
 from framework.config.composer import Composer
 from framework.core.cache import cache_root
 from framework.core.lazy import tf
@@ -22,22 +24,32 @@ from framework.models.anchors import anchor_boxes
 from framework.pipeline import pipeline as pipelines
 from framework.pipeline import stage_runner
 from framework.pipeline.batch import Batch
+from framework.pipeline.compact import SENT
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 
-Round = Callable[[], int]
 CROPS = f"+recipe=ssd_mobilenet_small ~augment.zoom input.fit=crop input.size=[{CROP},{CROP}] train.balance=0"
+BOSCH = f"+recipe=ssd_mobilenet model.width=1 input.fit=crop input.size=[{CROP},{CROP}] train.batch_size=32"
 STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256] train.batch_size=8"
 SMALL = "+recipe=ssd_mobilenet_small"
+SMALLEST = f"+recipe=classifier model.width=0.25 augment=none train.batch_size=2 train.steps={SMALL_STEPS} data=numpy"
+
+
+class Accelerator(Devices):
+    on_gpu = True
 
 
 def resolve(folder: Path, overrides: str) -> ResolvedPlan:
+    """The process is set up as `train` sets it up, unless TensorFlow is running already, as it is in a baseline."""
     data = ["data=bosch", f"data.root={folder / 'frames'}", "data.val_fraction=0", "train.steps=100000"]
-    return ResolvedPlan.of(Plan.of(Composer().compose([*data, *overrides.split()])))
+    config = Composer().compose([*data, *overrides.split()])
+    set_up_process(config)
+    return ResolvedPlan.of(Plan.of(config))
 
 
 def pipeline_for(resolved: ResolvedPlan, training: bool = False) -> pipelines.TrainingPipeline:
+    Devices.start(resolved.plan.runtime)  # op determinism is on, as in a run
     return training_pipeline(resolved, open_reader(resolved, training))
 
 
@@ -47,13 +59,26 @@ def step_and_feed(resolved: ResolvedPlan, training: bool = False) -> tuple[Train
     return TrainStep(resolved.plan, devices), feed
 
 
-def drained(dataset: "tf.data.Dataset", batches: int) -> int:
-    return sum(BATCH for _ in dataset.take(batches).prefetch(2))
+def loop_for(resolved: ResolvedPlan, step: TrainStep, feed: Feed, folder: Path) -> Loop:
+    evaluator = Evaluator(resolved, evaluation_pipeline(resolved, open_reader(resolved)), step.network, step.devices)
+    run = Run(tempfile.mkdtemp(dir=folder))
+    return Loop(resolved, run, feed=feed, train_step=step, evaluator=evaluator, explain=None, start=None)
+
+
+def draining(dataset: "tf.data.Dataset", images: int) -> Round:
+    """One iterator serves all rounds, on either side."""
+    batches = iter(dataset.prefetch(2))
+    return lambda: sum(BATCH for _ in itertools.islice(batches, images // BATCH))
+
+
+def handing_over(dataset: "tf.data.Dataset", batches: int, sent=lambda batch: batch) -> Round:
+    iterator = iter(dataset.prefetch(2))
+    size = sum(np.asarray(values).nbytes for values in tf.nest.flatten(sent(next(iterator))))
+    return lambda: Done(sum(32 for _ in itertools.islice(iterator, batches)), sent=size)
 
 
 def pipeline_uncached(folder: Path) -> Round:
-    dataset = pipeline_for(resolve(folder, f"{CROPS} cache.frames=false")).batches()
-    return lambda: drained(dataset, PASSES * FRAMES // BATCH)
+    return draining(pipeline_for(resolve(folder, f"{CROPS} cache.frames=false")).batches(), PASSES * FRAMES)
 
 
 def cache_fill(folder: Path) -> Round:
@@ -67,8 +92,43 @@ def cache_fill(folder: Path) -> Round:
 
 
 def pipeline_cached(folder: Path) -> Round:
-    dataset = pipeline_for(resolve(folder, CROPS), training=True).batches()
-    return lambda: drained(dataset, 400)
+    return draining(pipeline_for(resolve(folder, CROPS), training=True).batches(), 16 * FRAMES)
+
+
+def host_feed(folder: Path) -> Round:
+    """What `Feed` makes on the host for a GPU. The device's own work, which starts from these bytes, is left out."""
+    resolved = resolve(folder, BOSCH)
+    task, devices = resolved.plan.task, Accelerator(("CPU:0",), False, "float32", False)
+    feed = Feed(pipeline_for(resolved, training=True), task.targets, devices, task.batch_targets)
+    return handing_over(feed.on_the_host(1, ()), 40, lambda batch: [batch[name] for name in SENT if name in batch])
+
+
+def accelerator_busy(folder: Path) -> Round:
+    """From the first step's start to the last one's end. The batches are small, so that two cores keep up."""
+    resolved = resolve(folder, f"{BOSCH} input.size=[64,64] train.batch_size=4 train.steps=250 eval.recalibrate=0")
+    step, feed = step_and_feed(resolved, training=True)
+    report, spans = step.launch(next(feed.batches(1, ())), 0.0).report, []
+
+    def stand_in(states: tuple[State, ...], *_inputs: object) -> tuple:
+        began = time.perf_counter()
+        time.sleep(0.02)
+        spans.append((began, time.perf_counter()))
+        return states, report
+
+    def one_round() -> Done:
+        spans.clear()
+        loop_for(resolved, step, feed, folder).run()
+        return Done(0.02 * len(spans), spans[-1][1] - spans[0][0])  # oversleeping counts as idle
+
+    step._step = stand_in
+    return one_round
+
+
+def small_step(folder: Path) -> Round:
+    """A round is a whole run of the loop, with its lines, curves, snapshots and checkpoints."""
+    resolved = resolve(folder, f"{SMALLEST} data.root={folder / 'small.npz'} eval.recalibrate=0")
+    step, feed = step_and_feed(resolved, training=True)
+    return lambda: loop_for(resolved, step, feed, folder).run() * resolved.steps
 
 
 def train_step(folder: Path) -> Round:
@@ -99,25 +159,32 @@ def _describe_for_pytorch(folder: Path, step: TrainStep, batch: Batch) -> None:
 
 def end_to_end(folder: Path) -> Round:
     """The loop's own step: guards, the digest, the line in `steps.jsonl`, TensorBoard, and a batch saved every 1000."""
-    resolved, run = resolve(folder, SMALL), Run(tempfile.mkdtemp(dir=folder))
-    step, feed = step_and_feed(resolved, training=True)
-    evaluator = Evaluator(resolved, evaluation_pipeline(resolved, open_reader(resolved)), step.network, step.devices)
-    loop = Loop(resolved, run, feed=feed, train_step=step, evaluator=evaluator, explain=None, start=None)
-    return lambda: sum(len(loop._step()["records"]) for _ in range(20))
+    resolved = resolve(folder, SMALL)
+    loop = loop_for(resolved, *step_and_feed(resolved, training=True), folder)
+
+    def steps() -> int:
+        for _ in range(20):
+            loop._step()
+        loop._logger.flush()
+        return 20 * BATCH
+
+    return steps
 
 
 def unguarded(folder: Path) -> Round:
     """The same pipeline and update, with no range flags, hashes, statistics, verdict or log."""
-    stage_runner.is_valid = lambda _: tf.constant(True)
-    pipelines.pack = lambda example, _trail, _slots, size: {"image": tf.ensure_shape(example.image, [*size, 3])}
+    resolved = resolve(folder, SMALL)
+    stage_runner.is_valid = lambda *_: tf.constant(True)
+    pipelines.pack = lambda *_: {}
     pipelines.add_batch_stats = lambda batch, *_: batch
-    train_step, feed = step_and_feed(resolve(folder, SMALL), training=True)
+    pipelines.origin_hash = lambda *_: tf.constant(0)
+    train_step, feed = step_and_feed(resolved, training=True)
     batches = feed.batches(1, ())
 
     @tf.function(autograph=False)
     def update(state: State, inputs: dict) -> State:
-        done = train_step._whole_batch(state, inputs)
-        return train_step._updated(train_step._rules[0], state, done, tf.norm(done.gradient), tf.constant(1e-3))[0]
+        done, (rule,) = train_step._whole_batch(state, inputs), train_step._rules
+        return train_step._updated(rule, state, done, tf.norm(done.gradient), tf.constant(1e-3))[0]
 
     def steps() -> int:
         for batch in itertools.islice(batches, 20):
@@ -129,5 +196,5 @@ def unguarded(folder: Path) -> Round:
 
 def hdf5_gzip(folder: Path) -> Round:
     overrides = f"+recipe=classifier data=hdf5 data.root={folder / 'rows.h5'} augment=none input.size=[100,100]"
-    dataset = pipeline_for(resolve(folder, f"{overrides} train.batch_size={BATCH} cache.frames=false")).batches()
-    return lambda: drained(dataset, ROWS // BATCH)
+    resolved = resolve(folder, f"{overrides} train.batch_size={BATCH} cache.frames=false")
+    return draining(pipeline_for(resolved).batches(), ROWS // 2)

@@ -1,21 +1,19 @@
-"""The same work as a competent user would write it: tf.data and Keras, on TensorFlow's defaults."""
+"""The same work as a competent user would write it: tf.data and Keras, with no setting of ours."""
 
-import os
+import itertools
 from pathlib import Path
 
 import h5py
+import keras
 import numpy as np
+import tensorflow as tf
 
-from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, read_frames
-from benchmarks.ours import SMALL, STEP, Round, drained, setup_for
+from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, SMALL_STEPS, read_frames
+from benchmarks.ours import BOSCH, SMALL, SMALLEST, STEP, draining, handing_over, resolve
+from benchmarks.side import Round
 from framework.core.example import Example
-from framework.core.lazy import keras, tf
+from framework.models import layers
 from framework.plan.resolved import ResolvedPlan
-
-
-def _defaults() -> None:
-    for name in ("TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS"):
-        os.environ.pop(name, None)
 
 
 def _examples(folder: Path, side: int, zoom: bool = False, cached: bool = False) -> "tf.data.Dataset":
@@ -54,30 +52,46 @@ def _examples(folder: Path, side: int, zoom: bool = False, cached: bool = False)
 
 
 def pipeline(folder: Path) -> Round:
-    _defaults()
-    dataset = _examples(folder, CROP).padded_batch(BATCH)
-    return lambda: drained(dataset, PASSES * FRAMES // BATCH)
+    return draining(_examples(folder, CROP).padded_batch(BATCH), PASSES * FRAMES)
 
 
 def pipeline_in_memory(folder: Path) -> Round:
-    _defaults()
-    dataset = _examples(folder, CROP, cached=True).padded_batch(BATCH)
-    return lambda: drained(dataset, 120)
+    return draining(_examples(folder, CROP, cached=True).padded_batch(BATCH), 8 * FRAMES)
 
 
-def _training(resolved: ResolvedPlan, folder: Path):
-    """Batches with targets, and a compiled step. The network and the loss are ours, on Keras's own batch norm."""
-    _defaults()
-    from framework.models import layers
-
-    layers.BatchNorm = keras.layers.BatchNormalization
-    task, (side, _) = resolved.plan.task, resolved.size
-    model = resolved.plan.model.build(task.problem)
-    optimizer = keras.optimizers.AdamW(1e-3, 0.05, global_clipnorm=10, use_ema=True)
+def _batches(resolved: ResolvedPlan, folder: Path, cached: bool = False) -> "tf.data.Dataset":
+    task = resolved.plan.task
 
     @tf.autograph.experimental.do_not_convert
     def with_targets(image, boxes, classes):
         return image, task.targets(Example(images={"image": image}, range=(-1, 1), boxes=boxes, classes=classes))
+
+    examples = _examples(folder, resolved.size[0], zoom=True, cached=cached).map(with_targets, tf.data.AUTOTUNE)
+    return examples.batch(resolved.plan.train.batch_size, drop_remainder=True)
+
+
+def host_feed(folder: Path) -> Round:
+    return handing_over(_batches(resolve(folder, BOSCH), folder, cached=True), 12)
+
+
+def _model_and_optimizer(resolved: ResolvedPlan) -> tuple[keras.Model, keras.Optimizer]:
+    """Our network on Keras's own batch norm, and our update: AdamW with clipping and a weight average."""
+    layers.BatchNorm = keras.layers.BatchNormalization
+    model = resolved.plan.model.build(resolved.plan.task.problem)
+    return model, keras.optimizers.AdamW(1e-3, 0.05, global_clipnorm=10, use_ema=True)
+
+
+def small_step(folder: Path) -> Round:
+    model, optimizer = _model_and_optimizer(resolve(folder, f"{SMALLEST} data.root={folder / 'small.npz'}"))
+    model.compile(optimizer, keras.losses.CategoricalCrossentropy(from_logits=True))
+    arrays = np.load(folder / "small.npz")
+    x, y = arrays["x"] / np.float32(127.5) - 1, np.eye(10, dtype=np.float32)[arrays["y"]]
+    return lambda: len(model.fit(x, y, batch_size=2, verbose=0).epoch) * SMALL_STEPS
+
+
+def _training(resolved: ResolvedPlan, folder: Path):
+    """Batches with targets, and a compiled step with our loss."""
+    task, (model, optimizer) = resolved.plan.task, _model_and_optimizer(resolved)
 
     @tf.function
     def step(images, targets):
@@ -87,19 +101,18 @@ def _training(resolved: ResolvedPlan, folder: Path):
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return tf.shape(images)[0]
 
-    examples = _examples(folder, side, zoom=True).map(with_targets, tf.data.AUTOTUNE)
-    return examples.batch(resolved.plan.train.batch_size, drop_remainder=True), step
+    return iter(_batches(resolved, folder).prefetch(2)), step
 
 
 def train_step(folder: Path) -> Round:
-    batches, step = _training(setup_for(folder, STEP), folder)
-    batch = next(iter(batches))
+    batches, step = _training(resolve(folder, STEP), folder)
+    batch = next(batches)
     return lambda: sum(int(step(*batch)) for _ in range(5))
 
 
 def end_to_end(folder: Path) -> Round:
-    batches, step = _training(setup_for(folder, SMALL), folder)
-    return lambda: sum(int(step(*batch)) for batch in batches.take(FRAMES // BATCH).prefetch(2))
+    batches, step = _training(resolve(folder, SMALL), folder)
+    return lambda: sum(int(step(*batch)) for batch in itertools.islice(batches, 20))
 
 
 def hdf5_gzip(folder: Path) -> Round:

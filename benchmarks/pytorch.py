@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.inputs import BATCH, CROP, FRAMES, read_frames
+from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, read_frames
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
@@ -27,9 +27,10 @@ def pipeline(folder: Path):
 
     class Frames(torch.utils.data.Dataset):
         def __len__(self):
-            return FRAMES
+            return PASSES * FRAMES
 
         def __getitem__(self, index):
+            index %= FRAMES
             done = augment(
                 image=cv2.imread(paths[index], cv2.IMREAD_COLOR_RGB), bboxes=boxes[index], classes=classes[index]
             )

@@ -12,93 +12,99 @@ import tempfile
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(REPOSITORY))
 
-# Sides that take turns, how many rounds, and for each key our side and its baseline.
-GROUPS = [
-    (
-        7,
-        {
-            "pipeline_uncached": ("ours.pipeline_uncached", "plain.pipeline"),
-            "pipeline_cached": ("ours.pipeline_cached", "plain.pipeline"),
-            "pipeline_cached_over_dataset_cache": ("ours.pipeline_cached", "plain.pipeline_in_memory"),
-            "cache_fill": ("ours.cache_fill", "plain.pipeline"),
-            "pipeline_uncached_over_pytorch": ("ours.pipeline_uncached", "pytorch.pipeline"),
-            "pipeline_cached_over_pytorch": ("ours.pipeline_cached", "pytorch.pipeline"),
-        },
-    ),
-    (
-        7,
-        {
-            "train_step": ("ours.train_step", "plain.train_step"),
-            "train_step_over_pytorch": ("ours.train_step", "pytorch.train_step"),
-        },
-    ),
-    (5, {"end_to_end": ("ours.end_to_end", "plain.end_to_end")}),
-    (41, {"guarded": ("ours.end_to_end", "ours.unguarded")}),
-    (5, {"guarded_fit": ("fit.guarded", "fit.plain")}),
-    (5, {"hdf5_gzip": ("ours.hdf5_gzip", "plain.hdf5_gzip")}),
-]
+from benchmarks import inputs  # noqa: E402
+from benchmarks.keys import GROUPS, Key  # noqa: E402
+from benchmarks.side import Measurement  # noqa: E402
+
+HEADER = "| Key | Work | Baseline | Ratio | Quartiles | Ours, and the baseline | Memory, MB |\n" + "|---" * 7 + "|"
+Results = dict[str, list[Measurement]]
 
 
-def one_round(side: subprocess.Popen) -> tuple[float, float]:
+def start(name: str, folder: Path) -> subprocess.Popen:
+    function, _, onednn = name.partition("+")
+    environment = {key: value for key, value in os.environ.items() if key != "TF_ENABLE_ONEDNN_OPTS"}
+    environment["INTERLOCK_CACHE"] = str(folder / ("filled" if "fill" in name else "cache"))
+    environment |= {"TF_ENABLE_ONEDNN_OPTS": "1"} if onednn else {}
+    command = [sys.executable, "-m", "benchmarks.side", function, str(folder)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, cwd=REPOSITORY, env=environment, text=True, stdin=pipe, stdout=pipe)
+
+
+def ask(side: subprocess.Popen) -> None:
     print(file=side.stdin, flush=True)
-    if not (answer := side.stdout.readline()):
+
+
+def answer(side: subprocess.Popen) -> Measurement:
+    if not (line := side.stdout.readline()):
         sys.exit(f"{side.args[3]} failed")
-    rate, memory = map(float, answer.split())
-    return rate, memory
+    return Measurement(*json.loads(line))
 
 
-def measure(names: list[str], rounds: int, folder: Path) -> dict[str, list[tuple[float, float]]]:
+def measure(names: list[str], rounds: int, folder: Path) -> Results:
+    """A first round, which traces and fills caches, does not count. So the sides start two at a time."""
     with contextlib.ExitStack() as stack:
-        sides = {}
+        sides, starting = {}, []
         for name in names:
-            command = [sys.executable, "-m", "benchmarks.side", name, str(folder)]
-            environment = os.environ | {"INTERLOCK_CACHE": str(folder / ("filled" if "fill" in name else "cache"))}
-            options = {
-                "cwd": REPOSITORY,
-                "env": environment,
-                "text": True,
-                "stdin": subprocess.PIPE,
-                "stdout": subprocess.PIPE,
-            }
-            sides[name] = stack.enter_context(subprocess.Popen(command, **options))
+            while len(starting) > (0 if name.startswith("pytorch") else 1):  # it builds what our side describes
+                answer(starting.pop(0))
+            sides[name] = stack.enter_context(start(name, folder))
             stack.callback(sides[name].stdin.close)
-            one_round(sides[name])  # traces, and fills caches
-        turns = [{name: one_round(side) for name, side in sides.items()} for _ in range(rounds)]
-    return {name: [turn[name] for turn in turns] for name in names}
+            ask(sides[name])
+            starting.append(sides[name])
+        for side in starting:
+            answer(side)
+        results: Results = {name: [] for name in names}
+        for _ in range(rounds):
+            for name, side in sides.items():
+                ask(side)
+                results[name].append(answer(side))
+    return results
+
+
+def compare(key: Key, results: Results) -> tuple[dict[str, float], str]:
+    """The key's figures, and its row of the table."""
+    rates = {side: [one.rate(key.per_cpu_second) for one in results[side]] for side in key.sides}
+    usual = {side: statistics.median(own) for side, own in rates.items()}
+    shown = [key.ours, *sorted(key.theirs, key=usual.get)[-1:]]
+    ratios = [a / b for a, b in zip(*map(rates.get, shown), strict=True)] if key.theirs else rates[key.ours]
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    figures, last = {key.name: round(median, 3)}, [results[side][-1] for side in shown]
+    both = f"{' and '.join(f'{usual[side]:,.0f}' for side in shown)} {key.unit}" if key.theirs else ""
+    if last[0].sent:
+        figures[f"{key.name}_megabytes"] = round(last[0].sent / 1e6, 1)
+        both += f"; {' and '.join(f'{one.sent / 1e6:.1f}' for one in last)} MB a batch"
+    memory = " and ".join(f"{one.memory / 1e6:,.0f}" for one in last)
+    cells = f"`{key.name}`", key.work, key.baseline, f"{median:.2f}", f"{low:.2f} to {high:.2f}", both, memory
+    return figures, f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    known = [key.name for _, keys in GROUPS for key in keys]
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The keys: {', '.join(known)}")
     parser.add_argument("keys", nargs="*", help="only these")
-    parser.add_argument("--json", action="store_true", help="print the ratios as one object")
+    parser.add_argument("--json", action="store_true", help="print the ratios as one object, and not the table")
     options = parser.parse_args()
-    sys.path.insert(0, str(REPOSITORY))
-    from benchmarks import inputs
+    if unknown := [name for name in options.keys if name not in known]:
+        parser.error(f"{unknown[0]} is not a key. Choose from {', '.join(known)}")
+    has_pytorch = all(map(importlib.util.find_spec, ("torch", "albumentations")))
+    chosen = [name for name in options.keys or known if has_pytorch or "pytorch" not in name]
+    if len(chosen) < len(options.keys or known):
+        print("The PyTorch rows are left out: they need the `bench` extra.", file=sys.stderr)
 
-    has_pytorch, ratios = all(map(importlib.util.find_spec, ("torch", "albumentations"))), {}
-    with tempfile.TemporaryDirectory() as name:
-        inputs.write_frames(Path(name, "frames"))
-        inputs.write_rows(Path(name))
-        for rounds, pairs in GROUPS:
-            pairs = {
-                key: pair
-                for key, pair in pairs.items()
-                if key in (options.keys or pairs) and (has_pytorch or "pytorch" not in key)
-            }
-            results = measure(list(dict.fromkeys(side for pair in pairs.values() for side in pair)), rounds, Path(name))
-            for key, pair in pairs.items():
-                ours, theirs = ([rate for rate, _ in results[side]] for side in pair)
-                low, median, high = statistics.quantiles(
-                    [a / b for a, b in zip(ours, theirs, strict=True)], method="inclusive"
-                )
-                ratios[key] = round(median, 3)
-                rates = f"{statistics.median(ours):.0f} against {statistics.median(theirs):.0f} images/s"
-                memory = " against ".join(f"{results[side][-1][1] / 1e6:.0f}" for side in pair)
-                line = f"{key:35}{median:6.2f}  quartiles {low:.2f} to {high:.2f}; {rates}; {memory} MB"
-                print(line, file=sys.stderr if options.json else sys.stdout, flush=True)
+    figures, table = {}, sys.stderr if options.json else sys.stdout
+    print(HEADER, file=table, flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        inputs.write_for(chosen, Path(folder))
+        for rounds, group in GROUPS:
+            keys = [key for key in group if key.name in chosen]
+            results = measure(list(dict.fromkeys(side for key in keys for side in key.sides)), rounds, Path(folder))
+            for own, row in (compare(key, results) for key in keys):
+                figures |= own
+                print(row, file=table, flush=True)
     if options.json:
-        print(json.dumps(ratios))
+        print(json.dumps(figures))
 
 
 if __name__ == "__main__":

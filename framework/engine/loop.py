@@ -127,7 +127,7 @@ class Loop:
         return Checkpoint(self._train_step.arrays(), self.progress.notes())
 
     def _step(self, ahead: bool = False) -> Callable[[], StepLine]:
-        """One step, and what makes its line. After a fault that is skipped, it is taken again with the guilty slots blank."""
+        """Gives what makes the step's line. After a skipped fault, it is taken again with the guilty slots blank."""
         progress, step = self.progress, self.progress.step + 1
         progress.weigh(self._train_step)
         while True:

@@ -10,7 +10,7 @@ from typing import Any
 
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.ranges import BYTE, middle
+from framework.core.ranges import BYTE, Range, middle
 from framework.fields import Field
 from framework.index.dataset import DatasetIndex
 from framework.pipeline.batch import pixel_stats
@@ -38,6 +38,12 @@ def packed_draws(steps: Sequence[ColourStep]) -> Tensor:
     """One vector: for each stage whether it is on, and then its parameters."""
     parts = [(1.0 if is_on is None else tf.cast(is_on, tf.float32), *params.values()) for _, params, is_on in steps]
     return tf.stack([value for part in parts for value in part]) if steps else tf.zeros([0])
+
+
+def origin_hash(levels: Tensor, draws: Tensor, bounds: Range) -> Tensor:
+    """Of what an image is made from, and so the same on whichever device it is made."""
+    recipe = tf.concat([draws, tf.constant(bounds, tf.float32)], 0)
+    return tf.reshape(tf.concat([tf.fingerprint(part[None]) for part in (levels, recipe)], 1), [-1])
 
 
 def padded_labels(batch: Mapping[str, Tensor], fields: Sequence[Field], classes: int) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from framework.core.schema import Size
 from framework.fields.base import KnownSize
 from framework.pipeline.batch import Batch, add_batch_stats, pack
 from framework.pipeline.chain import READ, TARGETS, Stage, config_path
-from framework.pipeline.compact import BatchTargets, Expansion, packed_draws, padded_labels, rounding_place
+from framework.pipeline.compact import BatchTargets, Expansion, origin_hash, packed_draws, padded_labels, rounding_place
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler
 from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner, as_bytes, blaming
@@ -117,9 +117,7 @@ class Pipeline:
             if cut is not None:
                 example = as_bytes(example)
                 levels, draws = example.image, packed_draws(runner.draws(self.stages[cut:], position))
-                # Of what the image is made from, and so the same wherever it is made.
-                recipe = tf.concat([draws, tf.constant(self._last_range, tf.float32)], 0)
-                packed["hash"] = tf.concat([tf.fingerprint(part[None])[0] for part in (levels, recipe)], 0)
+                packed["hash"] = origin_hash(levels, draws, self._last_range)
                 if compact:
                     packed |= {"levels": tf.ensure_shape(levels, [*(size or ()), None]), "draws": draws}
                 else:
