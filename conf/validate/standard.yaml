@@ -43,4 +43,6 @@ labels_absent: {_target_: framework.checks.LabelsAbsent, action: auto}
 val_unlabelled: {_target_: framework.checks.ValUnlabelled, action: auto}
 class_imbalance: {_target_: framework.checks.ClassImbalance, action: auto}
 stage_collapse: {_target_: framework.checks.StageCollapse, action: auto}
+stage_breaks_labels: {_target_: framework.checks.StageBreaksLabels, action: auto}
+stage_moves_pixels: {_target_: framework.checks.StageMovesPixels, action: auto}
 model_rescales: {_target_: framework.checks.ModelRescales, action: auto}

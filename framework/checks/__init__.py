@@ -36,6 +36,7 @@ from framework.checks.reading import (
     SingleClass,
 )
 from framework.checks.splits import ChannelsSwapped, RangeInconsistent, SplitLeak
+from framework.checks.stages import StageBreaksLabels, StageMovesPixels
 from framework.index.dataset import DatasetIndex
 
 Survey = DatasetIndex  # its name in the first release
@@ -87,7 +88,9 @@ __all__ = [
     "RecordDuplicate",
     "SingleClass",
     "SplitLeak",
+    "StageBreaksLabels",
     "StageCollapse",
+    "StageMovesPixels",
     "Survey",
     "ValUnlabelled",
 ]

@@ -21,6 +21,7 @@ Tensor: TypeAlias = Any
 # What TensorFlow reads as it is imported. The user's own values win, but for the backend.
 IMPORT_SETTINGS = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 BACKEND = {"KERAS_BACKEND": "tensorflow"}
+_OFFLINE = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # or importing it asks the internet for a newer version
 
 
 @contextlib.contextmanager
@@ -46,7 +47,7 @@ def import_quietly(name: str) -> ModuleType:
     if name in sys.modules:
         return importlib.import_module(name)
     settings = {key: os.environ.get(key, value) for key, value in IMPORT_SETTINGS.items()}
-    with environment(settings | BACKEND):
+    with environment(settings | BACKEND | _OFFLINE):
         if settings["TF_CPP_MIN_LOG_LEVEL"] != "3" or "tensorflow" in sys.modules:
             return importlib.import_module(name)
         with native_logs_held_back():

@@ -23,7 +23,7 @@ class Move:
     plane: Callable[[Tensor, Tensor], Tensor]  # of [height, width, channels], and what fills areas with no picture
     points: Callable[[Tensor], Tensor]  # of [..., 2]: x and y in pixels
     corners: Callable[[Tensor], Tensor] | None = None  # of [n, 4], when upright rectangles stay upright
-    mirrors: bool = False  # left and right change places
+    mirrors: Tensor = False  # left and right change places. It may be known only as the graph runs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from framework.checks.findings import Finding, Findings
 from framework.core.errors import ConfigError
 from framework.core.example import Example
 from framework.core.ranges import is_bounded, show, span
-from framework.pipeline.chain import READ, config_path
-from framework.pipeline.guards import first_bad_value
+from framework.pipeline.chain import READ, Stage, config_path
+from framework.pipeline.motion import labels_left_behind
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.stage_runner import StageOutput
+from framework.transforms import MixingTransform
+from framework.transforms.following import has_places
 
 SAMPLES = 8
 
@@ -35,6 +37,8 @@ def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
         faults |= _collapses(
             traces, collapse, {stage.name for stage in pipeline.stages if not stage.transform.geometric}
         )
+    if (moves := findings.checks.get("stage_moves_pixels")) and moves.chosen_action != "ignore":
+        faults |= _moves(traces, pipeline.stages)
     for (code, _), fault in faults.items():
         # `drop` is meant for faulty records. A faulty stage is left to the run-time guards then.
         if code in findings.checks and (action := findings.checks[code].chosen_action) != "ignore":
@@ -43,9 +47,20 @@ def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
 
 def _bad_values(traces: list[list[StageOutput]]) -> Iterator[tuple[tuple[str, str], Fault]]:
     for trace in traces:
-        output, bad = next(((seen, bad) for seen in trace if (bad := first_bad_value(seen.example))), (None, None))
+        output, bad = next(((seen, seen.fault) for seen in trace if seen.fault), (None, None))
         if output and bad and output.stage != READ:  # the scan speaks for the records themselves
             yield (bad.code, output.stage), Fault(f"after {config_path(output.stage)}, {bad.message}")
+
+
+def _moves(traces: list[list[StageOutput]], stages: Sequence[Stage]) -> Iterator[tuple[tuple[str, str], Fault]]:
+    clean = next((trace for trace in traces if len(trace) > len(stages) and not any(seen.fault for seen in trace)), [])
+    for stage, before in zip(stages, clean, strict=False):
+        if stage.is_ours or isinstance(stage.transform, MixingTransform) or not has_places(before.example):
+            continue
+        if found := labels_left_behind(stage.transform, before.example):
+            labels, distance = " and ".join(found[0]), found[1]
+            message = f"{stage.path} moves pixels, by {distance:.0f} in one sample, but does not move the {labels}"
+            yield ("stage_moves_pixels", stage.name), Fault(message)
 
 
 def _collapses(traces: list[list[StageOutput]], check: StageCollapse, judged: set[str]) -> dict[tuple[str, str], Fault]:
@@ -53,7 +68,7 @@ def _collapses(traces: list[list[StageOutput]], check: StageCollapse, judged: se
     harmed: dict[str, list[tuple[str, Example]]] = {}
     for before, after in itertools.chain.from_iterable(map(itertools.pairwise, traces)):
         comparable = is_bounded(before.example.range) and is_bounded(after.example.range)
-        if after.stage in judged and after.applied and comparable and not first_bad_value(after.example):
+        if after.stage in judged and after.applied and comparable and not after.fault:
             pictures = _fractions(before.example), _fractions(after.example)
             ran[after.stage] += pictures[0].std() > 0.01
             if verdict := check.judge(*pictures):

@@ -78,5 +78,5 @@ def _explained(rule: Rule) -> BadValue:
     else:
         shown = ", ".join(f"{value:g}" for value in found)
         message = f"{rule.key}{position or ''} is {shown if len(found) == 1 else f'({shown})'}"
-    code = "label_invalid" if np.isfinite(found).all() else "non_finite"
+    code = "stage_breaks_labels" if np.isfinite(found).all() else "non_finite"
     return BadValue(rule.key, position, float(found[0]), ", ".join(filter(None, [message, rule.reason])), code)

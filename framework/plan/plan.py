@@ -39,6 +39,7 @@ from framework.runs.trust import code_names
 from framework.sources import Source
 from framework.tasks import RECIPE_FOR, Task
 from framework.transforms import Transform
+from framework.transforms.borrowed import with_libraries_wrapped
 
 SECTIONS: dict[str, type] = {
     "input": Framing,
@@ -82,7 +83,7 @@ class Plan:
             seed=convert(Whole, config.get("seed", 0), "seed"),
             data=build_target(Source, config.get("data"), "data").for_task(task.kinds),
             validate=build_stages(Check, config.get("validate"), "validate"),
-            augment=build_stages(Transform, config.get("augment"), "augment", [READ]),
+            augment=build_stages(Transform, with_libraries_wrapped(config.get("augment")), "augment", [READ]),
             model=build_target(Model, config.get("model"), "model"),
             task=task,
             metrics=_named(config, "metrics"),

@@ -2,18 +2,22 @@
 
 from framework.core.example import Example
 from framework.transforms.affine import Affine
+from framework.transforms.albumentations import Albumentations
 from framework.transforms.apply import Apply
 from framework.transforms.base import MixingTransform, Params, PixelTransform, Transform, uniform
 from framework.transforms.colour import Brightness, Contrast, Grayscale, Hue, Rescale, Saturation
 from framework.transforms.crops import CropNearBox, RandomCrop, SquareCrop, SsdCrop
 from framework.transforms.degrade import BlackPatches, Blur, JpegQuality, Noise, NoisePatch
 from framework.transforms.flips import Flip, QuarterTurn, VerticalFlip
+from framework.transforms.geometry import warp
+from framework.transforms.keras_layer import KerasLayer
 from framework.transforms.mixing import CopyPaste, Mixup, Mosaic
 from framework.transforms.scaling import Letterbox, RandomPad, RandomScale, Resize, ScaleJitter, Zoom
 from framework.transforms.tone import Gamma, Normalize, Standardize
 
 __all__ = [
     "Affine",
+    "Albumentations",
     "Apply",
     "BlackPatches",
     "Blur",
@@ -27,6 +31,7 @@ __all__ = [
     "Grayscale",
     "Hue",
     "JpegQuality",
+    "KerasLayer",
     "Letterbox",
     "MixingTransform",
     "Mixup",
@@ -51,4 +56,5 @@ __all__ = [
     "VerticalFlip",
     "Zoom",
     "uniform",
+    "warp",
 ]
