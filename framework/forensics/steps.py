@@ -20,7 +20,7 @@ _OTHER_BATCHES = 4
 class _OnBatch:
     def __init__(self, pipeline: Pipeline, batch: Batch, xla: bool) -> None:
         self._names, self._batch = pipeline.index.names, batch
-        self.size, self.xla = len(batch), xla
+        self.size, self.xla, self.traced = len(batch), xla, True
         self.live: list[int] = np.flatnonzero(batch.weight).tolist()
         self.fields: dict[str, np.ndarray] = {}  # the pipeline's guards have passed them
 

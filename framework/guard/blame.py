@@ -8,12 +8,13 @@ import numpy as np
 
 from framework.core.errors import join_truncated
 from framework.core.lazy import Tensor, tf
-from framework.guard.culprits import bad_rows, find_culprits
+from framework.guard.culprits import bad_rows, find_culprits, is_repeatable
 from framework.guard.places import Place, Raised, frames_of, place_of
 from framework.guard.values import bad_value
 from framework.guard.verdict import Cause, Verdict
 from framework.guard.watching import Origin, Watch, as_array, seeing_ops
 
+_REPEATS = 3  # unseeded draws differ in each trial, so one trial may agree by chance
 ADVICE = {
     "layer": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
     "loss": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
@@ -38,6 +39,7 @@ class FailedStep(Protocol):
     size: int
     live: list[int]  # the rows that count
     xla: bool
+    traced: bool  # training runs it as a graph
     fields: dict[str, np.ndarray]  # of the batch, unless they are known to be finite
 
     def replay(self) -> Results:
@@ -77,7 +79,7 @@ def gather_evidence(step: FailedStep) -> Evidence:
         return Evidence(watch, watch.origin_behind(error), error=error, error_place=place_of(frames_of(error)))
     groups = (results.losses, results.others, results.gradients)
     origin = next(filter(None, (watch.origin_of(*group.values()) for group in groups)), watch.written)
-    unexpected = (origin for origin in watch.origins if origin.field and not origin.expected)
+    unexpected = (origin for origin in watch.origins if origin.field and origin.used and not origin.expected)
     return Evidence(watch, origin or next(unexpected, None), results)
 
 
@@ -86,10 +88,16 @@ def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = Non
     origin, error = evidence.origin, evidence.error
     if origin and origin.field:
         return _bad_input(step, origin.field)
-    if not step.fails(np.arange(step.size)):
-        return _unknown("the step failed, but it passes when it is run again from the same batch and state.", raised)
+    if raised and step.traced and not isinstance(raised, tf.errors.OpError):  # before any value was looked at
+        if error:
+            return _exception(evidence.error_place, Raised.of(error), "whatever the examples hold")
+        return _exception(place_of(frames_of(raised)), Raised.of(raised), "in a graph, although it runs eagerly")
+    if not all(step.fails(np.arange(step.size)) for _ in range(_REPEATS)):
+        return _not_repeated(origin, raised)
     shown = bad_rows(origin.values, step.size) if origin and _has_rows(origin) else []
     rows = find_culprits(step.fails, step.size, step.live, shown, step.others_pass)
+    if rows and not is_repeatable(step.fails, step.size, step.live, rows, _REPEATS):
+        return _not_repeated(origin, raised)
     names = step.names(rows)
     whom = f"for {_listed(rows, names)}" if rows else "and no example is special"
     if origin:
@@ -182,6 +190,11 @@ def _with_exception(verdict: Verdict, raised: Raised) -> Verdict:
         details=verdict.details | {"exception": raised.type, "line": verdict.details.get("line") or raised.line},
         traceback=raised.traceback,
     )
+
+
+def _not_repeated(origin: Origin | None, error: Exception | None) -> Verdict:
+    seen = f" In one replay, {origin.op} in {origin.place} was not finite." if origin else ""
+    return _unknown(f"the step failed, but it does not always from the same batch and state.{seen}", error)
 
 
 def _unknown(summary: str, error: Exception | None) -> Verdict:

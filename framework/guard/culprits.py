@@ -1,11 +1,12 @@
 """Which examples of a batch make a step fail."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 Fails = Callable[[np.ndarray], bool]  # whether the step fails on the batch's rows in this arrangement
-_MOST_LEFT_OUT = 64
+_MOST_LEFT_OUT, _MOST_SEARCHED_FOR = 64, 32  # each costs a trial or two
 
 
 def bad_rows(values: np.ndarray, size: int) -> list[int]:
@@ -24,20 +25,14 @@ def find_culprits(
     `others_pass` tries the same state on other data, and gives None if there is none.
     """
 
-    def fails_with(kept: list[int]) -> bool:
-        rows = np.resize(kept, size)
-        rows[kept] = kept
-        return fails(rows)
-
     def passes_without(left_out: list[int]) -> bool:
         rest = [row for row in live if row not in left_out]
-        return bool(left_out and rest) and not fails_with(rest)
+        return bool(left_out and rest) and not fails(_only(rest, size))
 
-    def failing_alone(group: list[int]) -> list[int]:
-        if not fails_with(group):
-            return []
-        half = len(group) // 2
-        return failing_alone(group[:half]) + failing_alone(group[half:]) if half else group
+    def failing_alone(group: list[int]) -> Iterator[int]:
+        if fails(_only(group, size)):
+            half = len(group) // 2
+            yield from itertools.chain(failing_alone(group[:half]), failing_alone(group[half:])) if half else group
 
     if len(live) == 1:
         return [] if others_pass() is False else live
@@ -47,7 +42,7 @@ def find_culprits(
     # After batch norm, taking one outlier away makes others stand out. Where the fault really showed is then better.
     if 0 < len(shown) <= len(live) / 2 and others_pass():
         return shown
-    alone = failing_alone(live)
+    alone = list(itertools.islice(failing_alone(live), _MOST_SEARCHED_FOR))
     if passes_without(alone):
         return alone
     # Batch norm can hide an outlier among copies of itself, or fail on any batch of copies.
@@ -55,3 +50,16 @@ def find_culprits(
     if len(needed) == 1:
         return needed
     return live if alone == live and len(live) == 2 and others_pass() else []
+
+
+def is_repeatable(fails: Fails, size: int, live: list[int], culprits: list[int], times: int) -> bool:
+    """Whether the batch without its culprits has the same fate each time, and the whole one still fails."""
+    rest = [row for row in live if row not in culprits]
+    fates = {fails(_only(rest, size)) for _ in range(times if rest else 0)}
+    return len(fates) < 2 and fails(np.arange(size))
+
+
+def _only(kept: list[int], size: int) -> np.ndarray:
+    rows = np.resize(kept, size)
+    rows[kept] = kept
+    return rows

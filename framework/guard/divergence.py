@@ -51,7 +51,7 @@ def judge(step: FailedStep, trend: Trend, raised: Exception | None = None, evide
     sign = f"{origin.place} is no longer finite" if origin else "the step is no longer finite"
     overflow = bool(origin and origin.is_overflow)
     # Some examples always overflow before the others, so after an explosion it means nothing that they are special.
-    if (trend.growth > 100 and trend.rise > 0.5) or (trend.rise > 100 and (overflow or trend.growth > 2)):
+    if (trend.growth > 100 and trend.rise > 0.5) or (trend.rise > 100 and trend.growth > (1.2 if overflow else 2)):
         return trend.verdict(sign)
     verdict = explain(step, evidence, raised)
     if overflow and not verdict.examples and (trend.rise > 10 or (trend.growth > 5 and trend.rise > 0.5)):

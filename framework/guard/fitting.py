@@ -22,14 +22,15 @@ from framework.guard.diagnosis import spoilt_weights
 from framework.guard.divergence import Trend, judge
 from framework.guard.evidence import save_evidence
 from framework.guard.fit_checkup import FitCheckup
+from framework.guard.outliers import PastStep, outlier_among
 from framework.guard.places import Raised
 from framework.guard.state import Variables, norm_in, noting_new_variables, restore
 from framework.guard.steps import KerasStep, Step, is_finite, losses_in, whole_batch
-from framework.guard.values import not_finite
+from framework.guard.values import Fields, field_arrays, not_finite
 from framework.guard.verdict import Verdict
 from framework.guard.watching import as_array
 
-_REMEMBERED, _SETTLED = 50, 10  # steps
+_REMEMBERED, _SETTLED, _BATCHES_KEPT = 50, 10, 8  # steps
 _MOST_SKIPPED_IN_A_ROW = 20
 _SLOWER = "Lower the learning rate, warm it up, or give the optimizer a global_clipnorm."
 
@@ -56,6 +57,7 @@ def fit(
     guard = _Guard(model, Path(folder), on_fault == "skip", given)
     with guard.installed():
         history = model.fit(*args, **kwargs)
+    guard.refuse_if_all_skipped()
     history.incidents, history.findings = guard.incidents, guard.checkup.finish()
     return history
 
@@ -79,6 +81,7 @@ class _Guard:
         self._expected: set[str] = set()  # fields whose NaN the model's own code looks for
         self._opening: list[float] = []
         self._losses: collections.deque[float] = collections.deque(maxlen=_REMEMBERED)
+        self._past: collections.deque[tuple[int, float, Any]] = collections.deque(maxlen=_BATCHES_KEPT)
         self._first_norm = self._norm = 0.0
         self.incidents: list[dict[str, Any]] = []
         self.checkup = FitCheckup(model)
@@ -97,6 +100,12 @@ class _Guard:
             yield
         finally:
             model.train_function, model.test_function = train, test
+
+    def refuse_if_all_skipped(self) -> None:
+        if self.incidents and not self._past:
+            first = self.incidents[0]
+            problem = f"every batch was skipped, so nothing was trained. At step {first['step']:,}, {first['summary']}"
+            raise NumericError(problem, first["advice"], document=first)
 
     def _run(self, phase: _Phase, batches: Iterator[Any]) -> Any:
         for done in range(self._model.steps_per_execution):
@@ -134,10 +143,11 @@ class _Guard:
         unexpected = not_finite(whole_batch(model, batch)) - self._expected
         if failed or overflowed or unexpected:
             others = [*phase.recent] or ([] if self._skip or not failed else _next_if_any(batches))
-            step = KerasStep(model, batch, before, phase.compiled, phase.eager, others, bool(model.jit_compile))
+            step = KerasStep(model, batch, before, phase.compiled, phase.eager, others)
             after = phase.variables.snapshot()
             if verdict := self._investigate(phase, step, failed, unexpected, raised, float(measures[0])):
-                self._report(phase, with_array_rows(verdict, step.fields, self._given, phase.name), step.fields, raised)
+                verdict, fields = self._with_outlier(verdict, step.fields)
+                self._report(phase, with_array_rows(verdict, fields, self._given, phase.name), fields, raised)
                 return
             restore(after)
         self._accept(phase, batch, logs, float(measures[0]))
@@ -164,6 +174,14 @@ class _Guard:
             return trend.verdict("the update would take the weights past 1e19")
         return verdict
 
+    def _with_outlier(self, verdict: Verdict, fields: Fields) -> tuple[Verdict, Fields]:
+        """What looks like too high a rate may be the doing of one record, some steps ago."""
+        if verdict.cause != "divergence":
+            return verdict, fields
+        past = [PastStep(number, loss, field_arrays(batch)) for number, loss, batch in self._past]
+        found = outlier_among([*past, PastStep(self._step, math.nan, fields)])
+        return (found[0], found[1].fields) if found else (verdict, fields)
+
     def _trend(self, norm: float) -> Trend:
         usual = max(map(abs, self._opening[: max(self._step - _SETTLED, 1)]), default=0.0)
         return Trend(losses=[*self._losses], usual_loss=usual, growth=norm / max(self._first_norm, 1), advice=_SLOWER)
@@ -178,7 +196,8 @@ class _Guard:
         losses = {name: float(np.mean(as_array(value))) for name, value in losses_in(logs).items()}
         self._losses.append(losses.get("loss", sum(losses.values())))
         self._opening += [self._losses[-1]] * (len(self._opening) < _REMEMBERED)
-        self.checkup.trained(whole_batch(self._model, batch), losses, self._trend(norm))
+        self._past.append((self._step, self._losses[-1], whole_batch(self._model, batch)))
+        self.checkup.trained(self._past[-1][2], losses, self._trend(norm))
 
     def _pipeline_failed(self, phase: _Phase, error: Exception) -> None:
         if refusal := refusal_behind(error):
@@ -194,7 +213,7 @@ class _Guard:
         )
         self._report(phase, verdict, {}, error)
 
-    def _report(self, phase: _Phase, verdict: Verdict, fields: dict[str, np.ndarray], raised: Exception | None) -> None:
+    def _report(self, phase: _Phase, verdict: Verdict, fields: Fields, raised: Exception | None) -> None:
         names = (f"{self._step}-{number}" if number > 1 else str(self._step) for number in itertools.count(1))
         folder = next(path for name in names if not (path := self._folder / "incidents" / name).exists())
         document = {"step": self._step, "phase": phase.name, **verdict.document()}
@@ -202,7 +221,8 @@ class _Guard:
         when = f"at step {self._step:,}" if phase.name == "training" else f"in the validation after step {self._step:,}"
         self.incidents.append(document)
         self._skipped_in_a_row += 1
-        hopeless = verdict.cause == "divergence" or self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW
+        blown_up = verdict.cause == "divergence" or "outlier_step" in verdict.details
+        hopeless = blown_up or self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW
         if self._skip and not hopeless:
             say(f"{when}, {verdict.summary}\n  Skipped that batch; see {folder / 'incident.html'}")
             return
@@ -210,7 +230,7 @@ class _Guard:
             f"{when}, {verdict.summary}",
             verdict.advice,
             "Skipping batches cannot get past this." if self._skip else "",
-            f"The model and optimizer are as they were before it. The evidence: {folder / 'incident.html'}",
+            f"The model and optimizer are as they were before this step. The evidence: {folder / 'incident.html'}",
             document=document,
         ) from raised
 

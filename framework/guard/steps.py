@@ -37,9 +37,10 @@ class KerasStep:
     compiled: Step  # as training runs it
     eager: Step
     others: list[Any] = dataclasses.field(default_factory=list)  # batches
-    xla: bool = False
 
     def __post_init__(self) -> None:
+        self.traced = self.compiled is not self.eager and not self.model.run_eagerly
+        self.xla = self.traced and bool(self.model.jit_compile)
         self._whole = whole_batch(self.model, self.batch)
         self.fields, self.size = field_arrays(self._whole), batch_size(self._whole)
         self.live = list(range(self.size))

@@ -10,6 +10,7 @@ from framework.core.lazy import Tensor, keras, tf
 from framework.core.ranges import UNBOUNDED, Range, show, with_slack
 from framework.guard.watching import as_array
 
+Fields = Mapping[str, np.ndarray]
 _TUPLE_NAMES = ("x", "y", "sample_weight")
 _LONGEST_NAME = 1024
 
@@ -87,7 +88,7 @@ def bad_value(field: str, values: np.ndarray, bounds: Range = UNBOUNDED) -> BadV
     return BadValue(field, position, float(values[*position]), int(bad.sum()), bounds)
 
 
-def file_names(fields: Mapping[str, np.ndarray], size: int | None, rows: list[int]) -> list[str]:
+def file_names(fields: Fields, size: int | None, rows: list[int]) -> list[str]:
     """Short, printable text that travels with these rows of a batch of `size`, or with the element as a whole."""
     found = []
     for values in fields.values():

@@ -21,6 +21,7 @@ from framework.guard.places import Place, frames_of, place_of
 # Any other op turns finite inputs into infinity only by overflowing.
 _PARTIAL_OPS = ("Sqrt", "Rsqrt", "Log", "RealDiv", "Div", "Reciprocal", "Inv", "Pow", "Acos", "Asin", "Atanh", "Xlog")
 _TESTS = ("IsNan", "IsInf", "IsFinite", "Equal", "NotEqual", "Softmax")  # code that uses these expects such values
+_COPIES = ("Cast", "Identity", "Shape", "_EagerConst")
 _WRITES = ("Assign", "ResourceScatter", "ResourceApply")
 _DRAWS = ("stateless_random_uniform_v2", "stateless_random_normal_v2", "stateless_truncated_normal_v2")
 
@@ -38,6 +39,7 @@ class Origin:
     given: bool = False  # it was in a constant or a variable already
     backward: bool = False
     escaped: bool = False  # from its layer, in the forward pass
+    used: bool = False  # a batch may carry columns that the model never reads
     expected: bool = False  # the model's own code tests for it
 
     @property
@@ -77,6 +79,7 @@ class Watch:
         source = self.origin_of(*inputs) if self.origins else None
         if source:
             source.escaped |= not backward and not place.is_inside(source.place)
+            source.used |= op not in _COPIES
             source.expected |= op in _TESTS and place.kind != "optimizer"
             if op.startswith(_WRITES):
                 self.written = self.written or source
