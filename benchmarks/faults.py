@@ -14,14 +14,17 @@ import random
 import shlex
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.drill import healthy, in_a_script, in_our_loop
 from framework.cli.main import main as interlock
 from framework.core.errors import InterlockError
 from framework.core.storage import read_json
+from framework.reports import charts
 
 _IN_A_SCRIPT = 0.3  # of the faults
 
@@ -83,10 +86,12 @@ def healthy_run(rng: random.Random, number: int) -> tuple[str, str]:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    no_charts = mock.patch.object(charts, "_chart", return_value="")  # they are not marked, and are dear
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), no_charts:
         os.environ["INTERLOCK_CACHE"] = f"{folder}/cache"
         yield
     gc.collect()
+    gc.freeze()  # or every collection would walk all of TensorFlow
 
 
 def main() -> None:
@@ -97,14 +102,16 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the cases to run")
     options = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    gc.set_threshold(50_000)
     tally: collections.Counter[str] = collections.Counter()
     for kind, count in (("fault", options.faults), ("healthy", options.healthy)):
         for number in (number for number in range(count) if number in (options.only or [number])):
             rng = random.Random(f"{options.seed} {kind} {number}")
+            began = time.process_time()
             with _scratch():
                 result, text = fault(rng) if kind == "fault" else healthy_run(rng, number)
             tally[result] += 1
-            print(f"{kind} {number} {result}: {text}", flush=True)
+            print(f"{kind} {number} {result} ({time.process_time() - began:.0f} s): {text}", flush=True)
     print(
         ", ".join(f"{tally[result]} {result}" for result in ("right", "unknown", "WRONG", "quiet", "warned", "HALTED"))
     )

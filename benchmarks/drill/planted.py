@@ -106,7 +106,7 @@ LAYER_FAULTS = {
     "layer_checked": lambda x, hit: _lambda(
         lambda x: tf.debugging.check_numerics(x, "hunting"), LAYER_FAULTS["layer_root"](x, hit), name="checker"
     ),
-    # The victim stands out only among others: a batch of its own copies is sound.
+    # The victim stands out only among others: a batch of its own copies passes.
     "layer_after_norm": lambda x, hit: _lambda(
         lambda x, z: x * tf.sqrt(0.8 - z), x, L.BatchNormalization(center=False, scale=False, name="norm")(hit)
     ),

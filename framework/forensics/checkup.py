@@ -17,7 +17,7 @@ from framework.engine.network import ModelState
 from framework.engine.progress import Progress
 from framework.engine.step import TrainStep, model_inputs, take
 from framework.guard import health
-from framework.guard.health import Finding
+from framework.guard.health import Symptom
 from framework.pipeline.batch import Batch
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
@@ -52,7 +52,7 @@ class Checkup:
         if found or told:
             self.run.note(findings=[dataclasses.asdict(finding) for finding in found])
 
-    def _of_the_model(self, progress: Progress, state: ModelState) -> list[Finding]:
+    def _of_the_model(self, progress: Progress, state: ModelState) -> list[Symptom]:
         batches = self.feed.first_valid(math.ceil(health.MOST_EXAMPLES / self._batch_size), progress.quarantined)
         groups = self._grouped(batches)
         if (first := next(groups, None)) is None:
@@ -90,7 +90,7 @@ class Checkup:
                 yield tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *held)
                 held = []
 
-    def _chance(self, state: ModelState, groups: Iterable[Inputs], what: str) -> list[Finding]:
+    def _chance(self, state: ModelState, groups: Iterable[Inputs], what: str) -> list[Symptom]:
         def trials() -> Iterator[tuple[int, Callable[[np.ndarray], float]]]:
             for inputs in (inputs for inputs in groups if health.labels_differ(inputs["targets"])):
                 outputs = self._outputs(state, inputs, training=False)

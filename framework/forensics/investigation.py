@@ -39,7 +39,7 @@ def investigate_batch(
 def investigate_step(
     pipeline: TrainingPipeline, train_step: TrainStep, batch: Batch, outcome: Outcome, progress: Progress
 ) -> Incident:
-    """For a sound batch, on which the step after `progress` failed. `train_step` holds the state from before it."""
+    """For a valid batch, on which the step after `progress` failed. `train_step` holds the state from before it."""
     step, guard = progress.step + 1, train_step.plan.guard
     failed = FailedTraining(pipeline, train_step, step, batch, np.nan_to_num(outcome.rate), progress.quarantined)
     trend = _trend(progress, train_step.weight_norm(), train_step.plan.optimizer.learning_rate)
@@ -96,7 +96,7 @@ def _not_repeated(pipeline: Pipeline, batch: Batch | None, error: Exception | No
         raised = Raised.of(error) if isinstance(error, tf.errors.OpError) else None
         return Incident(
             cause="unknown",
-            summary="the batch could not be made, yet each of its records is sound when it is made again."
+            summary="the batch could not be made, yet each of its records is valid when it is made again."
             + (f" The pipeline had raised {raised}." if raised else ""),
             advice=advice,
             details=raised.details() if raised else {},
@@ -108,7 +108,7 @@ def _not_repeated(pipeline: Pipeline, batch: Batch | None, error: Exception | No
     names, bad = [pipeline.index.names[record] for record in guilty], first_bad_value(pipeline.example(batch, rows[0]))
     return Incident(
         cause="unknown",
-        summary=f"a guard flagged {join_truncated(names)} on its way, yet it is sound when it is made again."
+        summary=f"a guard flagged {join_truncated(names)} on its way, yet it is valid when it is made again."
         + (f" In the batch that failed, {bad.message}." if bad else ""),
         advice=advice,
         examples=rows,

@@ -194,7 +194,9 @@ def _with_exception(verdict: Verdict, raised: Raised) -> Verdict:
 
 def _not_repeated(origin: Origin | None, error: Exception | None) -> Verdict:
     seen = f" In one replay, {origin.op} in {origin.place} was not finite." if origin else ""
-    return _unknown(f"the step failed, but it does not always from the same batch and state.{seen}", error)
+    return _unknown(
+        f"the step failed, but it can pass when it is run again from the same batch and state.{seen}", error
+    )
 
 
 def _unknown(summary: str, error: Exception | None) -> Verdict:

@@ -1,5 +1,6 @@
 """`guard.diagnose`: one batch, explained."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -30,10 +31,11 @@ def diagnose(model: Any, batch: Any, loss: Loss | None = None) -> Verdict:
     batch = tf.nest.map_structure(_as_tensor, batch)
     compiled = loss is None and _has_a_step_for(model, batch)
     run = model.train_step if compiled else functools.partial(_one_pass, model, loss)
-    step = KerasStep(model, batch, Variables.of(model).snapshot(), run, run)
-    with noting_new_variables(step.before):
-        step.fails(np.arange(step.size))  # builds whatever is not built yet
-    restore(step.before)
+    before = Variables.of(model).snapshot()
+    with noting_new_variables(before), contextlib.suppress(Exception):  # the replay will raise it again
+        run(batch)  # builds whatever is not built yet
+    restore(before)
+    step = KerasStep(model, batch, Variables.of(model), before, run, run)
     evidence = gather_evidence(step)
     if evidence.repeated:
         return explain(step, evidence, evidence.error)

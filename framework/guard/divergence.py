@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+from framework.core.console import count
 from framework.guard.blame import Evidence, FailedStep, explain, gather_evidence
 from framework.guard.verdict import Verdict
 
@@ -28,7 +29,9 @@ class Trend:
             recent = ", ".join(f"{loss:.3g}" for loss in self.losses[-6:])
             facts.append(f"The loss was at most {self.usual_loss:.3g} in the opening steps, and lately {recent}.")
         if ago := self._steps_since_leap():
-            facts.append(f"It leapt from a calm run {ago} steps ago: an outlier in that batch may have set it off.")
+            facts.append(
+                f"It leapt from a calm run {count(ago, 'step')} ago: an outlier in that batch may have set it off."
+            )
         return Verdict(
             cause="divergence",
             summary=" ".join([f"training diverged, and the data is not at fault in this step: {sign}.", *facts]),

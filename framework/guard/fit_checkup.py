@@ -12,10 +12,10 @@ import numpy as np
 from framework.core.console import warn
 from framework.core.lazy import keras, tf
 from framework.guard import health
-from framework.guard.divergence import Trend
-from framework.guard.health import Finding
+from framework.guard.health import Symptom
 from framework.guard.state import Variables, restore
 from framework.guard.steps import batch_size, take_rows
+from framework.guard.verdict import Verdict
 
 _MOST_BATCHES = 8
 
@@ -29,19 +29,21 @@ class FitCheckup:
         self._validation: list[Any] = []
         self._zero_terms: list[str] = []
         self._first_loss = 0.0
-        self._found: dict[str, Finding] = {}
+        self._found: dict[str, Symptom] = {}
 
-    def trained(self, batch: Any, losses: dict[str, float], trend: Trend) -> None:
+    def trained(self, batch: Any, losses: dict[str, float], usual_loss: float) -> None:
         self._steps += 1
         self._training.append(batch)
         self._zero_terms = [name for name in (losses if self._steps == 1 else self._zero_terms) if not losses.get(name)]
-        self._first_loss = self._first_loss or trend.usual_loss
-        # Not a halt: a script's loss may be anything, and only what is not finite is certainly wrong.
-        if trend.rise > 100 and trend.growth > 10:
-            self._tell([Finding("diverging", f"{trend.verdict('all is still finite').summary} {trend.advice}")])
+        self._first_loss = self._first_loss or usual_loss
         planned = getattr(self._model.history, "params", None) or {}
         if self._steps >= 500 and self._steps == (planned.get("steps") or 0) * planned.get("epochs", 0) // 2:
             self._look(finished=False)
+
+    def diverging(self, verdict: Callable[[], Verdict]) -> None:
+        """Not a halt: a script's loss may be anything, and only what is not finite is certainly wrong."""
+        if "diverging" not in self._found:
+            self._tell([Symptom("diverging", str(verdict()))])
 
     def validated(self, step: int, batch: Any) -> None:
         if step != self._validated_at:
@@ -92,7 +94,7 @@ class FitCheckup:
     def _loss(self, x: Any, y: Any, outputs: Any, weight: Any) -> float:
         return float(self._model.compute_loss(x=x, y=y, y_pred=outputs, sample_weight=weight))
 
-    def _tell(self, findings: list[Finding]) -> None:
+    def _tell(self, findings: list[Symptom]) -> None:
         for finding in findings:
             if self._found.setdefault(finding.code + finding.subject, finding) is finding:
                 warn(finding.message)

@@ -143,7 +143,7 @@ class _Guard:
         unexpected = not_finite(whole_batch(model, batch)) - self._expected
         if failed or overflowed or unexpected:
             others = [*phase.recent] or ([] if self._skip or not failed else _next_if_any(batches))
-            step = KerasStep(model, batch, before, phase.compiled, phase.eager, others)
+            step = KerasStep(model, batch, phase.variables, before, phase.compiled, phase.eager, others)
             after = phase.variables.snapshot()
             if verdict := self._investigate(phase, step, failed, unexpected, raised, float(measures[0])):
                 verdict, fields = self._with_outlier(verdict, step.fields)
@@ -197,7 +197,10 @@ class _Guard:
         self._losses.append(losses.get("loss", sum(losses.values())))
         self._opening += [self._losses[-1]] * (len(self._opening) < _REMEMBERED)
         self._past.append((self._step, self._losses[-1], whole_batch(self._model, batch)))
-        self.checkup.trained(self._past[-1][2], losses, self._trend(norm))
+        trend = self._trend(norm)
+        self.checkup.trained(self._past[-1][2], losses, trend.usual_loss)
+        if trend.rise > 100 and trend.growth > 10:
+            self.checkup.diverging(lambda: self._with_outlier(trend.verdict("all is still finite"), {})[0])
 
     def _pipeline_failed(self, phase: _Phase, error: Exception) -> None:
         if refusal := refusal_behind(error):
@@ -222,7 +225,8 @@ class _Guard:
         self.incidents.append(document)
         self._skipped_in_a_row += 1
         blown_up = verdict.cause == "divergence" or "outlier_step" in verdict.details
-        hopeless = blown_up or self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW
+        untraceable = bool(raised) and not isinstance(raised, tf.errors.OpError) and not self._model.run_eagerly
+        hopeless = blown_up or untraceable or self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW
         if self._skip and not hopeless:
             say(f"{when}, {verdict.summary}\n  Skipped that batch; see {folder / 'incident.html'}")
             return

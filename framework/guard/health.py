@@ -29,21 +29,21 @@ _SHUFFLES = 6
 
 
 @dataclasses.dataclass(frozen=True)
-class Finding:
+class Symptom:
     code: str
     message: str
     subject: str = ""  # a finding is told once for each code and subject
 
 
-def zero_terms(names: Iterable[str], steps: int) -> list[Finding]:
+def zero_terms(names: Iterable[str], steps: int) -> list[Symptom]:
     advice = "Nothing is learnt from it: look at its weight, and at whether any label reaches it."
     return [
-        Finding("loss_term_zero", f"the loss term {name} has been 0 in all {steps:,} steps. {advice}", name)
+        Symptom("loss_term_zero", f"the loss term {name} has been 0 in all {steps:,} steps. {advice}", name)
         for name in names
     ]
 
 
-def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Finding]:
+def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Symptom]:
     """`forward` runs the model on some examples. Its outputs may be as sure of themselves as they like."""
     seen: list[tuple[str, str, int, np.ndarray]] = []
 
@@ -74,13 +74,13 @@ def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Finding]:
         ("saturated_layer", saturated, "saturated: nearly every output is at a limit. Scale its inputs down"),
     ]
     return [
-        Finding(code, f"layer{'s' * (len(names) > 1)} {join_truncated(names)} {'are' if names[1:] else 'is'} {text}.")
+        Symptom(code, f"layer{'s' * (len(names) > 1)} {join_truncated(names)} {'are' if names[1:] else 'is'} {text}.")
         for code, names, text in told
         if names
     ]
 
 
-def modes_disagree(training: float, inference: float, first: float) -> list[Finding]:
+def modes_disagree(training: float, inference: float, first: float) -> list[Symptom]:
     """From the losses of the same examples in both modes, and the loss that the run began with."""
     has_learnt = 0 <= training < first / 2  # before that, batch norm's statistics are bound to trail
     if not has_learnt or inference <= max(3 * training, training + first / 2):
@@ -89,7 +89,7 @@ def modes_disagree(training: float, inference: float, first: float) -> list[Find
         f"training and inference modes disagree: the same examples have a loss of {training:.3g} in one and "
         f"{inference:.3g} in the other. Look at layers that read `training`, and at batch norm's momentum and batch."
     )
-    return [Finding("modes_disagree", message)]
+    return [Symptom("modes_disagree", message)]
 
 
 def labels_differ(labels: Any) -> bool:
@@ -97,7 +97,7 @@ def labels_differ(labels: Any) -> bool:
     return any(np.any(np.asarray(values) != np.asarray(values)[:1]) for values in tf.nest.flatten(labels))
 
 
-def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], float]]], what: str) -> list[Finding]:
+def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], float]]], what: str) -> list[Symptom]:
     """A permutation test: a model that knows anything does worse when its outputs meet other examples' labels.
 
     Each group gives its size, and its loss as a function of the order that the labels are put in.
@@ -117,4 +117,4 @@ def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], flo
         f"the model is no better than chance: on {examples} {what} examples, shuffling the labels leaves its loss "
         "about the same. Check that labels belong to their inputs, and the learning rate."
     )
-    return [Finding("no_better_than_chance", message)]
+    return [Symptom("no_better_than_chance", message)]

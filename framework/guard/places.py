@@ -58,7 +58,8 @@ def place_of(frames: Frames) -> Place:
         return Place(line=line)
     kind = owners[-1][0]  # a network inside a perceptual loss belongs to the loss
     names = tuple(owner.name for _, owner in reversed(owners))
-    return Place(kind, names if kind == "layer" else names[-1:], line)
+    own = tuple(name for name in names if not name.startswith("compile_"))  # Keras's wrappers of losses and metrics
+    return Place(kind, names if kind == "layer" else own[-1:], line)
 
 
 def _kind_of(owner: Any) -> str | None:

@@ -39,8 +39,8 @@ class Variables:
         self._held, self.scales = held, scales  # of the loss, under float16
         self.key = [id(variable) for group in (held, weights, checked) for variable in group]
         # A read shares the variable's memory, and TensorFlow makes the copy when the step writes to it.
-        self._read = tf.function(lambda: [variable.read_value() for variable in held], autograph=False)
-        self.measure = tf.function(functools.partial(_measure, weights, checked), autograph=False)
+        self._read = _graph(lambda: [variable.read_value() for variable in held])
+        self.measure = _graph(functools.partial(_measure, weights, checked))
 
     @classmethod
     def of(cls, model: Any) -> "Variables":
@@ -69,6 +69,12 @@ class Variables:
 
     def snapshot(self) -> Snapshot:
         return list(zip(self._held, self._read(), strict=True))
+
+
+def _graph(function: Callable[[], Any]) -> Callable[[], Any]:
+    """Traced on first use. Calling a `tf.function` itself would warn of retracing, once there are a few models."""
+    traced = functools.cache(tf.function(function, autograph=False).get_concrete_function)
+    return lambda: traced()()
 
 
 def _buffers(model: Any) -> list[Any]:

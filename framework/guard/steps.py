@@ -33,6 +33,7 @@ class KerasStep:
 
     model: Any
     batch: Any
+    variables: Variables
     before: Snapshot
     compiled: Step  # as training runs it
     eager: Step
@@ -68,18 +69,16 @@ class KerasStep:
                 logs = self.compiled(batch)
             except Exception:  # the user's code may raise anything, and that is the answer
                 return True
-            variables = Variables.of(self.model)
-            return not is_finite(logs, variables.measure()) or variables.scale() < scale
+            return not is_finite(logs, self.variables.measure()) or self.variables.scale() < scale
 
     @contextlib.contextmanager
     def _trial(self) -> Iterator[float]:
         """Under float16, without the loss scale: what is still not finite then is no routine overflow."""
         restore(self.before)
-        variables = Variables.of(self.model)
-        for scale in variables.scales:
+        for scale in self.variables.scales:
             scale.assign(min(scale.numpy(), 1))
         try:
-            yield variables.scale()
+            yield self.variables.scale()
         finally:
             restore(self.before)
 

@@ -1,6 +1,7 @@
 """The fields of an element or a batch, however they are nested, and the first bad value among them."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from framework.guard.watching import as_array
 Fields = Mapping[str, np.ndarray]
 _TUPLE_NAMES = ("x", "y", "sample_weight")
 _LONGEST_NAME = 1024
+_EXTENSION = re.compile(r"\.\w{2,5}$")  # tells a path with spaces from a sentence
 
 
 def named_fields(element: Any) -> dict[str, Tensor]:
@@ -53,7 +55,7 @@ def not_finite(batch: Any) -> set[str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class BadValue:
+class OutOfBounds:
     field: str
     position: list[int]
     value: float
@@ -75,7 +77,7 @@ def limits(bounds: Range) -> Range:
     return max(floor, -largest), min(ceiling, largest)
 
 
-def bad_value(field: str, values: np.ndarray, bounds: Range = UNBOUNDED) -> BadValue | None:
+def bad_value(field: str, values: np.ndarray, bounds: Range = UNBOUNDED) -> OutOfBounds | None:
     if values.dtype.kind not in "fiu":
         return None
     bad = ~np.isfinite(values)
@@ -85,7 +87,7 @@ def bad_value(field: str, values: np.ndarray, bounds: Range = UNBOUNDED) -> BadV
     if not bad.any():
         return None
     position = np.argwhere(bad)[0].tolist()
-    return BadValue(field, position, float(values[*position]), int(bad.sum()), bounds)
+    return OutOfBounds(field, position, float(values[*position]), int(bad.sum()), bounds)
 
 
 def file_names(fields: Fields, size: int | None, rows: list[int]) -> list[str]:
@@ -98,4 +100,5 @@ def file_names(fields: Fields, size: int | None, rows: list[int]) -> list[str]:
             found += values[rows].tolist()
     short = [text for text in found if 0 < len(text) <= _LONGEST_NAME]
     texts = [text.decode(errors="backslashreplace") if isinstance(text, bytes) else text for text in short]
-    return list(dict.fromkeys(filter(str.isprintable, texts)))
+    names = [text for text in texts if text.isprintable() and (" " not in text or _EXTENSION.search(text))]
+    return list(dict.fromkeys(names))

@@ -33,7 +33,7 @@ def refusal(ds):
     ],
     ids=["bare", "labelled", "named", "ragged", "mixed"],
 )
-def test_sound_elements_pass_unchanged_and_labels_are_not_held_to_the_range(elements):
+def test_valid_elements_pass_unchanged_and_labels_are_not_held_to_the_range(elements):
     plain = tf.data.Dataset.from_tensor_slices(elements)
     guarded = guard.dataset(plain, "read", range=(0, 1))
     assert guarded.element_spec == plain.element_spec and len(guarded) == 10

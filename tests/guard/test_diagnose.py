@@ -10,7 +10,7 @@ from framework.guard.watching import seeing_ops
 from tests.guard.models import VICTIM, Block, L, Masked, network, root, state_of, table
 
 
-def test_a_sound_batch_has_no_cause_and_changes_nothing():
+def test_a_healthy_batch_has_no_cause_and_changes_nothing():
     model = network(keras.Input([3]), Masked())
     model.optimizer.build(model.trainable_weights)
     before = state_of(model)

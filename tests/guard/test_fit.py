@@ -21,7 +21,7 @@ def halt(model, *data, **options):
     return incident
 
 
-def test_a_sound_fit_reaches_the_same_weights_and_history_as_keras(capsys):
+def test_a_healthy_fit_reaches_the_same_weights_and_history_as_keras(capsys):
     def trained(fit):
         keras.utils.set_random_seed(0)
         inputs = {name: keras.Input([3], name=name) for name in "ab"}
