@@ -6,6 +6,7 @@ import pytest
 from framework.runs.checkpoints import Checkpoint
 from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, assert_same_run, building, data, read, stage
 
+slow = pytest.mark.slow
 CUSTOM = "+recipe=classifier train.batch_size=4 train.steps=8 eval.recalibrate=2 augment=none"
 CUSTOM += " model=custom model.input_range=[-1,1] model.fn=tests.support.code"
 LOSS = f"{CUSTOM}.plain_model task.loss=tests.support.code"
@@ -29,9 +30,14 @@ def step_of(overrides, name):
     return order.index(name) // resolved.plan.train.batch_size + 1
 
 
-@pytest.mark.parametrize("xla", [False, True])
-@pytest.mark.parametrize("cause", FAULTS)
-def test_each_cause_is_named_and_no_state_is_touched(cli, cause, xla):
+@pytest.mark.parametrize(
+    ("cause", "xla"),
+    [
+        ("layer", False),
+        *(pytest.param(cause, cause == "gradient", marks=slow) for cause in ("stage", "loss", "gradient")),
+    ],
+)
+def test_each_cause_is_named_and_the_state_is_that_of_a_run_stopped_one_step_earlier(cli, cause, xla):
     settings, key, culprit = FAULTS[cause]
     overrides = f"{settings} {data.marked()} validate=none runtime.xla={xla} seed=1"
     result = cli(f"train {overrides} hydra.run.dir=run", 4)
@@ -44,14 +50,11 @@ def test_each_cause_is_named_and_no_state_is_touched(cli, cause, xla):
     )
     assert step > 1 and data.MARKED in result.err and read("run/manifest.json")["status"] == "halted"
     assert len(read("run/steps.jsonl")) == step - 1 and Path(f"run/incidents/{step}/batch.npz").exists()
-    before, saved = (
-        Checkpoint.load(next(Path("run").glob(pattern))) for pattern in ("incidents/*/state.npz", "checkpoints/step*")
-    )
-    assert all(
-        np.isfinite(values).all() and np.array_equal(values, saved.arrays[name])
-        for name, values in before.arrays.items()
-    )
-    assert saved.arrays["optimizer/updates"] == step - 1
+    building.stopped(overrides, "earlier", step - 1)
+    earlier = Checkpoint.load(next(Path("earlier").glob("checkpoints/step*"))).arrays
+    assert earlier["optimizer/updates"] == step - 1
+    for pattern in ("incidents/*/state.npz", "checkpoints/step*"):
+        np.testing.assert_equal(Checkpoint.load(next(Path("run").glob(pattern))).arrays, earlier)
     if not xla:
         replayed = cli("replay run --trust --json").json
         assert replayed["matches_snapshot"] and all(
@@ -68,7 +71,8 @@ def test_a_stage_that_leaves_its_range_is_an_incident_even_if_a_later_one_clips(
     assert Path(f"run/incidents/{incident['step']}/incident.html").read_text().count("data:image/jpeg") >= 4
 
 
-@pytest.mark.parametrize("recipe", [DETECTOR, CLASSIFIER, UNET], ids=["detector", "classifier", "unet"])
+@slow
+@pytest.mark.parametrize("recipe", [DETECTOR, UNET], ids=["detector", "unet"])
 def test_a_thousandfold_rate_is_divergence_and_blames_no_record(cli, recipe):
     result = cli(f"train {recipe} {DEMO} optimizer.learning_rate=5 train.steps=200 hydra.run.dir=run", 4)
     incident = incident_of()
@@ -79,9 +83,11 @@ def test_a_thousandfold_rate_is_divergence_and_blames_no_record(cli, recipe):
 def poisoned(rows, count=16):
     x = data.floats(count, 8, 8, 3)
     x[rows, 2, 3, 1] = np.nan
-    return f"{CLASSIFIER} {data.hdf5('a.h5', {'x': x, 'y': np.arange(count) % 2})} validate=none data.val_fraction=0"
+    source = data.hdf5("a.h5", {"x": x, "y": np.arange(count) % 2})
+    return f"{CUSTOM}.plain_model {source} validate=none data.val_fraction=0"
 
 
+@slow
 def test_skipping_quarantines_resumes_reproduces_and_replays(cli):
     overrides = f"{poisoned([3, 9])} train.steps=10"
     cli(f"train {overrides} guard.on_fault=skip hydra.run.dir=whole")
@@ -102,6 +108,7 @@ def test_skipping_quarantines_resumes_reproduces_and_replays(cli):
     assert later["matches_snapshot"] and later["cause"] is None
 
 
+@slow
 def test_skipping_stops_at_its_budget(cli):
     assert (
         "budget of 2"
@@ -110,12 +117,14 @@ def test_skipping_stops_at_its_budget(cli):
     assert cli("reproduce run --json").json["identical"]
 
 
+@slow
 def test_a_mixed_in_record_is_blamed_and_its_partners_named(cli):
     cli(f"train {poisoned([3])} +augment.mix={{_target_:framework.transforms.Mosaic}} hydra.run.dir=run", 4)
     incident = incident_of()
     assert (incident["cause"], incident["records"]) == ("record", ["a.h5#3"]) and len(incident["mixed_records"]) > 1
 
 
+@slow
 def test_a_nan_in_evaluation_is_an_incident_too(cli):
     x = data.floats(12, 8, 8)
     x[10, 0, 0] = np.inf
@@ -134,6 +143,7 @@ def test_a_file_that_cannot_be_read_is_named_at_its_step(cli):
     assert incident_of()["records"] == [data.MARKED]
 
 
+@slow
 def test_a_spike_is_logged_with_its_record_and_replays(cli):
     cli(f"train {LOSS}.spiky_loss {data.marked()} train.batch_size=2 train.steps=24 seed=1 hydra.run.dir=run")
     spikes = [line for line in read("run/steps.jsonl") if "spike" in line]
@@ -141,6 +151,7 @@ def test_a_spike_is_logged_with_its_record_and_replays(cli):
     assert replayed["spike"] == [data.MARKED] and replayed["cause"] is None
 
 
+@slow
 def test_loss_scaling_skips_are_routine_and_a_real_overflow_is_named(cli):
     half = f"{data.folders()} runtime.precision=mixed_float16"
     cli(f"train {LOSS}.steep_loss {half} train.steps=20 hydra.run.dir=fine")

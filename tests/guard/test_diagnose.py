@@ -103,3 +103,15 @@ def test_the_search_finds_exactly_the_examples_that_fail(case):
     size, guilty = case
     found = find_culprits(lambda rows: bool(guilty & set(rows)), size, list(range(size)), [], lambda: None)
     assert found == (sorted(guilty) if len(guilty) < size else [])
+
+
+def test_a_fault_of_unseeded_draws_accuses_no_example():
+    tf.random.set_seed(0)
+    dice = L.Lambda(lambda x: x * tf.sqrt(tf.random.uniform([len(x), 1]) - 0.05), output_shape=(3,))
+    model = keras.Sequential([keras.Input([3]), dice])
+    verdicts = [guard.diagnose(model, table(count=12)[0]) for _ in range(12)]
+    assert "unknown" in [one.cause for one in verdicts] and not any(one.examples for one in verdicts)
+
+
+def test_inputs_without_labels_are_no_fault_of_a_compiled_model():
+    assert guard.diagnose(network(), table()[0]).cause is None

@@ -169,3 +169,51 @@ def test_replicas_are_undone_and_their_shares_explained():
     incident = halt(model, *table(0.99), **IN_ORDER)
     assert (incident["layer"], incident["rows"], model.optimizer.iterations.numpy()) == ("root", [VICTIM], 3)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_an_outlier_that_blows_training_up_is_named_and_the_rate_is_not_blamed():
+    x, y = table()
+    y[VICTIM] = 9999999
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([L.Dense(4), L.Dense(1)])
+    model.compile("sgd", "mse")
+    incident = halt(model, x, y, epochs=2, on_fault="skip", **IN_ORDER)
+    assert [incident[key] for key in ("cause", "outlier_step", "field", "rows")] == ["record", 4, "y", [VICTIM]]
+
+
+def test_nan_in_a_column_that_the_model_never_reads_is_no_fault():
+    class Picks(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = L.Dense(1)
+
+        def call(self, inputs):
+            return self.dense(inputs["used"])
+
+    (x, y), model = table(), Picks()
+    model.compile("sgd", "mse")
+    assert guard.fit(model, {"used": x, "note": table(np.nan)[0]}, y, **IN_ORDER).incidents == []
+
+
+def test_code_that_cannot_be_traced_blames_no_example_and_cannot_be_skipped():
+    incident = halt(network(), table()[0], np.ones((24, 2, 5)), on_fault="skip", **IN_ORDER)
+    assert [incident[key] for key in ("step", "cause", "examples")] == [1, "loss", []]
+
+
+def test_a_fit_that_skipped_every_batch_does_not_return():
+    x, y = table()
+    with pytest.raises(InterlockError, match="every batch was skipped"):
+        guard.fit(network(), x[:8] * np.nan, y[:8], on_fault="skip", **IN_ORDER)
+
+
+@pytest.mark.slow
+def test_callbacks_see_the_same_run_under_float16_with_several_steps_per_execution():
+    def trained(fit):
+        optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.AdamW(use_ema=True))
+        model, seen = network(L.Dense(3, dtype="mixed_float16"), optimizer=optimizer, steps_per_execution=4), []
+        notes = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: seen.append((batch, dict(logs))))
+        callbacks = [notes, keras.callbacks.ModelCheckpoint("m.keras"), keras.callbacks.ReduceLROnPlateau(patience=0)]
+        fit(model, *table(count=26), 4, 3, validation_data=table(), callbacks=callbacks, verbose=0)
+        return seen, state_of(model)
+
+    assert trained(guard.fit) == trained(keras.Model.fit)
