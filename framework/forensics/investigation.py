@@ -48,7 +48,9 @@ def investigate_step(
     elif outcome.loss > progress.loss_limit(guard):
         verdict = trend.verdict(f"the loss stays at {outcome.loss:.3g}, where its best was {progress.best_loss:.3g}")
     elif outcome.weight_norm > progress.limits(guard).weight_norm:
-        verdict = trend.verdict(f"the update would take the weights past {guard.weight_growth:g} times their size")
+        sign = f"the update would take the weights past {guard.weight_growth:g} times their size"
+        rows = failed.steep_rows(outcome.gradient_norm) if trend.rise < 3 else []
+        verdict = _too_steep(sign, outcome.gradient_norm, rows, failed.names(rows)) if rows else trend.verdict(sign)
     elif np.isnan(outcome.weight_norm):
         summary = f"the loss and gradient are finite, but the update is not. Its rate was {outcome.rate:g}."
         verdict = Verdict(cause="optimizer", summary=summary, advice=ADVICE["optimizer"])
@@ -80,6 +82,16 @@ def _trend(progress: Progress, weight_norm: float, rate: float) -> Trend:
         growth=weight_norm / max(progress.weight_norm, 1),
         gradient_norms=progress.norms,
         advice=f"Lower the rate, as in {lower}, or lengthen optimizer.warmup.",
+    )
+
+
+def _too_steep(sign: str, norm: float, rows: list[int], names: list[str]) -> Verdict:
+    return Verdict(
+        cause="gradient",
+        summary=f"the gradient is finite, but {join_truncated(names)} takes its norm to {norm:.3g}, so that {sign}.",
+        advice="Look for an outlier in that record, or set optimizer.clip_norm=10.",
+        examples=rows,
+        records=names,
     )
 
 

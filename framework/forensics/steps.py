@@ -9,12 +9,14 @@ import numpy as np
 from framework.core.lazy import tf
 from framework.engine.evaluation import Evaluator
 from framework.engine.network import ModelState
-from framework.engine.step import TrainStep, divided, divisor_of, model_inputs, take
+from framework.engine.step import Outcome, TrainStep, divided, divisor_of, model_inputs, take
 from framework.guard.blame import Results
+from framework.guard.culprits import find_culprits
 from framework.pipeline.batch import Batch
 from framework.pipeline.pipeline import Pipeline, TrainingPipeline
 
 _OTHER_BATCHES = 4
+_STEEP = 1000  # times the usual gradient
 
 
 class _OnBatch:
@@ -56,6 +58,17 @@ class FailedTraining(_OnBatch):
     def others_pass(self) -> bool | None:
         return not all(map(self._fails_on, self._others)) if self._others else None
 
+    def steep_rows(self, norm: float) -> list[int]:
+        """Those that give the batch its gradient norm, if that dwarfs what other batches have at the same weights."""
+        if norm < _STEEP or self._train_step.devices.cluster or not self._others:
+            return []
+        usual = max(float(np.median([self._outcome(batch).gradient_norm for batch in self._others])), 1)
+
+        def is_steep(rows: np.ndarray) -> bool:
+            return self._outcome(Batch(take(self._batch.tensors, rows))).gradient_norm > _STEEP * usual / 10
+
+        return find_culprits(is_steep, self.size, self.live, [], lambda: True) if norm > _STEEP * usual else []
+
     @functools.cached_property
     def _others(self) -> list[Batch]:
         targets = self._train_step.plan.task.targets
@@ -78,14 +91,17 @@ class FailedTraining(_OnBatch):
         )
 
     def _fails_on(self, batch: Batch) -> bool:
-        train_step, state = self._train_step, self._train_step.state
-        if train_step.devices.cluster:  # the compiled step takes a worker's share, and waits for the others
+        if self._train_step.devices.cluster:  # the compiled step takes a worker's share, and waits for the others
             results = self._replay(batch)
             produced = itertools.chain(results.losses.values(), results.gradients.values(), results.others.values())
             return not all(np.isfinite(values).all() for values in produced)
+        return not self._outcome(batch).is_valid
+
+    def _outcome(self, batch: Batch) -> Outcome:
+        train_step, state = self._train_step, self._train_step.state
         train_step.state = state._replace(loss_scale=tf.ones_like(state.loss_scale))
         try:
-            return not train_step.step(batch, self._rate).is_valid
+            return train_step.step(batch, self._rate)
         finally:
             train_step.state = state
 

@@ -1,4 +1,4 @@
-"""One huge but finite value, such as 9999999 for "missing", can throw the weights so far that a later step overflows."""
+"""One huge but finite value, such as 9999999 for "missing", can throw the weights so far that they overflow."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -28,6 +28,10 @@ def steep(shape, outputs):
     )
 
 
+def amplifying(shape, outputs):
+    return _net(shape, outputs, L.Lambda(lambda x: tf.where(x > 0.9, 1e7 * x, x)))
+
+
 def dead(shape, outputs):
     return _net(shape, outputs, L.Dense(4, "relu", bias_initializer=keras.initializers.Constant(-9), name="asleep"))
 

@@ -45,6 +45,12 @@ def test_under_float16_a_record_with_a_nan_gradient_is_not_routine_overflow(cli)
 
 
 @pytest.mark.slow
+def test_one_record_that_would_throw_the_weights_is_not_divergence(cli):
+    incident = halt(cli, f"{overrides('amplifying')} data.val_fraction=0 optimizer=sgd optimizer.clip_norm=null")
+    assert (incident["cause"], incident["records"]) == ("gradient", [VICTIM])
+
+
+@pytest.mark.slow
 def test_an_overflow_in_evaluation_names_its_layer_and_never_divergence(cli):
     incident = halt(cli, overrides("fails_in_inference", bright=False))
     assert [incident[key] for key in ("phase", "cause", "layer", "records")] == ["evaluation", "layer", "moody", []]
