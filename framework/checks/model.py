@@ -1,5 +1,6 @@
 """A user's model held against the pixels that it is said to take."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -45,6 +46,9 @@ class _Reached(BaseException):
 
 def _first_weighted_input(model: Any, shape: tuple[int, ...], ends: Range) -> tuple[str, np.ndarray, np.ndarray] | None:
     """The first layer with a kernel or a scale to learn, and what it gets for a black and a white image."""
+    with contextlib.suppress(Exception):  # as below
+        if not model.built:
+            model(np.zeros((2, *shape), np.float32))
     layers = [
         layer
         for layer in model._flatten_layers(include_self=False)

@@ -15,7 +15,7 @@ from framework.sources.ledger import Ledger, Remark
 from framework.sources.namesakes import Namesakes
 
 _PER_IMAGE = ("VOC", "YOLO", "KITTI", "LabelMe", "Supervisely", "DOTA")
-_PER_SET = (TABLE, "COCO", "VIA", "Label Studio", "CreateML", "CVAT XML", ".json", ".txt")
+_PER_SET = (TABLE, "COCO", "VIA", "Label Studio", "CreateML", "CVAT XML", "YOLO Keras", ".json", ".txt")
 _LEFT_OUT = "with labels for images that this reading leaves out"
 _SAMPLED = 20
 _NOTABLE_SHARE = 0.2  # of the images in use: more than this with labels of another format is no leftover

@@ -25,7 +25,7 @@ class ContainerSource(Source):
         raise NotImplementedError
 
     def resolve(self) -> Self:
-        if not self.splits and any(split_of(self.path, path) != split for path, split in self.files().items()):
+        if not self.splits and any(self._split_of(path) != split for path, split in self.files().items()):
             say("data: there is only one split, so it is the training data, whatever its name.")
         return dataclasses.replace(self, root=str(self.path / self._pattern))
 
@@ -34,7 +34,7 @@ class ContainerSource(Source):
         if self.splits and not self.record_splits():
             return self._chosen
         candidates = matching(self.folder, self._pattern, "data.root") if self._pattern else list(walk(self.path))
-        found = {path: split_of(self.path, path) for path in candidates if path == self.path or self.is_container(path)}
+        found = {path: self._split_of(path) for path in candidates if path == self.path or self.is_container(path)}
         if not found:
             raise self.not_found(f"{type(self).__name__} files")
         return found if len(set(found.values())) > 1 else dict.fromkeys(found, "train")
@@ -65,12 +65,12 @@ class ContainerSource(Source):
         self.ledger.use(*files)
         if self.layout_version < 2 or self.splits or len(files) == 1:
             return (record for path, split in files.items() for record in read(path, split))
-        named = [path for path in files if split_named(self.name_of(path).lower().replace("trainval", ""))]
+        named = [path for path in files if split_named(self.name_of(path).lower().replace("trainval", ""), 2)]
         if len(named) in (0, len(files)):
             return self._without_copies((path, read(path, split)) for path, split in files.items())
-        parts = {path: list(read(path, split_of(self.path, path))) for path in named}
+        parts = {path: list(read(path, self._split_of(path))) for path in named}
         taken = {record.name for records in parts.values() for record in records}
-        has_train = any(split_of(self.path, path) == "train" for path in named)
+        has_train = any(self._split_of(path) == "train" for path in named)
         for path in files.keys() - parts.keys():
             parts[path] = records = list(read(path, files[path]))
             if repeated := sum(record.name in taken for record in records):
@@ -78,6 +78,9 @@ class ContainerSource(Source):
                 rest = UNLISTED if has_train and 2 * repeated > len(records) else files[path]
                 parts[path] = [dataclasses.replace(own, split=rest) for own in records if own.name not in taken]
         return self._without_copies((path, parts[path]) for path in files)
+
+    def _split_of(self, path: Path) -> str:
+        return split_of(self.path, path, self.layout_version)
 
     def _without_copies(self, by_file: Iterable[tuple[Path, Iterable[Record]]]) -> Iterator[Record]:
         origins: dict[int, Path] = {}

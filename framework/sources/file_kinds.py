@@ -13,6 +13,7 @@ UNSUPPORTED = {
     "CreateML": "Export it as COCO, VOC or YOLO.",
     "CVAT XML": "Export it as COCO, VOC or YOLO.",
     "Supervisely": "Export it as COCO, VOC or YOLO.",
+    "YOLO Keras": "Export it as COCO, VOC or YOLO.",
     "DOTA": "Rotated boxes cannot be trained on. Export their bounds as COCO, VOC or YOLO.",
     "GeoJSON": "Paint the shapes as PNG masks.",
     "Excel": "Save the sheet as CSV.",
@@ -60,6 +61,7 @@ _BY_CONTENT = {
     },
     ".txt": {
         "YOLO": rf"\A(\s*#.*\n)*\s*\d+(\.0*)?([ \t,;]+{_NUMBER}){{4}}",
+        "YOLO Keras": r"(?i)\A\s*\S[^\n]*\.(png|jpe?g|bmp) +([\d.]+,){4}\d+\s",
         "KITTI": rf"\A\s*\S+( +{_NUMBER}){{14}}",
         TABLE: r"(?i)\A\s*[^\n,;\t]+\.(png|jpe?g|bmp|tiff?|webp)[ \t,]+[^\s,]+[ \t]*\n",
         "DOTA": rf"(?m)^({_NUMBER} ){{8}}[A-Za-z]",

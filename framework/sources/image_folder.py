@@ -93,7 +93,7 @@ def _split_folders(root: Path, layout_version: int) -> list[tuple[str, Path]]:
     """Each split with its folder, looking through the lone wrapping folders that archives leave."""
     within = _image_folders if layout_version > 1 else subfolders
     folders = within(root)
-    splits = [(split_named(folder.name), folder) for folder in folders]
+    splits = [(split_named(folder.name, layout_version), folder) for folder in folders]
     named = [folder for split, folder in splits if split]
     # One class may well be called "test tube" or "train"; splits are told by holding folders themselves.
     has_classes = [bool(within(folder)) for folder in named]

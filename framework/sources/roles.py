@@ -10,7 +10,7 @@ from framework.core.errors import DataError
 MAX_MASK_VALUES = 64
 _ANSWERS = {"y", "label", "mask", "target", "gt", "groundtruth", "truth", "annotation", "seg", "segmentation"}
 _ANSWERS |= {"class", "classe", "hr", "clean", "output", "out", "digit", "category", "fine"}
-_ANSWERS |= {"annot", "anno", "ann", "lbl", "manual", "trimap", "matte", "segmentationclas"}
+_ANSWERS |= {"annot", "anno", "ann", "lbl", "manual", "trimap", "matte", "segmentationclas", "cleaned", "denoised"}
 _INPUT_ORDER = ("before", "pre", "a", "after", "post", "b")
 
 

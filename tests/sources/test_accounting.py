@@ -194,6 +194,11 @@ def test_what_cannot_be_read_is_refused_by_name(cli, name, words):
     assert words in cli(f"inspect {lay_out({name: b'1234', 'a.png': PHOTO})}", 3).err
 
 
+def test_keras_yolos_lines_are_refused_by_name(cli):
+    lay_out(each("{}.png") | {"_annotations.txt": "0.png 1,2,9,9,0 3,3,8,8,1\n1.png 1,2,9,9,0\n"})
+    assert "1 YOLO Keras file (_annotations.txt) cannot be read" in cli("inspect data", 3).err
+
+
 def test_a_zipped_export_is_not_a_folder_of_classes():
     shutil.make_archive("data/export", "zip", lay_out(PETS | each("cat/a{}.txt", YOLO), "plain"))
     assert "6 YOLO files" in best({}).failures[0]

@@ -353,3 +353,24 @@ def test_labelme_points_beside_boxes_are_reported_and_the_boxes_read():
     shapes = [*LABELME["shapes"], {"label": "eye", "points": [[4, 4]], "shape_type": "point"}]
     found = best(each("{}.png") | each("{}.json", {"shapes": shapes}))
     assert found.explains and found.labels == {"cat": 6} and "points are not trained on" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "make"),
+    [
+        (sources.Yolo, lambda split, numbers: yolo(split + "/{}", numbers)),
+        (sources.ImageFolder, lambda split, numbers: classes(split + "/{1}/{0}.png", numbers)),
+        (sources.PairedFolders, lambda split, numbers: pairs(split + "/img/{}.png", split + "/gt/{}.png", numbers)),
+        (sources.Coco, lambda split, numbers: each("{}.png", PHOTO, numbers) | {f"{split}.json": coco(numbers)}),
+    ],
+)
+@pytest.mark.parametrize("held_out", ["valset", "validate"])
+def test_split_words_may_run_together_except_in_old_runs(source, make, held_out):
+    lay_out(make("trainset", range(6)) | make(held_out, HELD_OUT))
+    assert splits_of(source(root="data")) == WITH_VAL
+    assert "val" not in splits_of(source(root="data", layout_version=1))
+
+
+def test_cleaned_copies_are_targets():
+    found = best(each("train/{}.png") | each("train_cleaned/{}.png"))
+    assert (found.name, found.task, counts(found)) == ("paired_folders", "regression", SIX)

@@ -20,6 +20,12 @@ SSD_CONFIGS = [
 IMPORTED = "--config-dir my +recipe=x"
 
 
+def test_a_focal_loss_without_alpha_is_unweighted(cli):
+    cli(f"import {data.write('pipeline.config', PIPELINE.replace('alpha: 0.75', ''))} --out my/recipe/x.yaml")
+    task = Plan.of(Composer("my").compose(["+recipe=x"])).task
+    assert (task.class_loss, task.focal_alpha) == ("focal", None)
+
+
 def test_settings_are_carried_over_and_the_rest_is_listed(cli):
     for split in ("train", "test"):
         data.shard(f"data/{split}.record", [data.od_record() for _ in range(3)])

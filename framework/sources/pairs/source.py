@@ -10,7 +10,7 @@ import numpy as np
 
 from framework.core.console import say
 from framework.core.errors import DataError
-from framework.core.paths import fold, name_under
+from framework.core.paths import fold, name_under, split_named
 from framework.core.schema import Auto, decided
 from framework.sources.base import Contents, Record, Source
 from framework.sources.pairs.class_tables import mask_classes
@@ -20,7 +20,7 @@ from framework.sources.pairs.pairing import Pairing, find_pairing
 from framework.sources.pairs.roles import Member
 from framework.sources.roles import looks_like_mask, words_of
 
-_PICTURE_WORDS = {"target", "hr", "clean", "output", "out", "y"}
+_PICTURE_WORDS = {"target", "hr", "clean", "cleaned", "denoised", "output", "out", "y"}
 
 Row = list[Member | None]  # each input, and then the target
 
@@ -55,9 +55,9 @@ class PairedFolders(Source):
         rows = sorted(self._rows(), key=_order)
         whole = [[member.path for member in row if member] for row in rows if all(row)]
         homes = {path.parent: paths for paths in whole for path in paths}
-        splits = {_split_of(row) for row in rows}
+        splits = set(map(self._split_of, rows))
         for row in rows:
-            present, split = next(filter(None, row)), _split_of(row)
+            present, split = next(filter(None, row)), self._split_of(row)
             # A missing file is looked for where its neighbours' are.
             likely = homes.get(
                 present.path.parent, whole[0] if whole else [present.path.with_name("missing") / "_"] * len(row)
@@ -79,6 +79,10 @@ class PairedFolders(Source):
         if pairing := find_pairing(self.folder, self.inputs, self.target):
             return pairing
         raise self.not_found("pair of image folders, such as image/ and mask/,")
+
+    def _split_of(self, row: Row) -> str | None:
+        splits = (one.split or split_named("/".join(one.context), self.layout_version) for one in filter(None, row))
+        return next(filter(None, splits), None)
 
     def _rows(self) -> Iterator[Row]:
         """An image without a target counts, as a fault, only in a folder where others have one."""
@@ -119,10 +123,6 @@ def holds_masks(pairing: Pairing) -> bool:
 
 def _shown(role: str) -> str:
     return role if "*" in role else f"{role}/"
-
-
-def _split_of(row: Row) -> str | None:
-    return next((member.split for member in row if member and member.split), None)
 
 
 def _order(row: Row) -> tuple[tuple[str, ...], str]:
