@@ -27,6 +27,7 @@ class Progress:
     evaluations_since_best: int = 0
     quarantine: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # record, from which step
     lost_boxes: dict[str, int] = dataclasses.field(default_factory=dict)
+    first_step: int = 0  # of the first update; a fork counts its opening steps from there
     first_loss: float = 0.0
     opening_loss: float = 0.0  # the highest
     zero_terms: list[str] = dataclasses.field(default_factory=list)  # of the loss, in every step so far
@@ -61,8 +62,8 @@ class Progress:
         self.losses = [*self.losses, outcome.loss][-_REMEMBERED:]
         self.norms = [*self.norms, outcome.gradient_norm][-_REMEMBERED:]
         if self.best_loss is None:
-            self.first_loss = outcome.loss
-        if self.step <= _REMEMBERED + _SETTLED:
+            self.first_step, self.first_loss = self.step, outcome.loss
+        if self.step - self.first_step < _REMEMBERED + _SETTLED:
             self.opening_loss = max([self.opening_loss, *self.losses[:-_SETTLED]])
         self.latest_weight_norm = outcome.weight_norm
         smoothed = statistics.median(self.losses[-_SMOOTHED:])
@@ -96,7 +97,8 @@ class Progress:
         if self.best_loss is None or self.best_loss <= 0:
             return math.inf
         # Until the usual loss is known, a high one may be the data's doing, unless the weights have moved.
-        if self.step < _REMEMBERED and (self.latest_weight_norm or math.inf) < 1.2 * self.weight_norm:
+        is_young = self.step - self.first_step < _REMEMBERED
+        if is_young and (self.latest_weight_norm or math.inf) < 1.2 * self.weight_norm:
             return math.inf
         limit, needed = self._high_loss(guard), min(guard.divergence_steps - 1, _REMEMBERED)
         recent = self.losses[len(self.losses) - needed :]

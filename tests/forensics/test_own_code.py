@@ -77,8 +77,8 @@ def test_a_stage_is_blamed_for_what_it_makes_of_fused_colour_stages_and_is_trace
     assert (incident["cause"], incident["stage"]) == ("stage", "root")
 
 
-def halts_at(losses, weight_norm):
-    progress, settings = Progress(weight_norm=10), GuardSettings()
+def halts_at(losses, weight_norm, forked_at=0):
+    progress, settings = Progress(step=forked_at, weight_norm=10), GuardSettings()
     for step, loss in enumerate(losses, 1):
         if loss > progress.loss_limit(settings):
             return step
@@ -88,8 +88,9 @@ def halts_at(losses, weight_norm):
 
 @pytest.mark.parametrize("empty_batches", [1, 7, 30])
 @pytest.mark.parametrize(("loss", "weight_norm"), [(5, 15), (400, 10)])
-def test_first_batches_that_hold_no_box_set_no_limit(empty_batches, loss, weight_norm):
-    assert halts_at([1e-4] * empty_batches + [loss] * 200, weight_norm) is None
+@pytest.mark.parametrize("forked_at", [0, 700])
+def test_first_batches_that_hold_no_box_set_no_limit(empty_batches, loss, weight_norm, forked_at):
+    assert halts_at([1e-4] * empty_batches + [loss] * 200, weight_norm, forked_at) is None
 
 
 def test_a_loss_that_stays_far_above_its_best_is_halted():
