@@ -12,7 +12,6 @@ import numpy as np
 from framework.core.console import count, say, warn
 from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, join_truncated
 from framework.core.lazy import tf
-from framework.core.schema import decided
 from framework.engine.callbacks import Callbacks
 from framework.engine.evaluation import EvaluationError, Evaluator
 from framework.engine.feed import Feed
@@ -47,11 +46,6 @@ Explain = Callable[[StepFailure], tuple[list[int], InterlockError]]
 Checkup = Callable[[Progress, ModelState], None]
 
 
-def steps_between_evaluations(resolved: ResolvedPlan) -> int:
-    """Without a validation split, the weights are taken once, at the end."""
-    return decided(resolved.plan.eval.every) if len(resolved.index.indices("val")) else resolved.steps
-
-
 class Loop:
     def __init__(
         self,
@@ -70,7 +64,7 @@ class Loop:
         self._feed, self._train_step, self._evaluator, self._explain = feed, train_step, evaluator, explain
         self._workers, self._checkup = train_step.devices.workers, checkup
         self._callbacks, self._criterion = callbacks, resolved.plan.criterion
-        self._scored, self._epoch_steps = len(resolved.index.indices("val")) > 0, steps_between_evaluations(resolved)
+        self._scored, self._epoch_steps = len(resolved.index.indices("val")) > 0, resolved.steps_between_evaluations
         self._recalibrator = Recalibrator(train_step, feed, self._total)
         self.launcher = Launcher(feed, train_step, self._total)
         self.progress = Progress.from_notes(start.notes) if start else Progress()
@@ -172,7 +166,7 @@ class Loop:
         if guard.on_fault == "halt" or not fresh:
             raise error
         usable = np.setdiff1d(self._resolved.members, [*progress.quarantined, *fresh])
-        if len(progress.quarantine) + len(fresh) > decided(guard.max_skipped) or not len(usable):
+        if len(progress.quarantine) + len(fresh) > self._resolved.max_skipped or not len(usable):
             raised = f"guard.max_skipped={2 * (len(progress.quarantine) + len(fresh))}"
             raise NumericError(
                 str(error),

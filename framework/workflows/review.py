@@ -6,7 +6,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from framework.core.schema import decided
 from framework.engine.evaluation import EvaluationError, Evaluator, ScoredExample
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.run_page import Review
@@ -22,7 +21,7 @@ def review(resolved: ResolvedPlan, evaluator: Evaluator, best: Checkpoint, quara
     shuffled = [np.random.RandomState(0).permutation(index.indices(split)) for split in ("val", "train")]
     records = np.concatenate(shuffled)[:_MOST_EXAMINED]
     records = records[~np.isin(records, list(quarantine))]
-    budget = _SHARE_OF_TRAINING * resolved.steps * decided(resolved.plan.train.batch_size) * math.prod(resolved.size)
+    budget = _SHARE_OF_TRAINING * resolved.steps * resolved.batch_size * math.prod(resolved.size)
     affordable = ((index.sizes[records] * resolved.view.scales[records]).prod(1).cumsum() <= budget).sum()
     records = records[: max(affordable, _SHOWN)]
     samples: list[ScoredExample] = []

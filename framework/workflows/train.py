@@ -17,7 +17,7 @@ from framework.engine.callbacks import Callbacks
 from framework.engine.devices import Devices, memory_advice
 from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed, evaluation_pipeline, training_pipeline
-from framework.engine.loop import Loop, steps_between_evaluations
+from framework.engine.loop import Loop
 from framework.engine.pretrained import with_pretrained
 from framework.engine.step import TrainStep
 from framework.engine.timing import slowest_stage
@@ -158,7 +158,7 @@ def run_training(
 def _callbacks(run: Run, resolved: ResolvedPlan, train_step: TrainStep) -> Callbacks | None:
     if not resolved.plan.callbacks or train_step.devices.workers.rank:
         return None
-    return Callbacks(resolved.plan.callbacks, run, train_step, resolved.steps, steps_between_evaluations(resolved))
+    return Callbacks(resolved.plan.callbacks, run, train_step, resolved.steps, resolved.steps_between_evaluations)
 
 
 def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpoint | None) -> None:

@@ -4,7 +4,7 @@ import pytest
 from framework.core.lazy import tf
 from framework.engine.metrics import AddedMetrics
 from framework.runs.run import Run
-from tests.support import CLASSIFIER, DETECTOR, building, read, tiny
+from tests.support import CLASSIFIER, DETECTOR, building, read, slow, tiny
 
 OWN = "tests.support.keras_code"
 
@@ -24,6 +24,19 @@ def test_added_metrics_equal_a_computation_from_the_best_weights(cli):
     scores = [line["sure"] for line in run.evaluations]
     assert run.best().step == np.argmin(scores) + 1 == len(scores) - 2
     assert (run.manifest["metric"], run.manifest["direction"]) == ("sure", "min")
+
+
+@pytest.mark.parametrize(
+    "task, theirs, ours",
+    [
+        ("classification", "SparseCategoricalAccuracy", "accuracy"),
+        slow("segmentation", "IoU,num_classes:2,target_class_ids:[1]", "iou"),
+        slow("regressor", "MeanAbsoluteError", "mae"),
+    ],
+)
+def test_a_keras_metric_added_at_evaluation_agrees_with_the_tasks_own(cli, trained, task, theirs, ours):
+    scores = cli(f"evaluate {trained(task)} +metrics.theirs={{_target_:keras.metrics.{theirs}}} --json").json
+    assert scores["theirs"] == pytest.approx(scores[ours], rel=1e-4)
 
 
 def test_metrics_that_take_class_ids_get_them_and_ignored_pixels_do_not_count():

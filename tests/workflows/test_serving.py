@@ -6,10 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from framework import api
+from framework.config.composer import Composer
 from framework.core.lazy import tf
 from framework.engine.predictor import in_tiles
+from framework.engine.tiling import Tiling
+from framework.runs.run import Run
+from framework.tasks.box_predictions import BoxPredictions
+from framework.tasks.plane_predictions import MaskPredictions
 from framework.workflows.export import export
-from tests.support import DEMO, DETECTOR, data, read, slow
+from framework.workflows.predict import open_inference
+from tests.support import DEMO, DETECTOR, building, data, read, slow
 
 LOAD = """
 import sys, numpy as np, tensorflow as tf
@@ -62,7 +69,7 @@ def test_predict_takes_folders_and_skips_what_it_cannot_read(cli, copy_of):
 
 
 def test_tiles_find_each_object_once_and_stitch_masks():
-    image = np.zeros((100, 130, 1))
+    image, tiling = np.zeros((100, 130, 1)), Tiling(32, 8, 48)
     corners = [(5, 5), (30, 30), (62, 95), (126, 31)]
     for x, y in corners:
         image[y, x] = 1
@@ -71,5 +78,31 @@ def test_tiles_find_each_object_once_and_stitch_masks():
         points = np.argwhere(views[0][..., 0])[:, ::-1]
         return {"boxes": np.float32(np.hstack([points, points + 4])), "scores": np.ones(len(points))}
 
-    assert sorted(map(tuple, in_tiles(detect, [image], 32, 8)["boxes"][:, :2].tolist())) == corners
-    assert np.array_equal(in_tiles(lambda views: {"mask": views[0]}, [image], 32, 8)["mask"], image)
+    assert (
+        sorted(map(tuple, in_tiles(detect, BoxPredictions(None), [image], tiling)["boxes"][:, :2].tolist())) == corners
+    )
+    assert np.array_equal(
+        in_tiles(lambda views: {"mask": views[0]}, MaskPredictions(None), [image], tiling)["mask"], image
+    )
+
+
+def test_letterbox_keeps_a_frames_shape_and_its_boxes():
+    frames = data.voc([[("cat", 20, 10, 60, 70)]] * 4, size=(80, 80))
+    config = building.plan(f"{DETECTOR} {frames} augment=none validate=none input.fit=letterbox").config()
+    batch = next(iter(api.dataset(config)))
+    image = batch["image"][0].numpy()
+    np.testing.assert_allclose(batch["boxes"][0], [[8, 4, 24, 28]], atol=1e-4)
+    assert image.shape == (32, 64, 3) and image[:, :32].std() > 0 and (image[:, 32:] == -1).all()
+
+
+def test_boxes_found_in_a_letterbox_are_given_in_the_files_own_pixels(trained):
+    def amend(config):
+        return Composer().amended(config, ["input.fit=letterbox", "task.min_score=0"])
+
+    inference = open_inference(Run.open(trained("detection")), amend)
+    wide = np.zeros((64, 128, 3), np.uint8)  # which fills the model's input
+    wide[:, :56] = data.noise(64, 56)
+    padded, boxed = (inference.from_bytes([tf.constant(image)]) for image in (wide, wide[:, :64]))
+    np.testing.assert_allclose(boxed["scores"], padded["scores"], rtol=1e-5)
+    np.testing.assert_allclose(boxed["boxes"], np.minimum(padded["boxes"], 64), atol=1e-3)
+    assert 0 < np.max(boxed["boxes"]) <= 64 < np.max(padded["boxes"])

@@ -139,10 +139,8 @@ def _as_typed(value: Any) -> str:
         return "{" + ",".join(f"{key}:{_as_typed(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_as_typed, value)) + "]"
-    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII)
-    return (
-        value if is_word and value.lower() not in ("true", "false", "null") else json.dumps(value, ensure_ascii=False)
-    )
+    is_word = isinstance(value, str) and re.fullmatch(r"(?ai)(?!(true|false|null)$)[a-z_][\w./-]*", value)
+    return str(value) if is_word else json.dumps(value, ensure_ascii=False)
 
 
 def _direction(config: Config) -> str:
