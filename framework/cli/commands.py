@@ -35,7 +35,7 @@ from framework.reports.comparison_page import comparison_rows, write_comparison
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.check import preflight
-from framework.workflows.doctor import examine, self_checks
+from framework.workflows.doctor import doctor
 from framework.workflows.evaluate import evaluate
 from framework.workflows.export.export import export
 from framework.workflows.inspection.inspect import inspect
@@ -205,16 +205,18 @@ def import_command(options: Options) -> Result:
     return Result(import_config(options.file, options.out, options.force))
 
 
-@command(OVERRIDES, argument("--full", "also check the guards, resume and reproduce here", action="store_true"))
+@command(
+    OVERRIDES, argument("--full", "also check our promises here, and find the fastest settings", action="store_true")
+)
 def doctor_command(options: Options) -> Result:
     """Report versions, devices and memory, and run a test convolution."""
 
-    def plan_for(recipe: str, *overrides: str) -> Plan:
-        config = Composer().compose([f"recipe={recipe}", *overrides, *options.overrides])
+    def plan_of(*overrides: str) -> Plan:
+        config = Composer().compose(list(overrides))
         set_up_process(config)
         return Plan.of(config)
 
-    rows = [*examine(plan_for("classifier")), *(self_checks(plan_for) if options.full else ())]
+    rows = list(doctor(plan_of, options.overrides, options.full))
     return Result(table(("what", "found"), rows))
 
 

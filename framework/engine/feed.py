@@ -6,9 +6,9 @@ from typing import Any
 from framework.core.lazy import tf
 from framework.core.schema import decided
 from framework.engine.devices import Devices
-from framework.engine.prefetching import Delivery, copying_to, expanding_on, prefetched
+from framework.engine.prefetching import Delivery, copying_to, expanding_on, prefetched, splitting_among
 from framework.pipeline.batch import Batch
-from framework.pipeline.compact import BatchTargets
+from framework.pipeline.compact import SENT, BatchTargets
 from framework.pipeline.frames import cached_frames
 from framework.pipeline.pipeline import EvaluationPipeline, Targets, TrainingPipeline
 from framework.pipeline.reader import Reader
@@ -50,11 +50,11 @@ class Feed:
         self, pipeline: TrainingPipeline, targets: Targets, devices: Devices, batch_targets: BatchTargets | None = None
     ) -> None:
         self.pipeline, self._workers = pipeline, devices.workers
-        self._device = devices.names[0] if devices.on_gpu and len(devices.names) == 1 else None
-        self._expansion = pipeline.expansion(batch_targets) if self._device else None
+        self._gpus = devices.names if devices.on_gpu else ()
+        self._expansion = pipeline.expansion(batch_targets) if self._gpus else None
         self._targets = None if self._expansion and batch_targets else targets
         self._traced: dict[frozenset[int], Any] = {}
-        self._deliveries: dict[int, Delivery] = {}
+        self._deliveries: dict[tuple[int, int], Delivery] = {}
 
     def batches(self, first_step: int, quarantine: Collection[int]) -> Iterator[Batch]:
         """This worker's share of each."""
@@ -62,7 +62,8 @@ class Feed:
             dataset = self._from_the_start(quarantine)
         else:
             dataset = self.on_the_host(first_step, quarantine, (self._workers.rank, self._workers.size))
-        return prefetched(dataset, self._delivery(dataset) if self._device else None)
+        sends = [self._delivery(dataset, place, len(self._gpus)) for place in range(len(self._gpus))]
+        return prefetched(dataset, splitting_among(sends) if len(sends) > 1 else next(iter(sends), None))
 
     def on_the_host(self, first_step: int, quarantine: Collection[int], share: tuple[int, int] = (0, 1)) -> Any:
         """The dataset of what the host makes."""
@@ -84,13 +85,16 @@ class Feed:
             if batch.is_valid.all():
                 yield batch
 
-    def _delivery(self, dataset: Any) -> Delivery:
-        if not (self._device and self._expansion):
-            return copying_to(self._device) if self._device else Batch
-        size = dataset.element_spec["weight"].shape[0]
-        if size not in self._deliveries:
-            self._deliveries[size] = expanding_on(self._device, self._expansion, dataset.element_spec)
-        return self._deliveries[size]
+    def _delivery(self, dataset: Any, place: int = 0, parts: int = 1) -> Delivery:
+        """Of one of so many parts of each batch, to the GPU at `place`."""
+        if not self._expansion:
+            return copying_to(self._gpus[place]) if self._gpus else Batch
+        size = dataset.element_spec["weight"].shape[0] // parts
+        if (place, size) not in self._deliveries:
+            sent = {name: own for name, own in dataset.element_spec.items() if name in SENT}
+            specs = tf.nest.map_structure(lambda spec: tf.TensorSpec([size, *spec.shape[1:]], spec.dtype), sent)
+            self._deliveries[place, size] = expanding_on(self._gpus[place], self._expansion, specs)
+        return self._deliveries[place, size]
 
     def _from_the_start(self, quarantine: Collection[int]) -> Any:
         """Traced once, for training and for recalibration."""

@@ -3,21 +3,29 @@
 import collections
 import time
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from framework.core.lazy import tf
 from framework.engine.devices import is_out_of_memory
 from framework.engine.feed import Feed
 from framework.engine.optimizer import rate_at
+from framework.engine.prefetching import SplitBatch
 from framework.engine.step import Launched, Limits, Outcome, TrainStep
 from framework.pipeline.batch import Batch
+
+
+class _Fetched(NamedTuple):
+    share: Batch | None  # this worker's
+    is_valid: bool  # on every worker
 
 
 class Launcher:
     def __init__(self, feed: Feed, train_step: TrainStep, total_steps: int) -> None:
         self._feed, self._train_step, self._total = feed, train_step, total_steps
+        self._workers = train_step.devices.workers
         self._batches: Iterator[Batch] | None = None
         # From the next step to be read. The first so many of the batches have been launched.
-        self._fetched: collections.deque[Batch | None] = collections.deque()
+        self._fetched: collections.deque[_Fetched] = collections.deque()
         self._launched: collections.deque[Launched] = collections.deque()
         self._warmed_up = False  # the first step traces and compiles, so it is not timed
         self.input_error: Exception | None = None  # why the last batch that could not be made was not
@@ -38,11 +46,11 @@ class Launcher:
                 asked = time.perf_counter()
                 self._fetched.append(self._fetch(coming, quarantine))
                 waited += time.perf_counter() - asked
-            batch = self._fetched[len(self._launched)]
-            if batch is None or not batch["is_valid"].all():
+            share, is_valid = self._fetched[len(self._launched)]
+            if share is None or not is_valid:
                 break
             rate = rate_at(self._train_step.plan.optimizer, coming, self._total)
-            self._launched.append(self._train_step.launch(batch, rate, limits))
+            self._launched.append(self._train_step.launch(share, rate, limits))
         outcome = self._train_step.read(self._launched.popleft()) if self._launched else None
         if outcome and not outcome.updated:
             self._launched.clear()  # the device has passed over these
@@ -50,14 +58,17 @@ class Launcher:
             self.seconds["input"] += waited
             self.seconds["step"] += time.perf_counter() - began - waited
         self._warmed_up = True
-        return self._fetched.popleft(), outcome
+        share = self._fetched.popleft().share
+        if isinstance(share, SplitBatch) and not (outcome and outcome.is_valid):
+            share = share.on_the_host()  # to be investigated
+        return self._workers.joined(share), outcome  # only now, since some of its facts come from the device
 
     def reset(self) -> None:
         """Drop the batches in hand, so that the next are made anew."""
         self._batches = None
         self._fetched.clear()
 
-    def _fetch(self, step: int, quarantine: Collection[int]) -> Batch | None:
+    def _fetch(self, step: int, quarantine: Collection[int]) -> _Fetched:
         if self._batches is None:
             self._batches = self._feed.batches(step, quarantine)
         try:
@@ -66,4 +77,4 @@ class Launcher:
             if is_out_of_memory(error):  # no record is to blame
                 raise
             share, self.input_error = None, error
-        return self._train_step.devices.workers.joined(share)
+        return _Fetched(share, not self._workers.any(share is None or not share.is_valid.all()))

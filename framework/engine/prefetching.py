@@ -1,14 +1,40 @@
 """Batches that are ready, and on the device, before the step asks for them."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from framework.core.lazy import tf
+from framework.engine.replicas import divided
 from framework.pipeline.batch import Batch
 from framework.pipeline.compact import SENT
 
 Delivery = Callable[[Any], Batch]
+_TRAVELLING = ("image", "levels", "draws", "labels", "targets")
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitBatch(Batch):
+    """Its pixels and targets lie in `parts`, one on each device. They come back only when they are asked for."""
+
+    parts: Sequence[Batch] = ()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name in self.tensors:
+            return np.asarray(self.tensors[name])  # type: ignore[literal-required]
+        return np.concatenate([part[name] for part in self.parts])
+
+    @property
+    def by_name(self) -> Mapping[str, Any]:
+        return {**self.tensors, "pixels": self["pixels"]}
+
+    def on_the_host(self) -> Batch:
+        with tf.device("CPU:0"):
+            joined = tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *(part.tensors for part in self.parts))
+        return Batch(self.tensors | joined)
 
 
 def prefetched(dataset: Any, deliver: Delivery | None) -> Iterator[Batch]:
@@ -45,5 +71,19 @@ def expanding_on(device: str, expansion: Callable[[Any], Any], specs: dict[str, 
         return Batch(
             {name: own for name, own in tensors.items() if name not in ("levels", "draws", "labels")} | expanded
         )
+
+    return deliver
+
+
+def splitting_among(deliveries: Sequence[Delivery]) -> Delivery:
+    """Cut on the host, so that each device is sent its own rows and no others."""
+
+    def deliver(tensors: Any) -> Batch:
+        with tf.device("CPU:0"):
+            rows = divided(
+                {name: tensors[name] for name in (*_TRAVELLING, "weight") if name in tensors}, len(deliveries)
+            )
+        staying: Any = {name: own for name, own in tensors.items() if name not in _TRAVELLING}
+        return SplitBatch(staying, parts=[send(own) for send, own in zip(deliveries, rows, strict=True)])
 
     return deliver

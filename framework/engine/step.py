@@ -19,6 +19,7 @@ from framework.core.schema import decided
 from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.network import ModelState, Network
 from framework.engine.optimizer import Slots, UpdateRule, update_rule
+from framework.engine.prefetching import SplitBatch
 from framework.engine.purity import refuse_stateful_draws
 from framework.engine.replicas import Replicas, divided
 from framework.pipeline.batch import Batch
@@ -58,7 +59,7 @@ class Pass(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     is_valid: bool  # if not, nothing was changed
-    updated: bool  # a sound step may still skip its update, to lower the loss scale
+    updated: bool  # a valid step may still skip its update, to lower the loss scale
     terms: dict[str, float]
     example_losses: np.ndarray
     gradient_norm: float
@@ -87,7 +88,7 @@ class Launched(NamedTuple):
 
 
 def model_inputs(batch: Batch) -> dict[str, Any]:
-    """A blanked slot shows the model a sound neighbour, at weight 0. Zeros would skew batch norm's statistics."""
+    """A blanked slot shows the model a valid neighbour, at weight 0. Zeros would skew batch norm's statistics."""
     inputs, weight = {name: batch.tensors[name] for name in ("image", "targets")}, batch["weight"]
     if not weight.all():
         inputs = take(inputs, np.where(weight > 0, np.arange(len(weight)), weight.argmax()))
@@ -149,7 +150,10 @@ class TrainStep:
 
     def launch(self, batch: Batch, rate: float, limits: Limits | None = None) -> Launched:
         """Queue a step on the device, without waiting for it."""
-        shares = self.replicas.shares(model_inputs(batch.share or batch))
+        if isinstance(batch, SplitBatch):
+            shares = tuple(map(model_inputs, batch.parts))
+        else:
+            shares = self.replicas.shares(model_inputs(batch))
         with tf.device(self.devices.names[0]):
             controls = tf.constant([rate, *(limits or Limits())], tf.float32)
             try:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,27 @@ from framework.runs.run import Run
 from framework.workflows.reproduce import reproduce
 from framework.workflows.resume import resume
 from framework.workflows.train import train
+from framework.workflows.tuning import tuning
 
 Row = tuple[str, str]
+
+
+def doctor(plan_of: Callable[..., Plan], overrides: Sequence[str], full: bool) -> Iterator[Row]:
+    """Overrides that name a recipe or data say what to time. The other checks then take only their `runtime`."""
+    keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    is_a_job = any(key in ("recipe", "data", "data.root") for key in keys)
+    common = [own for key, own in zip(keys, overrides, strict=True) if key.startswith("runtime.") or not is_a_job]
+
+    def plan_for(recipe: str, *own: str) -> Plan:
+        return plan_of(f"recipe={recipe}", *own, *common)
+
+    yield from examine(plan := plan_for("classifier"))
+    if full:
+        yield from self_checks(plan_for)
+        on_gpu = Devices.start(plan.runtime).on_gpu
+        sizes = ("train.batch_size=32", "input.size=[320,320]") if on_gpu else ("input.size=[128,128]",)
+        recipe = () if "recipe" in keys else ("recipe=ssd_mobilenet",)
+        yield from tuning(plan_of(*recipe, *(() if is_a_job else sizes), *overrides), on_gpu)
 
 
 def examine(plan: Plan) -> Iterator[Row]:
@@ -92,7 +111,9 @@ def self_checks(plan_for: Callable[..., Plan]) -> Iterator[Row]:
                 held, reason = False, str(error)
             if not held:
                 raise MismatchError(
-                    f"on this machine it does not hold that {promise}.", reason, "Try again with runtime.xla=false"
+                    f"on this machine it does not hold that {promise}.",
+                    reason,
+                    "Try again with runtime.xla=false runtime.deterministic=true",
                 )
             yield promise, "holds"
 

@@ -16,10 +16,12 @@ from framework.engine.devices import Devices, memory_advice
 from framework.engine.isolation import op_settings_restored
 from framework.engine.prefetching import copying_to, prefetched
 from framework.engine.rendezvous import rendezvous
-from framework.engine.step import model_inputs
+from framework.engine.step import TrainStep, model_inputs
 from framework.pipeline.batch import Batch
+from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 from framework.workflows.train import train
+from framework.workflows.tuning import Speed, tuning
 from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, data, read, start, tiny
 
 MIRRORED = "runtime.strategy=mirrored"
@@ -311,6 +313,57 @@ def test_batches_are_prefetched_to_the_device():
     for moved, plain, _ in zip(copied, prefetched(dataset, None), range(3), strict=False):
         assert moved.tensors["image"].device.endswith("CPU:1") and moved.tensors["records"].device.endswith("CPU:0")
         assert np.array_equal(moved["image"], plain["image"])
+
+
+@pytest.mark.slow
+def test_each_accelerator_is_sent_its_own_rows_and_the_run_is_as_from_the_host(cli, monkeypatch):
+    overrides = f"{TASKS['detection']} {DEMO} {MIRRORED} validate=none train.steps=3 runtime.steps_ahead=2"
+    cli(f"train {overrides} hydra.run.dir=host")
+    monkeypatch.setattr(Devices, "on_gpu", True)
+    launch, homes = TrainStep.launch, set()
+
+    def noting(*arguments):
+        launched = launch(*arguments)
+        homes.add(tuple((share["image"].backing_device[-1], len(share["image"])) for share in launched.shares))
+        return launched
+
+    monkeypatch.setattr(TrainStep, "launch", noting)
+    monkeypatch.setattr("framework.engine.replicas.Replicas.shares", None)
+    cli(f"train {overrides} hydra.run.dir=sent")
+    assert homes == {(("0", 2), ("1", 2))} and column("sent", "batch_digest") == column("host", "batch_digest")
+    assert column("sent", "loss") == pytest.approx(column("host", "loss"), rel=1e-3)
+    images = (np.load(f"{run}/snapshots/step-000000003.npz")["image"] for run in ("sent", "host"))
+    np.testing.assert_allclose(*images, atol=1e-4)
+
+
+def test_a_fault_on_the_second_accelerator_is_pinned_on_its_record(cli, monkeypatch):
+    monkeypatch.setattr(Devices, "on_gpu", True)
+    x = np.random.RandomState(0).rand(24, 4, 4, 3).astype(np.float32) * 0.7
+    record = building.pipeline(f"{tiny('rooted')} data.val_fraction=0").sampler.records_at(range(7, 8))[0]
+    x[record, 0, 0] = 0.99
+    cli(f"train {tiny('rooted', x)} data.val_fraction=0 {MIRRORED} hydra.run.dir=run", 4)
+    assert read("run/incidents/2/incident.json")["records"] == [f"tiny.npz#{record}"]
+
+
+@pytest.mark.parametrize("replicas, accumulate, size", [(3, 1, 18), (5, 1, 20), (6, 1, 18), (7, 1, 21), (3, 4, 24)])
+def test_an_auto_batch_divides_over_the_devices(replicas, accumulate, size):
+    plan = building.plan(f"{tiny()} train.batch_size=auto train.accumulate={accumulate}")
+    assert ResolvedPlan.of(plan, replicas=lambda: replicas).plan.train.batch_size == size
+
+
+def test_tuning_keeps_what_is_faster_and_reports_what_fails():
+    def measure(plan):
+        runtime = plan.runtime
+        if runtime.xla and runtime.deterministic:
+            raise RuntimeError("no such kernel")
+        gain = {"float32": 1, "mixed_bfloat16": 1.02, "mixed_float16": 2}[runtime.precision]
+        return Speed(100 * gain * (1 + runtime.xla), 150)
+
+    rows = dict(tuning(building.plan(CLASSIFIER), True, measure))
+    assert rows["step in mixed_float16, XLA, deterministic"] == "fails: no such kernel"
+    assert rows["fastest overrides"] == "runtime.precision=mixed_float16 runtime.xla=true runtime.deterministic=false"
+    assert rows["fastest that reproduces"].endswith("float16 runtime.xla=false runtime.deterministic=true")
+    assert rows["cores to feed it"].startswith("3 cores")
 
 
 def test_the_step_is_traced_once():
