@@ -19,6 +19,7 @@ MAX_PIXELS = 170_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _ORIENTATION_TAG = 0x0112
 _PNG_BANDS = {2: 3, 4: 2, 6: 4}  # by colour type
+_JPEG_SPACES = {"L": "GRAYSCALE", "RGB": "RGB"}
 _STRIP = 2**18  # pixels
 _GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L")
 
@@ -125,8 +126,9 @@ def decode(
             bands = _turn(tiff.read_bands(content, layout), layout.orientation)
         return bands[..., : 3 if channels == 1 and layout.bands >= 3 else channels]
     with _opened(content) as image:
-        image.load()
-        pixels = _bands(image, content)
+        if (pixels := _plain_bands(image, content)) is None:
+            image.load()
+            pixels = _bands(image, content)
         pixels = pixels if pixels.shape[-1] == channels else _over_white(pixels)
         return _turn(pixels, _orientation(image)) if upright else pixels
 
@@ -136,6 +138,19 @@ def decode_mask(content: bytes, upright: bool = True) -> RawMask:
         image.load()
         mask = RawMask.of_image(image)
         return dataclasses.replace(mask, codes=_turn(mask.codes, _orientation(image))) if upright else mask
+
+
+def _plain_bands(image: Image.Image, content: bytes) -> np.ndarray | None:
+    """What Pillow would give for the commonest files, three times as fast. Pillow is left to judge any odd one."""
+    if image.mode not in ("L", "RGB") or "transparency" in image.info:
+        return None
+    with contextlib.suppress(RuntimeError, ValueError):
+        if image.format == "PNG" and content[24] == 8:
+            return np.atleast_3d(imagecodecs.spng_decode(content))
+        # This decoder fills in a file that is cut short, so the last scan must have its end marker.
+        if _is_huffman_jpeg(image, content) and content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda"):
+            return np.atleast_3d(imagecodecs.jpeg8_decode(content, outcolorspace=_JPEG_SPACES[image.mode]))
+    return None
 
 
 def _bands(image: Image.Image, content: bytes) -> np.ndarray:

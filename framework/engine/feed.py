@@ -15,7 +15,7 @@ from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler, blocks_of
 from framework.plan.resolved import ResolvedPlan, evaluation_stages
 
-_EPOCHS_WORTH_CACHING = 3
+_EPOCHS_WORTH_CACHING = 2
 
 
 def open_reader(resolved: ResolvedPlan, training: bool = False) -> Reader:
@@ -26,7 +26,9 @@ def open_reader(resolved: ResolvedPlan, training: bool = False) -> Reader:
     exceeded = plan.validate.get("range_exceeded")
     accepted = exceeded is not None and exceeded.chosen_action in ("warn", "ignore")
     with tf.device("CPU"):
-        return Reader(index, cached_frames(index, plan.cache, rereads), plan.task.fields(index), clip=accepted)
+        side = decided(plan.input.frame_side)
+        frames = cached_frames(index, plan.cache, side, rereads)
+        return Reader(index, frames, plan.task.fields(index), clip=accepted, is_shrunk=side is not None)
 
 
 def training_pipeline(resolved: ResolvedPlan, reader: Reader) -> TrainingPipeline:

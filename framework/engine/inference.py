@@ -10,6 +10,7 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import span
 from framework.core.schema import convert, decided
+from framework.core.shrinking import shrunk_in_graph
 from framework.engine.devices import Devices
 from framework.engine.network import Network
 from framework.index.image_specs import ImageSpec
@@ -41,6 +42,8 @@ class Inference:
             range=decided(self.plan.data.range),
         )
         extent = example.extent
+        if side := decided(self.plan.input.frame_side):
+            example = example.map_images(lambda image: shrunk_in_graph(image, side))
         if self.enlargement != 1:
             extent = whole(real(extent) * self.enlargement)
             example = example.map_images(lambda image: tf.image.resize(image, swapped(extent)))
@@ -51,7 +54,7 @@ class Inference:
         state = tf.nest.map_structure(tf.constant, self._state)
         outputs = self._network(state, image[None], training=False)[0]
         prediction = self.task.predict(tf.nest.map_structure(lambda batch: batch[0], outputs), image)
-        return self.predictions.restore(prediction, self._shown(real(extent)), real(extent))
+        return self.predictions.restore(prediction, self._shown(real(example.extent)), real(extent))
 
     def from_bytes(self, pictures: list[Tensor]) -> dict[str, Tensor]:
         """From uint8 RGB, whatever the channels and range that the model was trained on."""

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,8 +35,17 @@ class DatasetIndex:
 
     _frozen = False
 
-    def __init__(self, source: Source, upright: bool = True, denoise: bool = True) -> None:
-        """`upright` turns photos as their EXIF says, and `denoise` takes JPEG noise and grey edges out of masks."""
+    def __init__(
+        self,
+        source: Source,
+        upright: bool = True,
+        denoise: bool = True,
+        before_scan: "Callable[[DatasetIndex], None]" = lambda _: None,
+    ) -> None:
+        """`upright` turns photos as their EXIF says, and `denoise` takes JPEG noise and grey edges out of masks.
+
+        `before_scan` sees the index with the files' own splits, since holding out a validation split needs the scan.
+        """
         declared = source.resolve()
         self.source = declared.underlying()
         self.contents = contents = self.source.contents()
@@ -72,6 +81,8 @@ class DatasetIndex:
         self.box_kept = np.ones(len(catalog.boxes), bool)
         self.boxes = to_corners(catalog.boxes, self.source.box_format, self.source.box_units, self.box_extents)
 
+        self.split_names, self.splits = list(catalog.notes["splits"]), catalog.splits
+        before_scan(self)
         self.split_names, self.splits = self._with_validation_split()
         self._freeze()
 

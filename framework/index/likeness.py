@@ -5,6 +5,8 @@ import math
 import numpy as np
 from PIL import Image
 
+from framework.core.shrinking import shrunk
+
 SIDE = 16
 CELLS = SIDE * SIDE
 STEPS = 24  # of a thumbnail's int8, to one deviation
@@ -14,6 +16,8 @@ _COMPARED = 256  # the longest side at which two images are held against each ot
 
 def thumbnail(pixels: np.ndarray) -> tuple[list[float], list[float]]:
     """The mean and deviation of an image's cells, and the cells with those taken out."""
+    if pixels.dtype == np.uint8 and min(pixels.shape[:2]) >= 4 * _COMPARED:  # which is several times quicker
+        pixels = shrunk(pixels, _COMPARED)
     cells = _resized(_grey(pixels), SIDE, SIDE).ravel().astype(np.float64)
     mean = cells.sum() / CELLS
     cells -= mean

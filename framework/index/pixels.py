@@ -1,11 +1,12 @@
 """The scan's pass over the pixels: every image is decoded once, and what it showed is cached."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from framework.core.cache import cached_folder
+from framework.core.cache import cache_root, cached_folder
 from framework.core.console import progress
 from framework.core.errors import RecordError
 from framework.core.masks import BAD_MASK_VALUE
@@ -17,6 +18,7 @@ from framework.index.likeness import CELLS, thumbnail
 from framework.index.loading import describe_failure
 from framework.index.reading import ImageReader
 
+Keep = Callable[[int, list[np.ndarray]], None]
 _TYPECODES = {"bounds": "f", "bodies": "f", "tints": "f", "tones": "f", "thumbnails": "b"}
 _SAMPLED = 4096  # values of an image, for its statistics
 
@@ -33,14 +35,19 @@ class PixelFacts:
     problems: list[tuple[int, str, str]]  # record, finding code, message
 
 
-def scan_pixels(reader: ImageReader) -> PixelFacts:
+def is_scanned(reader: ImageReader) -> bool:
+    return (cache_root() / "scan" / reader.key).is_dir()
+
+
+def scan_pixels(reader: ImageReader, keep: Keep = lambda *_: None) -> PixelFacts:
+    """`keep` is given each record that is decoded, in some thread."""
     records, fields = len(reader.catalog), len(reader.fields)
     nothing = {"bounds": [np.nan] * 2 * fields, "bodies": [np.nan] * 2 * fields, "tints": [np.nan]}
     nothing |= {"tones": [np.nan] * 2, "thumbnails": [0] * CELLS}
 
     def fill(folder: Path) -> None:
         columns, problems = ColumnWriter(folder, _TYPECODES), []
-        results = thread_map(lambda number: _examine(reader, number), range(records))
+        results = thread_map(lambda number: _examine(reader, number, keep), range(records), _chunk(reader))
         for number, (facts, problem) in enumerate(progress("scan", results, total=records)):
             for name, values in (nothing | facts).items():
                 columns.add(name, values)
@@ -60,13 +67,19 @@ def scan_pixels(reader: ImageReader) -> PixelFacts:
     )
 
 
-def _examine(reader: ImageReader, number: int) -> tuple[dict[str, list[float]], tuple[str, str] | None]:
+def _chunk(reader: ImageReader) -> int:
+    """So many records go to a thread together. With large ones, a long last chunk would leave the others idle."""
+    return 32 if reader.catalog.shapes[:, 0, :2].max() < 1000 else 2
+
+
+def _examine(reader: ImageReader, number: int, keep: Keep) -> tuple[dict[str, list[float]], tuple[str, str] | None]:
     if reader.catalog.flags[number] & Flag.UNREADABLE.value:
         return {}, None
     try:
         arrays = reader(number)
     except (RecordError, OSError) as error:
         return {}, describe_failure(error)
+    keep(number, arrays)
     facts: dict[str, list[float]] = {"bounds": [], "bodies": []}
     problem = None
     for field, pixels in zip(reader.fields, arrays, strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from framework.core.lazy import Tensor, tf
+from framework.core.shrinking import shrunk, shrunk_sizes
 from framework.index.catalog import Flag
 from framework.index.dataset import DatasetIndex
 from framework.index.image_specs import ImageSpec
@@ -14,7 +15,9 @@ _SMALL_RECORD = 1 << 16  # values: beyond this, reading a record costs more than
 
 
 class Decoder:
-    def __init__(self, index: DatasetIndex) -> None:
+    def __init__(self, index: DatasetIndex, side: int | None = None) -> None:
+        """Frames are shrunk to about `side`."""
+        self._side, self.shapes = side, shrunk_sizes(index.shapes, side)
         # Only Python can unpack files again, should the cache be cleared during a run.
         self._index, self._load = index, None if index.read.is_unpacked else index.source.native_loader()
         catalog, masks = index.catalog, index.masks
@@ -27,6 +30,7 @@ class Decoder:
             self._foreign |= encoded & (field.dtype not in ("uint8", "int32"))
             self._foreign |= len(catalog.notes["dtypes"][slot]) > 1 and field.dtype != "uint8"
             self._foreign |= field.role == "mask" and not encoded.all()  # a cast would hide NaN
+        self._foreign |= (self.shapes != index.shapes).any((1, 2))
         # Without a scan, a record known to be unreadable can still come up; Python then says why it is.
         self._foreign |= ~index.readable & index.kept
 
@@ -53,7 +57,7 @@ class Decoder:
         """Several records' pixels, stacked, for one call into Python."""
 
         def read(indices: np.ndarray) -> list[np.ndarray]:
-            return list(map(np.stack, zip(*map(self._index.read, indices.tolist()), strict=True)))
+            return list(map(np.stack, zip(*map(self._read, indices.tolist()), strict=True)))
 
         return self._called(read, records)
 
@@ -72,7 +76,10 @@ class Decoder:
             }
 
     def _in_python(self, record: Tensor) -> list[Tensor]:
-        return self._called(lambda number: self._index.read(int(number)), record)
+        return self._called(lambda number: self._read(int(number)), record)
+
+    def _read(self, record: int) -> list[np.ndarray]:
+        return [shrunk(pixels, self._side) for pixels in self._index.read(record)]
 
     def _called(self, read: Callable[[np.ndarray], list[np.ndarray]], records: Tensor) -> list[Tensor]:
         fields = self._index.fields

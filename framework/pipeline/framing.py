@@ -9,6 +9,7 @@ from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import tf
 from framework.core.schema import Auto, Count, Fraction, Positive, Size, decided
+from framework.core.shrinking import shrunk_sizes
 from framework.transforms import CropNearBox, Letterbox, Params, Resize, Transform
 from framework.transforms.geometry import resize, window
 
@@ -25,6 +26,9 @@ class Framing:
     """`auto` keeps the input's area within this number squared."""
     background: Fraction = 0.2
     """With `crop`, the share of crops that are taken from anywhere rather than near a box."""
+    frame_side: Count | Auto | None = "auto"
+    """Large frames are shrunk as they are read, by the greatest whole factor that leaves their shorter side this
+    long. Prediction and exports do the same. `auto` keeps what the stages can use of large photos; null keeps all."""
     round_pixels: bool = True
     """Round 8-bit images to whole levels before the closing colour stages, so that they reach a GPU as bytes.
     It does not apply to a chain that holds a stage of your own."""
@@ -45,8 +49,9 @@ class Framing:
         factors = np.array(decided(self.size)[::-1]) / extents
         if self.fit == "resize":
             return np.asarray(factors)
-        factor = decided(self.scale) if self.fit == "crop" else factors.min(1, keepdims=True)
-        return np.asarray(np.maximum(np.rint(extents * factor), 1) / extents)
+        read = shrunk_sizes(extents, decided(self.frame_side))
+        factor = decided(self.scale) if self.fit == "crop" else (factors * (extents / read)).min(1, keepdims=True)
+        return np.asarray(np.maximum(np.rint(read * factor), 1) / extents)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

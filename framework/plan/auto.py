@@ -12,6 +12,7 @@ from framework.index.dataset import ALL, DatasetIndex
 from framework.pipeline.chain import check_ranges
 from framework.pipeline.framing import Framing
 from framework.pipeline.reader import example_sizes
+from framework.plan.frame_side import frame_side
 from framework.plan.inheritance import inherited
 from framework.plan.plan import Plan
 from framework.transforms import CropNearBox, Letterbox, PixelTransform
@@ -34,6 +35,7 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
         model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
     shapes, records = _training_boxes(index)
     framing, size = _framing(plan, index, shapes, records)
+    framing = dataclasses.replace(framing, frame_side=frame_side(plan, index, framing))
     task = plan.task.fitted(index)
     problem = task.problem_for(index, size)
     model = model.settled(problem, int(_training(index).sum()), shapes * framing.scales(index.sizes[records]))
@@ -115,6 +117,11 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
     elif framing.size == "auto":
         size = _rounded(np.minimum(typical * scale, framing.max_side), 1, multiple)
     return dataclasses.replace(framing, fit=fit, size=size, scale=scale), size
+
+
+def frame_side_ahead(plan: Plan, index: DatasetIndex) -> int | None:
+    """What `settle_model` will decide, unless the checks change much."""
+    return frame_side(plan, index, _framing(plan, index, *_training_boxes(index))[0])
 
 
 def _as_the_stages_imply(plan: Plan) -> Framing:

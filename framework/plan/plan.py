@@ -21,7 +21,7 @@ from framework.core.schema import (
 )
 from framework.models import Model
 from framework.pipeline.chain import READ, check_ranges
-from framework.pipeline.frames import CacheSettings
+from framework.pipeline.frame_cache import CacheSettings
 from framework.pipeline.framing import Framing
 from framework.plan.criterion import Criterion, check_metrics, criterion_of
 from framework.plan.inheritance import refuse_misfit_weights

@@ -1,7 +1,9 @@
 """A plan joined with its data: indexed, scanned, and with nothing left to decide."""
 
+import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -17,10 +19,12 @@ from framework.core.paths import fold
 from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
+from framework.index.pixels import is_scanned
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
+from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members
-from framework.plan.auto import settle_model, settle_schedule, total_steps
+from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
 from framework.plan.plan import Plan
 from framework.runs.documents import Notes
 from framework.tasks import RECIPE_FOR
@@ -84,7 +88,7 @@ class ResolvedPlan:
     def training_stages(self) -> list[Stage]:
         plan, counts = self.plan, np.maximum(class_counts(self.index, "train"), 1)
         weights = tuple((counts**-0.5).tolist()) if len(self.index.boxes) else ()  # rare classes draw crops
-        start = self.index.range, common_size(self.index)
+        start = self.index.range, common_size(self.index, decided(plan.input.frame_side))
         return training_chain(start, plan.augment, plan.input, self.model_range, weights)
 
     def inference_notes(self) -> Notes:
@@ -132,7 +136,15 @@ class ResolvedPlan:
         def shape(size: Size | None) -> str:
             return f"{size[0]} x {size[1]} x {channels}" if size else f"any x any x {channels}"
 
-        rows = [(f"{READ} {plan.data_name}", shape(common_size(index)), dtype, show(index.range))]
+        side = decided(plan.input.frame_side)
+        rows = [
+            (
+                f"{READ} {plan.data_name}{', shrunk' * bool(side)}",
+                shape(common_size(index, side)),
+                dtype,
+                show(index.range),
+            )
+        ]
         for stage in self.training_stages:
             dtype = dtype if stage.transform.keeps_dtype else "float32"
             chance = f" (p={stage.transform.probability:g})" if stage.transform.probability < 1 else ""
@@ -152,7 +164,7 @@ class ResolvedPlan:
         return "\n".join([*lines, table(("stage", "shape", "dtype", "range"), self.stage_rows())])
 
 
-def index_for(plan: Plan) -> DatasetIndex:
+def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
     """Two repairs decide how pixels are read, so the index is told of them before any check runs."""
     actions = {code: check.chosen_action for code, check in plan.validate.items()}
     source = plan.data
@@ -162,7 +174,19 @@ def index_for(plan: Plan) -> DatasetIndex:
         source,
         upright=actions.get("exif_rotated", "fix") == "fix",
         denoise=actions.get("mask_noisy") in ("fix", "error"),
+        before_scan=lambda index: _scan_into_frame_cache(plan, index) if training else None,
     )
+
+
+def _scan_into_frame_cache(plan: Plan, index: DatasetIndex) -> None:
+    """The scan is about to decode every file. Keeping the frames costs a tenth of decoding them again."""
+    if not plan.validate or index.contents.task not in plan.task.kinds or is_scanned(index.read):
+        return
+    cache, batch_size = FrameCache(index, plan.cache, frame_side_ahead(plan, index)), plan.train.batch_size
+    examples = plan.train.steps * (16 if batch_size == "auto" else batch_size) if plan.train.steps else math.inf
+    if 0 < len(cache.records) <= 2 * examples:
+        with contextlib.suppress(DataError, OSError):  # the run will try again, and say why it goes without
+            cache.folder(with_scan=True)
 
 
 def _fitted(plan: Plan, index: DatasetIndex) -> tuple[Plan, ModelView]:

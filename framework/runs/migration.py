@@ -17,6 +17,7 @@ OLD_VALUES: dict[str, Any] = {
     "data.group_copies": "none",
     "data.layout_version": 1,
     "input.round_pixels": False,
+    "input.frame_side": None,
 }
 
 

@@ -25,7 +25,7 @@ from framework.forensics.checkup import Checkup
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader
 from framework.plan.plan import Plan
-from framework.plan.resolved import ResolvedPlan
+from framework.plan.resolved import ResolvedPlan, index_for
 from framework.reports.run_page import write_run_page
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Manifest, StepLine
@@ -43,7 +43,9 @@ def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     run = Run(folder)
     if plan.runtime.rank_and_size()[0] == 0:
         run.refuse_if_taken()
-    resolved = ResolvedPlan.of(_as_it_can_run(plan), replicas=lambda: Devices.start(plan.runtime, True).replicas)
+    runnable = _as_it_can_run(plan)
+    index = index_for(runnable, training=True)
+    resolved = ResolvedPlan.of(runnable, index, replicas=lambda: Devices.start(plan.runtime, True).replicas)
     with writing(run, plan) as written:
         written.refuse_if_taken()
         devices, reader = preflight(resolved, written.folder, training=True)

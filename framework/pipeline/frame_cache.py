@@ -1,0 +1,100 @@
+"""Filling the cache of decoded frames. It needs no TensorFlow, so the scan can fill it with what it decodes."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from framework.core.cache import cache_root, cached_folder, digest, folder_bytes
+from framework.core.console import progress
+from framework.core.errors import DataError
+from framework.core.parallel import thread_map
+from framework.core.schema import NonNegative
+from framework.core.shrinking import shrunk, shrunk_sizes
+from framework.index.dataset import DatasetIndex
+from framework.index.pixels import scan_pixels
+
+_ALIGNMENT = 64  # TensorFlow slices without copying only at such offsets
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CacheSettings:
+    frames: bool = True
+    """Keep decoded frames on disk when that saves a run time. This never changes a batch."""
+    budget_gb: NonNegative = 20
+    """For the frames of all sets together. The least recently used set goes first; what does not fit is decoded."""
+
+
+class FrameCache:
+    """A file for each field, with the frames end to end, and `offsets.npy`: where each starts, in values, or -1.
+
+    What it holds does not depend on what the checks drop, or on what is held out of train.
+    """
+
+    def __init__(self, index: DatasetIndex, settings: CacheSettings, side: int | None) -> None:
+        self._index, self._side, self._budget = index, side, settings.budget_gb * 1e9
+        self._shapes = shrunk_sizes(index.shapes, side)
+        wanted = np.flatnonzero((index.in_split("train") | index.in_split("val")) & index.readable & settings.frames)
+        self._value_bytes = np.array([np.dtype(field.dtype).itemsize for field in index.fields])
+        values = self._shapes[wanted].astype(np.int64).prod(-1) * [field.channels for field in index.fields]
+        sizes = -(-values * self._value_bytes // _ALIGNMENT) * _ALIGNMENT
+        fits = sizes.sum(1).cumsum() <= self._budget
+        self.records, self._sizes = wanted[fits], sizes[fits]
+        layout = [xxhash.xxh3_64_hexdigest(own.tobytes()) for own in (self.records, self._shapes[self.records])]
+        self._key = digest(index.read.key, layout, side)
+
+    @property
+    def exists(self) -> bool:
+        return (cache_root() / "frames" / self._key).is_dir()
+
+    def folder(self, with_scan: bool = False) -> Path:
+        """It is filled if need be: `with_scan`, by the scan's own pass over the pixels."""
+        folder = cached_folder("frames", self._key, lambda draft: self._fill(draft, with_scan))
+        os.utime(folder)
+        return folder
+
+    def _fill(self, folder: Path, with_scan: bool) -> None:
+        _make_room(folder.parent, int(self._sizes.sum()), self._budget)
+        index, writing = self._index, threading.Lock()
+        starts, written = np.full((len(index), len(index.fields)), -1, np.int64), np.zeros(len(index), bool)
+        starts[self.records] = self._sizes.cumsum(0) - self._sizes
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context((folder / str(slot)).open("wb")) for slot in range(len(index.fields))]
+
+            def keep(record: int, arrays: list[np.ndarray]) -> None:
+                if starts[record, 0] < 0 or [own.shape[:2] for own in arrays] != list(map(tuple, index.shapes[record])):
+                    return
+                frames = [np.ascontiguousarray(shrunk(pixels, self._side)) for pixels in arrays]
+                with writing:
+                    for file, start, frame in zip(files, starts[record].tolist(), frames, strict=True):
+                        file.seek(start)
+                        file.write(frame.data)
+                written[record] = True
+
+            def decode(record: int) -> None:
+                # A record that fails here stays out of the cache, and fails by name when a step reaches it.
+                try:
+                    arrays = index.read(record)
+                except Exception:
+                    return
+                keep(record, arrays)
+
+            if with_scan:
+                scan_pixels(index.read, keep)
+            rest = self.records[~written[self.records]].tolist()
+            for _ in progress("cache", thread_map(decode, rest, 8), total=len(rest)):
+                pass
+        np.save(folder / "offsets.npy", np.where(written[:, None], starts // self._value_bytes, -1))
+
+
+def _make_room(shelf: Path, needed: int, budget: float) -> None:
+    sets = sorted((path for path in shelf.glob("[!.]*")), key=lambda path: path.stat().st_mtime)
+    while sets and sum(map(folder_bytes, sets)) + needed > budget:
+        shutil.rmtree(sets.pop(0), ignore_errors=True)  # a run that has it mapped keeps it until it ends
+    if needed > shutil.disk_usage(shelf).free / 2:
+        raise DataError(f"it would take {needed / 1e9:.1f} GB, over half of the free disk. Lower cache.budget_gb.")
