@@ -90,9 +90,13 @@ def _flaky(x, _):
 
     def once(values):
         calls.append(None)
-        return values * np.nan if len(calls) == 4 else values
+        return np.float32(np.nan if len(calls) == 4 else values)
 
-    return _lambda(lambda x: x + 0 * tf.stop_gradient(tf.numpy_function(once, [tf.reduce_mean(x)], x.dtype)), x)
+    def call(x):
+        mean = tf.ensure_shape(tf.numpy_function(once, [tf.reduce_mean(tf.cast(x, tf.float32))], tf.float32), [])
+        return x + 0 * tf.stop_gradient(tf.cast(mean, x.dtype))
+
+    return _lambda(call, x)
 
 
 # From a tensor of the network, and 1 or 0 for each example. The first word is the cause.

@@ -17,6 +17,7 @@ from framework.guard.verdict import Verdict
 from framework.pipeline.batch import Batch
 from framework.pipeline.guards import first_bad_value
 from framework.pipeline.pipeline import Pipeline, Targets, TrainingPipeline
+from framework.plan.settings import OptimizerSettings
 
 _TRACED_TOGETHER = 64
 
@@ -42,7 +43,7 @@ def investigate_step(
     """For a valid batch, on which the step after `progress` failed. `train_step` holds the state from before it."""
     step, guard = progress.step + 1, train_step.plan.guard
     failed = FailedTraining(pipeline, train_step, step, batch, np.nan_to_num(outcome.rate), progress.quarantined)
-    trend = _trend(progress, train_step.weight_norm(), train_step.plan.optimizer.learning_rate)
+    trend = _trend(progress, train_step.weight_norm(), train_step.plan.optimizer)
     if not np.isfinite(outcome.loss + outcome.gradient_norm):
         verdict = judge(failed, trend, outcome.error)
     elif outcome.loss > progress.loss_limit(guard):
@@ -74,14 +75,15 @@ def investigate_evaluation(evaluator: Evaluator, error: EvaluationError) -> Inci
     return _incident(verdict, failed, pipeline, [(batch.records[row], 0) for row in verdict.examples])
 
 
-def _trend(progress: Progress, weight_norm: float, rate: float) -> Trend:
-    lower = f"optimizer.learning_rate={min(rate / 10, 0.005):.2g}"
+def _trend(progress: Progress, weight_norm: float, optimizer: OptimizerSettings) -> Trend:
+    lower = f"optimizer.learning_rate={min(optimizer.learning_rate / 10, 0.005):.2g}"
+    advice = f"Lower the rate, as in {lower}, or lengthen optimizer.warmup."
     return Trend(
         losses=progress.losses,
         usual_loss=progress.usual_loss,
         growth=weight_norm / max(progress.weight_norm, 1),
         gradient_norms=progress.norms,
-        advice=f"Lower the rate, as in {lower}, or lengthen optimizer.warmup.",
+        advice="Lower the schedule in optimizer.keras.learning_rate." if optimizer.has_keras_schedule else advice,
     )
 
 
