@@ -5,12 +5,12 @@ from typing import Any
 
 from framework.config.composer import Composer
 from framework.core.errors import InterlockError
-from framework.engine.feed import open_reader, training_pipeline
 from framework.engine.isolation import op_settings_restored
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 from framework.workflows import train as training
+from framework.workflows.dataset import guarded_batches
 
 __all__ = ["InterlockError", "Run", "compose", "dataset", "open_run", "train"]
 
@@ -23,13 +23,13 @@ def compose(*overrides: str, config_dir: str | None = None) -> dict[str, Any]:
 def dataset(config: dict[str, Any], first_step: int = 1) -> Any:
     """The `tf.data.Dataset` of exactly the batches that training would see.
 
-    Each is a dict of `image`, `records`, and `label`, `mask`, `target`, or ragged `boxes` and `classes`.
+    Each is a dict of `image`, `records`, and `label`, `tags`, `numbers`, `mask`, `target`, or ragged `boxes` and
+    `classes`. It is guarded as by `guard.dataset`: a bad batch raises, and the message names the record and stage.
     """
     resolved = ResolvedPlan.of(Plan.of(config))
     resolved.findings.refuse_errors("")
     resolved.refuse_if_unusable(training=True)
-    pipeline = training_pipeline(resolved, open_reader(resolved))
-    return pipeline.plain_batches(first_step).take(max(resolved.steps - first_step + 1, 0))
+    return guarded_batches(resolved, first_step)
 
 
 def train(config: dict[str, Any], folder: str | Path) -> Run:

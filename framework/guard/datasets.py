@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,24 +32,36 @@ def dataset(ds: Any, name: str, range: Range | Mapping[str, Range] | None = None
     The error is a `tf.errors.InvalidArgumentError`, as tf.data has no other kind; `guard.fit` makes it an incident.
     `range=(low, high)` is for the inputs, not their labels. `range={"image": (0, 255), "y": (0, 9)}` picks fields.
     """
+    if not isinstance(ds, tf.data.Dataset):
+        raise ConfigError(f"guard.dataset takes a tf.data.Dataset, not {type(ds).__name__}.")
+    bounds: dict[str, Range] = {}
+
+    def is_valid(element: Any) -> Tensor:
+        fields = named_fields(element)
+        bounds.update(_bounds(fields, range, type(element) is tuple))
+        return tf.reduce_all([True, *(_is_within(fields[field], own) for field, own in bounds.items())])
+
+    return refusing(ds, is_valid, lambda position, fields: _verdict(name, position, fields, bounds))
+
+
+def refusing(ds: Any, is_valid: Callable[[Any], Tensor], judge: Callable[[int, dict[str, np.ndarray]], Verdict]) -> Any:
+    """`is_valid` runs in the graph. `judge` is given the position and the fields of an element that is not."""
     from tensorflow.python.data.ops.dataset_ops import _RestructuredDataset
     from tensorflow.python.data.util import structure
 
-    if not isinstance(ds, tf.data.Dataset):
-        raise ConfigError(f"guard.dataset takes a tf.data.Dataset, not {type(ds).__name__}.")
-
     def check(position: Tensor, element: Any) -> Any:
-        fields = named_fields(element)
-        bounds = _bounds(fields, range, type(element) is tuple)
-        is_valid = tf.reduce_all([True, *(_is_within(fields[field], own) for field, own in bounds.items())])
+        fields, passes = named_fields(element), is_valid(element)
 
         def describe(position: int, *values: np.ndarray) -> str:
-            return _refuse(name, int(position), dict(zip(fields, map(as_array, values), strict=True)), bounds)
+            arrays = {name: as_array(own).copy() for name, own in zip(fields, values, strict=True)}
+            verdict = judge(int(position), arrays)
+            _REFUSALS.append(Refusal(verdict, arrays))
+            return verdict.summary
 
         def message() -> Tensor:
             return tf.numpy_function(describe, [position, *fields.values()], tf.string, stateful=False)
 
-        with tf.control_dependencies([tf.Assert(is_valid, [tf.cond(is_valid, lambda: tf.constant(""), message)])]):
+        with tf.control_dependencies([tf.Assert(passes, [tf.cond(passes, lambda: tf.constant(""), message)])]):
             return tuple(structure.to_tensor_list(ds.element_spec, element))
 
     # A plain map would forget that a field is ragged, and the `batch` after it would then fail.
@@ -96,11 +108,11 @@ def _is_within(values: Tensor, bounds: Range) -> Tensor:
     return (low >= floor) & (high <= ceiling)
 
 
-def _refuse(stage: str, element: int, fields: dict[str, np.ndarray], bounds: dict[str, Range]) -> str:
+def _verdict(stage: str, element: int, fields: dict[str, np.ndarray], bounds: dict[str, Range]) -> Verdict:
     bad = next(filter(None, (bad_value(field, fields[field], own) for field, own in bounds.items())))
     names = file_names(fields, len(fields[bad.field]) if bad.position else None, bad.position[:1])
     called = f" ({join_truncated(names)})" if names else ""
-    verdict = Verdict(
+    return Verdict(
         cause="stage",
         summary=f"after stage {stage}, element {element}{called} is bad: {bad}.",
         advice=f"Look at {stage}, and at what comes before it as far as the last guard.",
@@ -108,5 +120,3 @@ def _refuse(stage: str, element: int, fields: dict[str, np.ndarray], bounds: dic
         stage=stage,
         details={"element": element, **bad.details()},
     )
-    _REFUSALS.append(Refusal(verdict, {name: values.copy() for name, values in fields.items()}))
-    return verdict.summary

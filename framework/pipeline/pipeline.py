@@ -202,15 +202,6 @@ class TrainingPipeline(Pipeline):
             stream = _mapped(stream.batch(size), lambda at, records: (at, records, *together(records))).unbatch()
         return self._examples(stream, self.size, targets, quarantine, compact).batch(size, drop_remainder=True)
 
-    def plain_batches(self, first_step: int) -> Any:
-        """Only what another training loop would want."""
-
-        def plain(batch: dict[str, Tensor]) -> dict[str, Tensor]:
-            labels = {key: values for field in self.fields for key, values in field.batched(batch).items()}
-            return {"image": batch["image"], "records": batch["records"][:, 0], **labels}
-
-        return _mapped(self.batches(first_step), plain)
-
     def batch(self, step: int, targets: Targets | None = None, quarantine: Collection[int] = ()) -> Batch:
         return Batch(next(iter(self.batches(step, targets, quarantine))))
 
