@@ -1,0 +1,3 @@
+_target_: examples.keypoints.YoloPose
+root: null
+range: [0, 255]
