@@ -171,7 +171,7 @@ def predict_command(options: Options) -> Result:
         output_folder(options, "predict"),
     )
     entries = predict(inference, options.paths, folder, options.min_score, not options.no_draw)
-    return Result(wording.predictions(entries, folder), entries)
+    return Result(wording.predictions(entries, folder, inference.predictions.summary), entries)
 
 
 @command(

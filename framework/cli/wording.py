@@ -1,11 +1,11 @@
 """Results as terminal text."""
 
 import shlex
-from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from framework.core.console import count, table
+from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows
@@ -13,7 +13,7 @@ from framework.runs.documents import Comparison, Scores
 
 
 def scores(metrics: Scores) -> str:
-    headline = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))
+    headline = ", ".join(f"{name} {score_text(value)}" for name, value in metrics.items() if isinstance(value, float))
     lines = [f"{metrics['split']}, {metrics['records']:,} records, weights of step {metrics['step']:,}: {headline}"]
     if per_class := metrics.get("per_class"):
         header, *rows = class_rows(per_class)
@@ -34,14 +34,7 @@ def comparison(document: Comparison, folder: Path) -> str:
     return "\n".join([*lines, f"With plots: {folder / 'compare.html'}, and as .csv and .json"])
 
 
-def predictions(entries: list[dict[str, Any]], folder: Path) -> str:
-    def found(entry: dict[str, Any]) -> str:
-        if "boxes" in entry:
-            return join_truncated(f"{number} {name}" for name, number in Counter(entry["classes"]).items()) or "nothing"
-        return (
-            f"{entry['class']} {entry['score']:.3f}" if "class" in entry else str(entry.get("mask") or entry["target"])
-        )
-
+def predictions(entries: list[dict[str, Any]], folder: Path, found: Callable[[dict[str, Any]], str]) -> str:
     rows = table(("image", "found"), [(entry["image"], found(entry)) for entry in entries[:20]])
     return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with the pictures beside it"
 

@@ -31,6 +31,11 @@ def say(text: str = "") -> None:
         tqdm.write(text, file=sys.stderr)
 
 
+def score_text(score: float) -> str:
+    """An error is in the labels' own units, which may be very small."""
+    return f"{score:.3e}" if 0 < abs(score) < 1e-3 else f"{score:.4f}"
+
+
 def warn(text: str) -> None:
     say(f"warning: {text}")
 

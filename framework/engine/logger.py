@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.console import progress, say
+from framework.core.console import progress, say, score_text
 from framework.core.lazy import tf
 from framework.engine.step import Outcome
 from framework.pipeline.batch import Batch
@@ -92,7 +92,7 @@ class RunLogger:
     def evaluation(self, metrics: Scores, shown: str) -> None:
         self.flush()
         score = metrics.get(shown)
-        say(f"step {metrics['step']:,}: val {shown} " + ("has no ground truth" if score is None else f"{score:.4f}"))
+        say(f"step {metrics['step']:,}: val {shown} " + ("has no ground truth" if score is None else score_text(score)))
         scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}
         self._run.evaluations.append(scores)
         self._curves("val", scores)

@@ -66,6 +66,10 @@ class Field:
         """Each record whose stored label cannot be taught, and why."""
         return iter(())
 
+    def distributions(self, index: DatasetIndex) -> dict[str, np.ndarray]:
+        """Values over the whole data, by name. The check page draws a histogram of each."""
+        return {}
+
     def warp(self, example: Example, move: Move) -> Example:
         """Follow the pixels, which have moved already."""
         return example

@@ -97,13 +97,13 @@ class Numbers(_Vector):
                 f"data.classes names {join_truncated(missing)}, but the data's numbers are {join_truncated(columns)}.",
                 "Name the columns as the run did, or remove data.classes.",
             )
-        table, complete = np.full((len(index), len(columns)), np.nan, np.float32), np.diff(starts) == len(columns)
-        with np.errstate(over="ignore"):
-            table[complete] = values[starts[:-1][complete, None] + np.arange(len(columns))]
+        table, complete = np.full((len(index), len(columns)), np.nan), np.diff(starts) == len(columns)
+        table[complete] = values[starts[:-1][complete, None] + np.arange(len(columns))]
+        table[np.abs(table) > np.finfo(np.float32).max] = np.nan
         return table[:, [columns.index(name) for name in names]]
 
     def loader(self, index: DatasetIndex) -> Loader:
-        table = tf.constant(self.table(index))
+        table = tf.constant(self.table(index), tf.float32)
         return lambda example, record, _: example.replace(numbers=tf.gather(table, record))
 
     def audit(self, index: DatasetIndex) -> Iterator[tuple[int, str]]:
@@ -120,6 +120,10 @@ class Numbers(_Vector):
             ).tolist():
                 reason = f"which looks like a mark for no data: the others are from {low:g} to {high:g}"
                 yield record, f"its {name} is {column[record]:g}, {reason}"
+
+    def distributions(self, index: DatasetIndex) -> dict[str, np.ndarray]:
+        columns = zip(index.classes.names, self.table(index)[index.kept].T, strict=True)
+        return {name: column[np.isfinite(column)] for name, column in columns}
 
     def rules(self, example: Example) -> Iterator[Rule]:
         yield from super().rules(example)

@@ -156,7 +156,7 @@ class ResolvedPlan:
         index = self.index
         splits = ", ".join(f"{split} {len(index.indices(split)):,}" for split in index.split_names)
         classes = (
-            f"; {count(len(index.classes.names), 'class')}: {join_truncated(index.classes.names, 8)}"
+            f"; {count(len(index.classes.names), self.plan.task.noun)}: {join_truncated(index.classes.names, 8)}"
             if index.classes.names
             else ""
         )

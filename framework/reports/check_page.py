@@ -34,9 +34,9 @@ def write_check_page(path: Path, resolved: ResolvedPlan) -> None:
         scanned=bool(resolved.plan.validate),
         source=resolved.plan.data.root or resolved.plan.data_name,
         splits=findings.split_counts(),
-        classes=list(zip(index.classes.names, *counts, strict=True)),
+        classes=list(zip(index.classes.names, *counts, strict=True)) if np.any(counts) else [],
         groups=groups,
-        charts=_box_charts(resolved),
+        charts=_box_charts(resolved) + _histograms(resolved),
         stages=resolved.stage_rows(),
     )
 
@@ -54,6 +54,11 @@ def _box_charts(resolved: ResolvedPlan) -> list[str]:
         ),
         charts.histogram(covered, "IoU with the best anchor", overlaps, view.match_iou),
     ]
+
+
+def _histograms(resolved: ResolvedPlan) -> list[str]:
+    named = [pair for field in resolved.view.fields for pair in field.distributions(resolved.index).items()]
+    return [charts.histogram(name, "", values) for name, values in named[:_PICTURED] if len(values)]
 
 
 def _pictures(index: DatasetIndex, faults: list[Fault]) -> list[dict[str, Any]]:

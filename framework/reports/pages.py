@@ -9,6 +9,8 @@ from framework.core.storage import write_text
 
 def cell(value: Any) -> str:
     if isinstance(value, float):
+        if 1000 <= abs(value) < 1e9:
+            return f"{value:,.0f}"
         return f"{value:.3f}" if 0.01 <= abs(value) < 1000 or value == 0 else f"{value:.3g}"
     return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
 
@@ -23,10 +25,10 @@ def _templates() -> Any:
     return environment
 
 
-def class_rows(per_class: dict[str, dict[str, Any]]) -> list[list[Any]]:
+def class_rows(per_class: dict[str, dict[str, Any]], noun: str = "name") -> list[list[Any]]:
     """A header, and a row of scores for each class."""
     columns = list(dict.fromkeys(key for scores in per_class.values() for key in scores))
-    return [["class", *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())]
+    return [[noun, *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())]
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

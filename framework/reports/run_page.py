@@ -40,6 +40,7 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
     per_class, findings = metrics.get("per_class", {}), resolved.findings
     matrix = metrics.get("confusion_matrix", [])
     predictions = resolved.plan.task.predictions
+    metric = manifest.get("metric") or resolved.plan.task.metric
     min_score = predictions.best_min_score(metrics)
 
     def pair(scored: ScoredExample) -> dict[str, Any]:
@@ -60,9 +61,15 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
         manifest=manifest,
         last_step=run.steps.last_step(),
         metrics=metrics,
-        scores={key: value for key, value in metrics.items() if isinstance(value, float) and key != "loss"},
-        charts=_charts(run, resolved.plan.task.metric),
-        per_class=class_rows(per_class),
+        metric=metric,
+        scores={
+            key: metrics[key]
+            for key in (metric, *(key for key in metrics if key != "loss"))
+            if isinstance(metrics.get(key), float)
+        },
+        charts=_charts(run, metric),
+        noun=resolved.plan.task.noun,
+        per_class=class_rows(per_class, resolved.plan.task.noun),
         matrix=[[name, *row] for name, row in zip(per_class, matrix, strict=True)]
         if 0 < len(matrix) <= _MATRIX_UP_TO
         else [],
@@ -83,11 +90,12 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
 def _charts(run: Run, metric: str) -> list[str]:
     training = curves(run.steps, "loss", "grad_norm")
     norms = {"gradient norm": training.pop("grad_norm")} if "grad_norm" in training else {}
+    validation = {name: curve for name, curve in curves(run.evaluations, metric).items() if name == metric}
     recalls = np.linspace(0, 1, 21).tolist()
     precision = {name: (recalls, values) for name, values in run.metrics.get("precision_at_recall", {}).items()}
     wanted = [
         ("Training loss", "step", training if len(training) > 2 else dict(list(training.items())[:1]), True),
-        (f"Validation {metric}", "step", curves(run.evaluations, metric), False),
+        (f"Validation {metric}", "step", validation, False),
         ("Gradient norm", "step", norms, True),
         ("Precision at IoU 0.5", "recall", precision, False),
     ]

@@ -40,6 +40,7 @@ class Task:
 
     kinds: ClassVar[tuple[str, ...]] = ()  # of data that it learns from, as a source's `Contents` names them
     model_kind: ClassVar[str | None] = None  # the kind whose models it borrows, such as `segmentation` for heatmaps
+    noun: ClassVar[str] = "class"  # what each of `class_names` names
     metrics: ClassVar[Mapping[str, Direction]] = {}  # the scores that can pick a checkpoint; the first is the usual
 
     def __init_subclass__(cls) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from framework.core.boxes import pairwise_iou
 from framework.core.coordinates import corners
+from framework.core.errors import join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.tasks.predictions import Entry, Prediction, Predictions, Tensors, Tile
@@ -49,6 +51,9 @@ class BoxPredictions(Predictions):
             "scores": kept["scores"].tolist(),
             "classes": [self.problem.class_names[number] for number in kept["classes"]],
         }
+
+    def summary(self, entry: Entry) -> str:
+        return join_truncated(f"{number} {name}" for name, number in Counter(entry["classes"]).items()) or "nothing"
 
     def documents(self, entries: Sequence[Entry], class_ids: Sequence[int]) -> dict[str, Any]:
         """COCO results. An image's id is its name, as a number where it is one: the rule of COCO's own files."""

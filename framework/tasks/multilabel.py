@@ -34,6 +34,7 @@ class Multilabel(Task):
 
     kinds = ("multilabel",)
     model_kind = "classification"
+    noun = "label"
     metrics: ClassVar[Mapping[str, Direction]] = {"map": "max", "f1": "max", "micro_f1": "max"}
 
     def __post_init__(self) -> None:

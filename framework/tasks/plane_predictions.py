@@ -26,6 +26,9 @@ class _PlanePredictions(Predictions):
             for name, plane in prediction.items()
         }
 
+    def summary(self, entry: Entry) -> str:
+        return str(entry.get("mask") or entry["target"])
+
     def stitch(self, rows: Sequence[Sequence[Tile]]) -> Prediction:
         return {
             name: np.vstack([np.hstack([_own_part(tile, name) for tile in row]) for row in rows])

@@ -49,6 +49,14 @@ class Predictions:
         """Plain values. A Pillow image among them is saved, and its path takes its place."""
         return {name: values.tolist() for name, values in prediction.items()}
 
+    def summary(self, entry: Entry) -> str:
+        """For the terminal, once the entry's pictures are saved."""
+        return ", ".join(
+            f"{len(value)} {name}" if isinstance(value, list) else f"{name} {value}"
+            for name, value in entry.items()
+            if name != "image"
+        )
+
     def documents(self, entries: Sequence[Entry], class_ids: Sequence[int]) -> dict[str, Any]:
         """More JSON files to write, by name."""
         return {}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import FiniteFloat
 
-from framework.core.errors import ConfigError, join_truncated
+from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Auto, Positive, decided
@@ -33,6 +33,7 @@ class Regressor(Task):
 
     kinds = ("numbers",)
     model_kind = "classification"
+    noun = "number"
     metrics: ClassVar[Mapping[str, Direction]] = {"mae": "min", "rmse": "min", "r2": "max"}
 
     def __post_init__(self) -> None:
@@ -47,7 +48,7 @@ class Regressor(Task):
         return NumberPredictions(self.problem, decided(self.spread))
 
     def fitted(self, index: DatasetIndex) -> Self:
-        names, table = index.classes.names, Numbers.table(index).astype(float)
+        names, table = index.classes.names, Numbers.table(index)
         for setting, values in {"centre": self.centre, "spread": self.spread}.items():
             if values != "auto" and len(values) != len(names):
                 raise ConfigError(
@@ -58,7 +59,17 @@ class Regressor(Task):
         taught = taught if len(taught) else np.zeros((1, len(names)))  # such data can still be checked
         centre = tuple(np.median(taught, 0).tolist()) if self.centre == "auto" else self.centre
         distances = np.abs(taught - centre).mean(0)
-        spread = tuple(np.where(distances > 0, distances, 1).tolist()) if self.spread == "auto" else self.spread
+        spread = (
+            tuple(np.where(distances > 0, distances, np.maximum(np.abs(centre), 1)).tolist())
+            if self.spread == "auto"
+            else self.spread
+        )
+        for name, middle, own in zip(names, centre, spread, strict=True):
+            if np.spacing(np.float32(abs(middle))) > own / 4:
+                raise DataError(
+                    f"{name} varies by about {own:.3g} around {middle:.10g}, which is finer than float32 can hold.",
+                    f"Subtract {middle:.10g} from that column, and add it to the predictions.",
+                )
         return dataclasses.replace(self, centre=centre, spread=spread)
 
     def output_shape(self) -> tuple[int | None, ...]:

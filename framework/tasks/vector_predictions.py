@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from framework.core.errors import join_truncated
 from framework.core.example import Example
 from framework.tasks.predictions import Entry, Prediction, Predictions
 
@@ -19,6 +20,9 @@ class ClassPredictions(Predictions):
             "score": float(chances.max()),
             "probabilities": dict(zip(names, chances.tolist(), strict=True)),
         }
+
+    def summary(self, entry: Entry) -> str:
+        return f"{entry['class']} {entry['score']:.3f}"
 
     def as_labels(self, example: Example, prediction: Prediction, min_score: float) -> Example:
         return example.replace(label=prediction["probabilities"])
@@ -37,6 +41,9 @@ class TagPredictions(ClassPredictions):
         likeliest_first = sorted(chances, key=lambda name: -chances[name])
         return {"labels": [name for name in likeliest_first if chances[name] >= min_score], "probabilities": chances}
 
+    def summary(self, entry: Entry) -> str:
+        return join_truncated(entry["labels"]) or "nothing"
+
     def as_labels(self, example: Example, prediction: Prediction, min_score: float) -> Example:
         chances = prediction["probabilities"]
         return example.replace(tags=np.where(chances >= min_score, chances, 0))
@@ -50,6 +57,9 @@ class NumberPredictions(Predictions):
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
         return {"numbers": dict(zip(self.problem.class_names, prediction["numbers"].tolist(), strict=True))}
+
+    def summary(self, entry: Entry) -> str:
+        return join_truncated(f"{name} {value:.6g}" for name, value in entry["numbers"].items())
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
         rounding = np.spacing(np.abs(expected["numbers"]))  # which is large where values lie far from 0

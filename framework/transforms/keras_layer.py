@@ -16,24 +16,10 @@ from framework.transforms.base import Params
 from framework.transforms.borrowed import Borrowed
 from framework.transforms.following import OFFSET, coordinates, follow, has_places
 
-_NEED_THE_SIZE = {
-    "RandomCrop",
-    "CenterCrop",
-    "Resizing",
-    "RandomPerspective",
-    "RandomElasticTransform",
-    "RandomErasing",
-}
-_MOVE_PIXELS = {
-    "RandomFlip",
-    "RandomRotation",
-    "RandomZoom",
-    "RandomTranslation",
-    "RandomShear",
-    "RandAugment",
-    "AugMix",
-}
-_MOVE_PIXELS |= _NEED_THE_SIZE - {"RandomErasing"}
+_RESAMPLE = {"RandomCrop", "CenterCrop", "Resizing", "RandomPerspective", "RandomElasticTransform"}
+_NEED_THE_SIZE = _RESAMPLE | {"RandomErasing", "ContrastLimitedAdaptiveHistogramEqualization"}
+_AFFINE = {"RandomFlip", "RandomRotation", "RandomZoom", "RandomTranslation", "RandomShear"}
+_MOVE_PIXELS = _RESAMPLE | _AFFINE | {"RandAugment", "AugMix"}
 _MIX_A_BATCH = {"MixUp": "Mixup", "CutMix": "Mosaic", "Mosaic": "Mosaic"}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Unpack
 
-from framework.core.console import count, say, warn
+from framework.core.console import count, say, score_text, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
 from framework.core.schema import dump_target
@@ -191,7 +191,9 @@ def summary(run: Run) -> str:
     metrics, manifest = run.metrics, run.manifest
     left_out = () if manifest.get("metric") == "loss" else ("loss",)
     scores = [
-        f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float) and name not in left_out
+        f"{name} {score_text(value)}"
+        for name, value in metrics.items()
+        if isinstance(value, float) and name not in left_out
     ]
     lines = [f"finished {run}"]
     lines += [f"  val, at step {metrics['step']:,}: {', '.join(scores)}" if scores else "  nothing was scored"]
