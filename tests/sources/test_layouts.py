@@ -374,3 +374,11 @@ def test_split_words_may_run_together_except_in_old_runs(source, make, held_out)
 def test_cleaned_copies_are_targets():
     found = best(each("train/{}.png") | each("train_cleaned/{}.png"))
     assert (found.name, found.task, counts(found)) == ("paired_folders", "regression", SIX)
+
+
+def test_the_splits_are_read_beside_an_unsplit_copy():
+    files = pairs("train/images/{}.png", "train/masks/{}.png") | pairs(
+        "val/images/{}.png", "val/masks/{}.png", HELD_OUT
+    )
+    found = best(files | pairs("images/{}.png", "labels/{}.png", ALL))
+    assert found.explains and counts(found) == WITH_VAL and "18 images" in found.notes[0]

@@ -76,6 +76,7 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
 def _target_among(roles: Roles, free: list[str]) -> str:
     answers = [name for name in free if is_answer(name) or ("*" in name and not name.startswith("*."))]
     answers = [name for name in answers if not words_of(name) & _DERIVED] or answers
+    answers = [name for name in answers if any(member.split for member in roles[name])] or answers
     if sorted(map(fold, roles)) == ["a", "b"] and len(free) > 1:
         answers = [max(free, key=fold)]  # pix2pix goes from A to B, even where A is the plainer picture
     elif len(free) > 1 and not answers:
