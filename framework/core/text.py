@@ -71,8 +71,10 @@ def read_lines(path: Path) -> list[str]:
 
 def number(value: Any) -> float:
     """A number, perhaps quoted or with a decimal comma. Raises ValueError for anything else."""
+    if isinstance(value, int) and abs(value) > 1e300:
+        raise ValueError(f"a number has {len(str(value)):,} digits")
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return float(value) if abs(value) < 1e300 else float(str(value))  # a huge integer becomes infinity
+        return float(value)
     text = str(value).strip().strip("\"'").replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?\.(nan|inf)", text, re.IGNORECASE):
         text = text.replace(".", "")

@@ -226,7 +226,9 @@ def test_images_that_arrive_later_and_stray_labels_renew_the_index():
 
 def test_odd_values_are_errors_and_no_tracebacks(cli):
     assert "does not exist" in cli("check data=image_folder data.root=~nobodyhere/x", 3).err
-    document = coco(bbox=[1, 1, 10**400, 5])
+    document = coco()
+    document["annotations"][1]["bbox"] = [1, 1, 10**400, 5]
     document["images"][0]["file_name"] = "\ud83d.png"
     lay_out(each("{}.png") | {"a.json": document})
-    assert cli("check data=coco data.root=data --json", 3).findings("image_missing")
+    result = cli("check data=coco data.root=data --json", 3)
+    assert result.findings("image_missing") and "401 digits" in result.findings("record_corrupt")[0]["message"]

@@ -33,6 +33,8 @@ def pet(n):
     [
         ("file, cat, top, dog", lambda n: f"{1 - n % 2}, 0, {n % 2}", "classification", {"label": "dog"}),
         ("file,cat,dog", lambda n: f"1,{n % 2}", "multilabel", {"tags": ["cat", "dog"]}),
+        ("file,cat,dog", lambda n: f"{(1, -1)[n % 2]},1.0e0", "multilabel", {"tags": ["dog"]}),
+        ("file,cat,dog,", lambda n: f"yes,{n % 2},", "multilabel", {"tags": ["cat", "dog"]}),
         ("file,tags", lambda n: ("a", "a|b", "b|c", "c")[n % 4], "multilabel", {"tags": ["a", "b"]}),
         ("file,tags", lambda n: ("a", "a b", "b", "")[n % 4], "multilabel", {"tags": ["a", "b"]}),
         ("file,tags", lambda n: f"\"['a', '{pet(n)}']\"", "multilabel", {"tags": ["a", "dog"]}),
@@ -174,3 +176,13 @@ def test_text_survives_each_promised_encoding(text, encoding):
 def test_xml_is_read_in_the_encoding_that_it_declares_or_has(name, encoding, declared):
     declaration = f'<?xml version="1.0" encoding="{declared}"?>' if declared else ""
     assert read_xml(data.write("a.xml", f"{declaration}<a>{name}</a>".encode(encoding))).text == name
+
+
+def test_a_spoilt_cell_costs_its_row_and_not_its_column():
+    records, _ = read(table("file,cat,dog,fox", lambda n: f"1,{'#N/A' if n == 3 else n % 2},0"))
+    assert records[1].tags == ["cat", "dog"] and "dog holds '#N/A'" in records[3].problem
+
+
+def test_a_column_with_a_third_value_is_reported():
+    _, remarks = read(table("file,cat,dog,fox", lambda n: f"1,{n % 2},{n % 3 - 1}"))
+    assert "'fox' is not read as a label" in remarks["label_detail_unread"]

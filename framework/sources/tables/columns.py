@@ -14,15 +14,16 @@ from framework.core.tables import Table, column_key, is_number
 from framework.sources.file_kinds import is_image
 from framework.sources.roles import is_answer, words_of
 from framework.sources.run_lengths import NO_RUNS, holds_runs
+from framework.sources.tables.flags import are_flags
 
 Role = Literal[
     "file", "label", "x0", "y0", "x1", "y1", "x", "y", "cx", "cy", "width", "height",
     "box", "runs", "mask", "split", "group"
 ]  # fmt: skip
 
+_SURELY_FILES = "filename file filepath imagepath path imagename imagefile image img imgpath imgname fname"
 _NAMES: dict[Role, str] = {
-    "file": "filename file filepath imagepath path imagename imagefile image img "
-    "imgpath imgname fname frame imageid id name",
+    "file": f"{_SURELY_FILES} frame imageid id name",
     "label": "label class classname labelname category categoryname celltype type target "
     "species breed classid labelid categoryid labels name digit",
     "x0": "xmin x1 left minx x0",
@@ -45,7 +46,6 @@ _BOXES: list[tuple[BoxFormat, tuple[Role, ...]]] = [
     ("xywh", ("x0", "y0", "width", "height")),
 ]
 LABEL_WORDS = {"label", "clas", "classe", "category", "categorie", "object", "tag", "genre", "diagnosi", "specie"}
-FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 _CORNERS: set[Role] = {"x0", "y0", "x1", "y1", "cx", "cy", "x", "y"}
 _BOX_NAME = re.compile(r"(objects?)?(b|bnd|bounding)?box(es)?(xywh|xyxy)?|rect|coord(inate)?s|xywh|xyxy")
 _BOX_CELL = re.compile(r"[\[(]+\s*-?[\d.]+([\s,;\[\]()]+-?[\d.]+){3,}\s*[\])]+")
@@ -122,6 +122,8 @@ def map_columns(table: Table, chosen: dict[Role, str], by_cells: bool = True, fo
 def _by_header(table: Table, chosen: dict[Role, str]) -> ColumnMap:
     rows = list(itertools.islice(table.rows(), 21))
     for (line, cells), (_, following) in zip(rows[:20], [*rows[1:], (0, [])], strict=False):
+        while len(cells) > 2 and not cells[-1] and not any(following[len(cells) - 1 :]):
+            cells, following = cells[:-1], following[: len(cells) - 1]  # each row ends in a separator
         if len(cells) > 1 and (any(map(is_image, cells)) or all(map(is_number, cells))):
             return ColumnMap(line, list(map(str, range(len(cells)))), _by_position(cells))
         named, names_files = _by_name(cells), any(map(is_image, following))
@@ -130,7 +132,7 @@ def _by_header(table: Table, chosen: dict[Role, str]) -> ColumnMap:
         )
         if len(cells) >= _PIXELS_FROM and "label" in named and not names_files:
             return ColumnMap(line + 1, cells, {role: named[role] for role in ("label", "split") if role in named})
-        is_full = len(cells) == len(following) > 1 and all(cells[1:])
+        is_full = len(cells) >= len(following) > 1 and all(cells[1:])
         if (
             ("file" in named and len(named) > 1)
             or (is_full and ("file" in named or names_files))
@@ -165,79 +167,73 @@ def _by_cells(table: Table, columns: ColumnMap) -> ColumnMap:
     """Roles that no usual name gives away."""
     if columns.header[0] == "0" and not columns.places:
         return columns  # without a header, nothing more can be told
-    rows, header, places = columns.rows(table, _SAMPLED), columns.header, dict(columns.places)
-    filled = [[cells[place] for _, cells in rows if cells[place]] for place in range(columns.width)]
+    guess = _Guess(columns, columns.rows(table, _SAMPLED))
+    guess.images()
+    guess.shapes(has_box=columns.box is not None)
+    guess.split()
+    flags = () if columns.box or {"box", "runs", "mask"} & set(guess.places) else guess.flags()
+    if not flags:
+        guess.label()
+    places = {role: place for role, place in guess.places.items() if place not in flags}
+    return dataclasses.replace(columns, places=places, flags=flags)
 
-    def holding(test: Callable[[str], object]) -> list[int]:
-        return [place for place, cells in enumerate(filled) if cells and all(map(test, cells))]
 
-    def assign(role: Role, options: list[int]) -> None:
-        """A label's column may turn out to hold something else."""
-        taken = [place for own, place in places.items() if own != "label"]
+class _Guess:
+    def __init__(self, columns: ColumnMap, rows: list[tuple[int, list[str]]]) -> None:
+        self.places, self._header = dict(columns.places), columns.header
+        self._cells = [[cells[place] for _, cells in rows if cells[place]] for place in range(columns.width)]
+
+    def images(self) -> None:
+        pictures, file = self._holding(is_image), self.places.get("file")
+        if file not in pictures and column_key(self._header[file or 0]) not in _SURELY_FILES.split():
+            self._assign("file", [place for place in pictures if not is_answer(self._header[place])])
+        label = self.places.get("label")
+        self._assign("mask", [place for place in pictures if is_answer(self._header[place]) or place == label])
+
+    def shapes(self, has_box: bool) -> None:
+        if not has_box:
+            lists = self._holding(_BOX_CELL.fullmatch)
+            self._assign("box", self._named(_BOX_NAME) + [place for place in lists if not self._label_words(place)])
+        runs = self._holding(lambda cell: cell in NO_RUNS or holds_runs(cell))
+        runs = [place for place in runs if max(cell.count(" ") for cell in self._cells[place]) > 3]
+        self._assign("runs", self._named("(.*encodedpixels|rle).*|.*rle") + runs)
+
+    def split(self) -> None:
+        if "split" not in self.places:
+            varied = [place for place in self._holding(_is_split) if len(set(self._cells[place])) > 1]
+            varied = [place for place in varied if place != self.places.get("label")]
+            self._assign("split", varied + self._named(r"is(train(ing)?|val(id)?|test)"))
+
+    def flags(self) -> tuple[int, ...]:
+        taken = [self.places.get(role) for role in ("file", "split", "group")]
+        flags = [place for place in self._named(".+") if place not in taken and are_flags(self._cells[place])]
+        label = self.places.get("label")
+        has_label = label is not None and (label not in flags or label in self._named("label|class|target"))
+        return tuple(flags) if len(flags) > 1 and not has_label else ()
+
+    def label(self) -> None:
+        if "label" not in self.places:
+            # An object's id or its count is no class.
+            counts = [place for place in self._holding(is_number) if self._label_words(place) == {"object"}]
+            named = filter(self._label_words, range(len(self._header)))
+            self._assign("label", [place for place in named if place not in counts])
+        if len(self._header) == 2 and list(self.places) == ["file"]:
+            self.places["label"] = 1 - self.places["file"]
+
+    def _assign(self, role: Role, options: list[int]) -> None:
+        """The first that is free. A label's column may turn out to hold something else."""
+        taken = [place for own, place in self.places.items() if own != "label"]
         if free := [place for place in options if place not in taken]:
-            places.pop("label") if places.get("label") == free[0] else None
-            places[role] = free[0]
+            self.places = {own: place for own, place in self.places.items() if place != free[0]} | {role: free[0]}
 
-    pictures = holding(is_image)
-    if (
-        places.get("file") not in pictures
-        and column_key(header[places.get("file", 0)]) not in _NAMES["file"].split()[:12]
-    ):
-        assign("file", [place for place in pictures if not is_answer(header[place])])
-    assign("mask", [place for place in pictures if is_answer(header[place]) or place == places.get("label")])
-    if not columns.box:
-        assign("box", [place for place, name in enumerate(header) if _BOX_NAME.fullmatch(column_key(name))])
-    if not columns.box and "box" not in places:
-        assign("box", [place for place in holding(_BOX_CELL.fullmatch) if not words_of(header[place]) & LABEL_WORDS])
-    runs = holding(lambda cell: cell in NO_RUNS or holds_runs(cell))
-    runs = [place for place in runs if max(cell.count(" ") for cell in filled[place]) > 3]
-    assign(
-        "runs",
-        [place for place, name in enumerate(header) if re.search("encodedpixels|^rle|rle$", column_key(name))] + runs,
-    )
-    if "split" not in places:
-        assign(
-            "split",
-            [place for place in holding(_is_split) if place != places.get("label") and len(set(filled[place])) > 1],
-        )
-    if "split" not in places:
-        assign(
-            "split",
-            [
-                place
-                for place, name in enumerate(header)
-                if re.fullmatch(r"is(train(ing)?|val(id)?|test)", column_key(name))
-            ],
-        )
-    others = [
-        place
-        for place in range(columns.width)
-        if place not in (places.get("file"), places.get("split"), places.get("group"))
-    ]
-    flags = [
-        place for place in holding(lambda cell: cell.lower() in FLAGS) if place in others and column_key(header[place])
-    ]
-    has_label = "label" in places and (
-        places["label"] not in flags or column_key(header[places["label"]]) in ("label", "class", "target")
-    )
-    if len(flags) > 1 and not (has_label or columns.box or {"box", "runs", "mask"} & set(places)):
-        return dataclasses.replace(
-            columns, places={role: place for role, place in places.items() if place not in flags}, flags=tuple(flags)
-        )
-    if "label" not in places:
-        named = [place for place, name in enumerate(header) if words_of(name) & LABEL_WORDS]
-        # An object's id or its count is no class.
-        assign(
-            "label",
-            [
-                place
-                for place in named
-                if words_of(header[place]) & LABEL_WORDS != {"object"} or not all(map(is_number, filled[place]))
-            ],
-        )
-    if len(header) == 2 and list(places) == ["file"]:
-        places["label"] = 1 - places["file"]
-    return dataclasses.replace(columns, places=places)
+    def _holding(self, test: Callable[[str], object]) -> list[int]:
+        return [place for place, cells in enumerate(self._cells) if cells and all(map(test, cells))]
+
+    def _named(self, pattern: str | re.Pattern[str]) -> list[int]:
+        return [place for place, name in enumerate(self._header) if re.fullmatch(pattern, column_key(name))]
+
+    def _label_words(self, place: int) -> set[str]:
+        return words_of(self._header[place]) & LABEL_WORDS
 
 
 def _names_images(table: Table, columns: ColumnMap) -> bool:

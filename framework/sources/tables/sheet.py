@@ -13,7 +13,8 @@ from framework.sources.base import Label
 from framework.sources.plausibility import look_like_tags
 from framework.sources.roles import words_of
 from framework.sources.run_lengths import NO_RUNS, parse_runs
-from framework.sources.tables.columns import FLAGS, LABEL_WORDS, ColumnMap, Role
+from framework.sources.tables.columns import LABEL_WORDS, ColumnMap, Role
+from framework.sources.tables.flags import flag_in
 
 Row = tuple[int, list[str]]  # its line, and its cells
 OBJECT = "object"  # the class, where a table has none
@@ -50,7 +51,8 @@ class Sheet:
             return ["detection"] * self.columns.has_boxes + ["segmentation"] * bool({"runs", "mask"} & set(places))
         numbers = ["numbers"] * bool(self.number_columns())
         if self.columns.flags:
-            is_one_hot = all(len(self._flagged(row)) == 1 for row in self.rows)
+            marks = ([flag_in(cells[place] or "0") for place in self.columns.flags] for _, cells in self.rows)
+            is_one_hot = all(None in own or own.count(True) == 1 for own in marks)
             return ["classification"] * is_one_hot + ["multilabel", *numbers]
         if "label" not in places:
             return numbers
@@ -68,7 +70,7 @@ class Sheet:
 
         def holds_numbers(place: int) -> bool:
             cells = [cell for cell in self.column(place) if cell]
-            return 10 * sum(map(is_number, cells)) > 9 * len(cells)
+            return 4 * sum(map(is_number, cells)) > 3 * len(cells)
 
         label = self.columns.places.get("label")
         if label is not None and holds_numbers(label):
@@ -80,12 +82,11 @@ class Sheet:
 
     def split_of(self, row: Row) -> str:
         cell = self.cell(row, "split")
-        stated = cell.lower() in FLAGS and re.fullmatch(
-            "is(.+)", column_key(self.columns.header[self.columns.places["split"]])
-        )
+        name = self.columns.header[self.columns.places["split"]] if flag_in(cell) is not None else ""
+        stated = re.fullmatch("is(.+)", column_key(name))
         if not (stated and (named := split_named(stated[1]))):
             return split_named(cell) or cell
-        return named if FLAGS[cell.lower()] else "val" if named == "train" else "train"
+        return named if flag_in(cell) else "val" if named == "train" else "train"
 
     def label(self, row: Row) -> Label:
         if not self.columns.flags:
@@ -141,14 +142,14 @@ class Sheet:
             raise DataError(
                 f"{self.table.path} has no column of labels or boxes "
                 f"among {join_truncated(spare, 12) or 'its columns'}.",
-                f"Name it, as in 'data.columns.label={(spare or ['NAME'])[0]}'",
+                f"Name it, as in 'data.columns.label={(spare or ['NAME'])[0]}'. For numbers, set +recipe=regressor.",
             )
 
     def _flagged(self, row: Row, flags: list[int] | None = None) -> list[str]:
-        marks = {self.columns.header[place]: row[1][place].lower() or "0" for place in flags or self.columns.flags}
-        if odd := next((name for name, mark in marks.items() if mark not in FLAGS), None):
+        marks = {self.columns.header[place]: row[1][place] or "0" for place in flags or self.columns.flags}
+        if odd := next((name for name, mark in marks.items() if flag_in(mark) is None), None):
             raise ValueError(f"{odd} holds {marks[odd]!r}, not 0 or 1")
-        return [name for name, mark in marks.items() if FLAGS[mark]]
+        return [name for name, mark in marks.items() if flag_in(mark)]
 
     def _are_measurements(self, cells: list[str]) -> bool:
         name, values = self.columns.header[self.columns.places["label"]], set(map(number, cells))

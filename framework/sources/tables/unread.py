@@ -35,6 +35,9 @@ def note_unread_columns(sheet: Sheet, kind: str, read: list[int], ledger: Ledger
             ledger.remark("labels_unused", f"{message}: if those are classes, set 'data.columns.label={name}'")
         elif _QUALIFIERS.search(column_key(name)) and len(values) > 1:
             ledger.remark("label_detail_unread", f"the column {name!r} is not read", file)
+        elif columns.flags and kind != "numbers" and 1 < len(values) <= 4 and values & {"0", "1", "0.0", "1.0"}:
+            message = f"the column {name!r} is not read as a label: it holds {join_truncated(sorted(values))}"
+            ledger.remark("label_detail_unread", message, file)
         elif labels and words & LABEL_WORDS and not _says_the_same(cells, labels):
             chosen = columns.header[columns.places["label"]]
             message = f"the classes are those of {chosen!r}, and the column {name!r} holds others"
