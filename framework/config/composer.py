@@ -20,6 +20,7 @@ from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.lazy import environment
 from framework.core.schema import Config, build_target
+from framework.index.opening import open_source
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
 from framework.sources import Source
@@ -109,8 +110,8 @@ class Composer:
         about_data = [override for override in prepared if grammar.key_of(override).partition(".")[0] == "data"]
         try:
             with silenced(), environment(grammar.variables_set_by(prepared)):  # a user's source may start TensorFlow
-                source = build_target(Source, self.resolved(self.load(about_data))["data"], "data").resolve()
-                kind = source.underlying().contents().task if source.root else ""
+                source = build_target(Source, self.resolved(self.load(about_data))["data"], "data")
+                kind = open_source(source).contents.task if source.root else ""
                 return named or RECIPE_FOR.get(kind, "ssd_mobilenet")
         except InterlockError:  # the real pass will say what is wrong
             return named or "ssd_mobilenet"

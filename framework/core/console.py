@@ -1,6 +1,7 @@
 """Progress and logs. All of it goes to standard error, which leaves standard output for results."""
 
 import contextlib
+import contextvars
 import io
 import os
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from tqdm import tqdm
+
+_NOTED = contextvars.ContextVar[list[str]]("noted")
 
 
 @contextlib.contextmanager
@@ -26,7 +29,18 @@ def show_result(text: str) -> None:
         print(text)
 
 
+@contextlib.contextmanager
+def noting() -> Iterator[list[str]]:
+    """What is said meanwhile, to be said again when the work is spared."""
+    token = _NOTED.set(said := list[str]())
+    try:
+        yield said
+    finally:
+        _NOTED.reset(token)
+
+
 def say(text: str = "") -> None:
+    _NOTED.get([]).append(text)
     with _reader_may_leave(sys.stderr):
         tqdm.write(text, file=sys.stderr)
 
@@ -43,7 +57,7 @@ def warn(text: str) -> None:
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """For a look ahead, whose messages the real pass will give."""
-    with contextlib.redirect_stderr(io.StringIO()):
+    with contextlib.redirect_stderr(io.StringIO()), noting():
         yield
 
 

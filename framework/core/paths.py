@@ -50,25 +50,27 @@ def child(folder: Path, *names: str) -> Path | None:
     return next((Path(present[fold(name)]) for name in names if fold(name) in present), None)
 
 
-def walk(root: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
+def walk(root: Path, suffixes: tuple[str, ...] = ("",), empty_folders: bool = False) -> Iterator[Path]:
     """Files under a folder in a stable order, without operating-system litter or Interlock's own runs."""
     if root.is_file():
         if root.name.lower().endswith(suffixes):
             yield root
     else:
-        yield from _walk(str(root), suffixes, (os.path.realpath(root),))
+        yield from _walk(str(root), suffixes, (os.path.realpath(root),), empty_folders)
 
 
-def _walk(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...]) -> Iterator[Path]:
+def _walk(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...], empty_folders: bool) -> Iterator[Path]:
     entries = _entries(folder)
     if {"check.json", "check.html"} <= {entry.name for entry in entries}:
         return
+    if empty_folders and not entries:
+        yield Path(folder)
     for entry in entries:
         if not entry.is_dir():
             if entry.name.lower().endswith(suffixes):
                 yield Path(entry.path)
         elif (real := os.path.realpath(entry.path)) not in above:  # a link may point back up
-            yield from _walk(entry.path, suffixes, (*above, real))
+            yield from _walk(entry.path, suffixes, (*above, real), empty_folders)
 
 
 def name_under(root: Path, path: Path) -> str:

@@ -6,7 +6,7 @@ import inspect
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import PIL
@@ -29,16 +29,24 @@ _APPLIED_LATER = ("range", "channels", "classes", "mask_values", "mask_coding", 
 
 
 def catalog_of(source: Source) -> Catalog:
+    return cached_catalog(key, lambda: source) if (key := catalog_key(source)) else _index_afresh(source)
+
+
+def catalog_key(source: Source) -> str | None:
+    """None for a source that names no file to watch."""
     if not (watched := source.watched()):
-        return _index_afresh(source)
+        return None
     users_code = list(_users_code(source))
     settings = {key: value for key, value in dump_target(source).items() if users_code or key not in _APPLIED_LATER}
-    files = _stamp(str(path) for root in [*watched, *users_code] for path in walk(root))
-    key = digest(code_version(), PIL.__version__, settings, files)
-    catalog = Catalog(cached_folder("index", key, functools.partial(_write, source)))
+    files = stamp_of_all(path for root in [*watched, *users_code] for path in walk(root))
+    return digest(code_version(), PIL.__version__, settings, files)
+
+
+def cached_catalog(key: str, reader: Callable[[], Source]) -> Catalog:
+    catalog = Catalog(cached_folder("index", key, lambda folder: _write(reader(), folder)))
     if next(catalog.touched(), None) is not None:  # the labels may name files that are not watched
         shutil.rmtree(catalog.folder, ignore_errors=True)
-        catalog = Catalog(cached_folder("index", key, functools.partial(_write, source)))
+        catalog = Catalog(cached_folder("index", key, lambda folder: _write(reader(), folder)))
     return catalog
 
 
@@ -65,9 +73,9 @@ def _file_of(code: object) -> Path | None:
     return None
 
 
-def _stamp(paths: Iterable[str]) -> str:
+def stamp_of_all(paths: Iterable[Path]) -> str:
     hasher = xxhash.xxh3_64()
-    for path in paths:
+    for path in map(str, paths):
         hasher.update(os.fsencode(f"{path} {stamp_of(path)}"))
     return hasher.hexdigest()
 

@@ -15,12 +15,12 @@ from framework.core.console import count, say
 from framework.core.errors import DataError
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
-from framework.index.building import catalog_of
 from framework.index.catalog import Flag
 from framework.index.classes import Classes
 from framework.index.copies import originals
 from framework.index.image_specs import image_specs, usual_range
 from framework.index.masks import Masks
+from framework.index.opening import open_source
 from framework.index.pixels import PixelFacts, scan_pixels
 from framework.index.reading import ImageReader, bgr_records
 from framework.index.splits import Candidates, hold_out
@@ -46,10 +46,10 @@ class DatasetIndex:
 
         `before_scan` sees the index with the files' own splits, since holding out a validation split needs the scan.
         """
-        declared = source.resolve()
-        self.source = declared.underlying()
-        self.contents = contents = self.source.contents()
-        self.catalog = catalog = catalog_of(self.source)
+        opened = open_source(source)
+        declared, self.source, self.native_loader = opened.declared, opened.reader, opened.native_loader
+        self.contents = contents = opened.contents
+        self.catalog = catalog = opened.catalog()
         if not len(catalog):
             remarks = (remark.message for remark in catalog.remarks)
             raise DataError(f"{source.root or type(source).__name__} holds no records.", *remarks, "Check data.root.")

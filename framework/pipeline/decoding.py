@@ -19,7 +19,7 @@ class Decoder:
         """Frames are shrunk to about `side`."""
         self._side, self.shapes = side, shrunk_sizes(index.shapes, side)
         # Only Python can unpack files again, should the cache be cleared during a run.
-        self._index, self._load = index, None if index.read.is_unpacked else index.source.native_loader()
+        self._index, self._load = index, None if index.read.is_unpacked else index.native_loader()
         catalog, masks = index.catalog, index.masks
         self._foreign = catalog.flagged(Flag.FOREIGN) | index.read.bgr | (self._load is None)
         self._foreign |= masks is not None and (masks.snaps or masks.coding == "colour")
@@ -47,7 +47,7 @@ class Decoder:
     def reads_together(self) -> bool:
         """Whether the records are small arrays of one shape that only Python can read."""
         index = self._index
-        if index.source.native_loader() is not None or not index.readable.any():
+        if index.native_loader() is not None or not index.readable.any():
             return False
         first = index.readable.argmax()
         alike = (index.shapes == index.shapes[first]).all((1, 2)) | ~index.readable

@@ -27,6 +27,10 @@ Outline = Sequence[Sequence[float]] | Mapping[str, Any]  # polygons as x, y, x, 
 NativeLoader = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
+def file_loader(fields: Sequence[str]) -> NativeLoader:
+    return lambda files, _row: {field: tf.io.read_file(files[slot]) for slot, field in enumerate(fields)}
+
+
 class NothingFoundError(DataError):
     """The root holds nothing of a reader's format, as against something that is wrong."""
 
@@ -139,10 +143,7 @@ class Source:
 
     def native_loader(self) -> NativeLoader | None:
         """`load` as TensorFlow ops, from files and row to each field's encoded image or pixels. None if it has none."""
-        if type(self).load is not Source.load:
-            return None
-        fields = self.contents().fields
-        return lambda files, _row: {field: tf.io.read_file(files[slot]) for slot, field in enumerate(fields)}
+        return file_loader(self.contents().fields) if type(self).load is Source.load else None
 
     def watched(self) -> list[Path]:
         """Files and folders whose change makes the cached index stale."""
