@@ -9,7 +9,8 @@ import numpy as np
 from framework.core.lazy import tf
 from framework.engine.evaluation import Evaluator
 from framework.engine.network import ModelState
-from framework.engine.step import Outcome, TrainStep, divided, divisor_of, model_inputs, take
+from framework.engine.replicas import divided
+from framework.engine.step import Outcome, TrainStep, divisor_of, model_inputs, take
 from framework.guard.blame import Results
 from framework.guard.culprits import find_culprits
 from framework.pipeline.batch import Batch

@@ -1,6 +1,7 @@
 """The scan's pass over the pixels: every image is decoded once, and what it showed is cached."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -42,20 +43,7 @@ def is_scanned(reader: ImageReader) -> bool:
 def scan_pixels(reader: ImageReader, keep: Keep = lambda *_: None) -> PixelFacts:
     """`keep` is given each record that is decoded, in some thread."""
     records, fields = len(reader.catalog), len(reader.fields)
-    nothing = {"bounds": [np.nan] * 2 * fields, "bodies": [np.nan] * 2 * fields, "tints": [np.nan]}
-    nothing |= {"tones": [np.nan] * 2, "thumbnails": [0] * CELLS}
-
-    def fill(folder: Path) -> None:
-        columns, problems = ColumnWriter(folder, _TYPECODES), []
-        results = thread_map(lambda number: _examine(reader, number, keep), range(records), _chunk(reader))
-        for number, (facts, problem) in enumerate(progress("scan", results, total=records)):
-            for name, values in (nothing | facts).items():
-                columns.add(name, values)
-            problems += [(number, *problem)] if problem else []
-        columns.close()
-        write_json(folder / "problems.json", problems)
-
-    folder = cached_folder("scan", reader.key, fill)
+    folder = cached_folder("scan", reader.key, functools.partial(_write, reader, range(records), keep))
     column = {name: map_column(folder / name, code) for name, code in _TYPECODES.items()}
     return PixelFacts(
         column["bounds"].reshape(records, fields, 2),
@@ -65,6 +53,43 @@ def scan_pixels(reader: ImageReader, keep: Keep = lambda *_: None) -> PixelFacts
         column["thumbnails"].reshape(records, CELLS),
         [tuple(problem) for problem in read_json(folder / "problems.json")],
     )
+
+
+def scan_with_others(reader: ImageReader, rank: int, size: int) -> None:
+    """Each worker scans its own part into the cache, and then whichever it does not find there, made or in the making.
+
+    So workers that share a cache share the work, and none depends on another.
+    """
+    ends, parts = np.linspace(0, len(reader.catalog), size + 1, dtype=int).tolist(), [Path()] * size
+    for part in np.roll(range(size), -rank).tolist():
+        fill = functools.partial(_write, reader, range(ends[part], ends[part + 1]), lambda *_: None)
+        parts[part] = cached_folder("scan", f"{reader.key}-{part}-of-{size}", fill)
+
+    def join(folder: Path) -> None:
+        for name in _TYPECODES:
+            (folder / name).write_bytes(b"".join((part / name).read_bytes() for part in parts))
+        write_json(folder / "problems.json", [one for part in parts for one in read_json(part / "problems.json")])
+
+    cached_folder("scan", reader.key, join)
+
+
+def _write(reader: ImageReader, records: range, keep: Keep, folder: Path) -> None:
+    unknown = [np.nan] * 2 * len(reader.fields)
+    nothing = {
+        "bounds": unknown,
+        "bodies": unknown,
+        "tints": [np.nan],
+        "tones": [np.nan] * 2,
+        "thumbnails": [0] * CELLS,
+    }
+    columns, problems = ColumnWriter(folder, _TYPECODES), []
+    results = thread_map(lambda number: _examine(reader, number, keep), records, _chunk(reader))
+    for number, (facts, problem) in enumerate(progress("scan", results, total=len(records)), records.start):
+        for name, values in (nothing | facts).items():
+            columns.add(name, values)
+        problems += [(number, *problem)] if problem else []
+    columns.close()
+    write_json(folder / "problems.json", problems)
 
 
 def _chunk(reader: ImageReader) -> int:
@@ -83,7 +108,7 @@ def _examine(reader: ImageReader, number: int, keep: Keep) -> tuple[dict[str, li
     facts: dict[str, list[float]] = {"bounds": [], "bodies": []}
     problem = None
     for field, pixels in zip(reader.fields, arrays, strict=True):
-        if field.role == "mask":
+        if field.role == "mask" and pixels.min() == BAD_MASK_VALUE:
             pixels = np.where(pixels == BAD_MASK_VALUE, np.nan, pixels)
         low, high = float(pixels.min()), float(pixels.max())
         if not np.isfinite([low, high]).all():

@@ -19,7 +19,7 @@ from framework.core.paths import fold
 from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
-from framework.index.pixels import is_scanned
+from framework.index.pixels import is_scanned, scan_with_others
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
 from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes
@@ -174,13 +174,16 @@ def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
         source,
         upright=actions.get("exif_rotated", "fix") == "fix",
         denoise=actions.get("mask_noisy") in ("fix", "error"),
-        before_scan=lambda index: _scan_into_frame_cache(plan, index) if training else None,
+        before_scan=lambda index: _scan_for_training(plan, index) if training else None,
     )
 
 
-def _scan_into_frame_cache(plan: Plan, index: DatasetIndex) -> None:
+def _scan_for_training(plan: Plan, index: DatasetIndex) -> None:
     """The scan is about to decode every file. Keeping the frames costs a tenth of decoding them again."""
     if not plan.validate or index.contents.task not in plan.task.kinds or is_scanned(index.read):
+        return
+    if (place := plan.runtime.rank_and_size())[1] > 1:  # one would fill the frame cache while the others waited
+        scan_with_others(index.read, *place)
         return
     cache, batch_size = FrameCache(index, plan.cache, frame_side_ahead(plan, index)), plan.train.batch_size
     examples = plan.train.steps * (16 if batch_size == "auto" else batch_size) if plan.train.steps else math.inf

@@ -93,7 +93,10 @@ class CopyPaste(MixingTransform):
         donor = window(donor, anywhere(donor.extent, example.extent, params), example.extent, 0.999)
         sides = donor.boxes[:, 2:] - donor.boxes[:, :2]
         small = (tf.reduce_max(sides, 1) <= self.max_side) & (donor.classes >= 0)
-        overlap = tf.reduce_sum(box_math.intersection(donor.boxes[:, None], example.boxes[None]), 1)
+        covered = tf.autograph.experimental.do_not_convert(
+            lambda box: tf.reduce_sum(box_math.intersection(box, example.boxes))
+        )
+        overlap = tf.map_fn(covered, donor.boxes)  # all pairs at once would take the square of the memory
         donor = next(field for field in fields_of(donor) if isinstance(field, Boxes)).keep(
             donor, small & (overlap <= 0)
         )

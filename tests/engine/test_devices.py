@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +18,7 @@ from framework.engine.isolation import op_settings_restored
 from framework.engine.prefetching import copying_to, prefetched
 from framework.engine.rendezvous import rendezvous
 from framework.engine.step import TrainStep, model_inputs
+from framework.index import pixels
 from framework.pipeline.batch import Batch
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
@@ -26,8 +28,8 @@ from tests.support import CLASSIFIER, DEMO, TASKS, assert_same_run, building, da
 
 MIRRORED = "runtime.strategy=mirrored"
 KERAS_ADAM = "+optimizer.keras={_target_:keras.optimizers.AdamW,global_clipnorm:0.5}"
-SYNCED = "runtime.sync_batch_norm=true validate=none"
-WORKERS = "runtime.strategy=multi_worker runtime.timeout=20"
+SYNCED = "runtime.sync_batch_norm=true"
+WORKERS = "runtime.strategy=multi_worker runtime.timeout=60"
 # These have no deterministic GPU kernel, or none under XLA.
 NOT_DETERMINISTIC = {
     "ResizeNearestNeighborGrad",
@@ -63,7 +65,7 @@ def slurm_tasks(command):
 
 def ended(processes, status=0):
     try:
-        messages = [process.communicate(timeout=180)[1] for process in processes]
+        messages = [process.communicate(timeout=600)[1] for process in processes]
     finally:
         for process in processes:
             process.kill()
@@ -81,19 +83,18 @@ def column(run, key):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["classification", "detection"])
-def test_one_device_two_devices_and_two_workers_agree(cli, task):
-    overrides = f"{TASKS[task]} {DEMO} {SYNCED} optimizer=sgd" + " model.dropout=0" * (task == "classification")
+def test_one_device_two_devices_and_two_workers_agree(cli):
+    overrides = f"{TASKS['segmentation']} {DEMO} {SYNCED} optimizer=sgd"
     cli(f"train {overrides} hydra.run.dir=one")
-    launch = slurm_tasks if task == "classification" else workers
-    processes = launch(f"train {overrides} {WORKERS} hydra.run.dir=workers")
+    processes = slurm_tasks(f"train {overrides} {WORKERS} hydra.run.dir=workers")
     cli(f"train {overrides} runtime.strategy=mirrored hydra.run.dir=two")
     ended(processes)
     for run in ("two", "workers"):
         assert read(f"{run}/manifest.json")["devices"]["replicas"] == 2
         assert column(run, "batch_digest") == column("one", "batch_digest")
         assert column(run, "loss") == pytest.approx(column("one", "loss"), rel=5e-3)
-        assert read(f"{run}/metrics.json")["records"] == read("one/metrics.json")["records"]
+        matrices = [np.sum(read(f"{own}/metrics.json")["confusion_matrix"], 1) for own in (run, "one")]
+        np.testing.assert_array_equal(*matrices)
     assert np.array_equal(*(np.load(f"{run}/snapshots/step-000000006.npz")["image"] for run in ("one", "workers")))
 
 
@@ -133,7 +134,7 @@ def test_a_port_that_is_taken_or_missing_is_refused():
 
 @pytest.mark.slow
 def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
-    overrides = f"{CLASSIFIER} {DEMO} validate=none augment=mirrors train.steps=40 train.checkpoint_every=4 {WORKERS}"
+    overrides = f"{tiny()} train.steps=200 train.checkpoint_every=4 {WORKERS}"
     chief, other = workers(f"train {overrides} hydra.run.dir=run")
     while Run("run").steps.last_step() < 6:
         assert chief.poll() is None, chief.communicate()
@@ -252,6 +253,45 @@ def test_running_out_of_memory_while_fetching_gets_the_advice_and_blames_no_reco
     monkeypatch.setattr("framework.engine.feed.Feed.batches", exhausted)
     message = cli(f"train {tiny()} hydra.run.dir=run", 2).err
     assert "no pinned pages" in message and "train.accumulate" in message and not Run("run").incidents
+
+
+def test_workers_that_share_a_cache_each_scan_their_part_and_a_lone_one_scans_all(monkeypatch):
+    overrides = f"{CLASSIFIER} {data.folders()} data.val_fraction=0"
+    broken = sorted(Path("data").rglob("*.png"))[-2]
+    broken.write_bytes(broken.read_bytes()[:80])
+    reader, examine, seen = building.index(f"{overrides} validate=none").read, pixels._examine, []
+    everyone = threading.Barrier(3, timeout=60)
+
+    def noting(reader, number, keep):
+        seen.append(number)
+        if number % 4 == 0 and len(seen) <= 12:
+            everyone.wait()  # all three parts are in the making at once
+        return examine(reader, number, keep)
+
+    monkeypatch.setattr(pixels, "_examine", noting)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda rank: pixels.scan_with_others(reader, rank, 3), range(3)))
+    shared = vars(pixels.scan_pixels(reader))
+    assert sorted(seen) == list(range(12)) and [problem[0] for problem in shared["problems"]] == [10]
+    monkeypatch.setenv("INTERLOCK_CACHE", "lone")
+    pixels.scan_with_others(reader, 1, 3)
+    np.testing.assert_equal(vars(pixels.scan_pixels(reader)), shared)
+    monkeypatch.setenv("INTERLOCK_CACHE", "whole")
+    np.testing.assert_equal(vars(pixels.scan_pixels(reader)), shared)
+
+
+@pytest.mark.slow
+def test_workers_share_the_evaluation_and_all_hear_of_a_fault_in_one_share(cli):
+    x = np.random.RandomState(0).rand(24, 4, 4, 3).astype(np.float32) * 0.7
+    index = building.index(tiny("rooted", x))
+    record = index.indices("val")[3]  # of the second worker's share
+    x[record, 0, 0] = 0.99
+    metric = "+metrics.top2={_target_:keras.metrics.TopKCategoricalAccuracy,k:2}"
+    ended(workers(f"train {tiny('rooted', x)} {metric} guard.on_fault=skip {WORKERS} hydra.run.dir=run"))
+    assert [incident["records"] for incident in Run("run").incidents.values()] == [[index.names[record]]]
+    shared, alone = read("run/metrics.json"), cli("evaluate run --json --trust").json
+    assert shared["records"] == 5 and shared["confusion_matrix"] == alone["confusion_matrix"]
+    assert (shared["loss"], shared["top2"]) == pytest.approx((alone["loss"], alone["top2"]))
 
 
 def test_a_worker_must_be_told_its_place(cli, monkeypatch):
