@@ -9,7 +9,7 @@ from framework.plan.settings import EvalSettings
 from framework.runs.documents import Direction
 from framework.tasks import Task
 
-_RESERVED = ("split", "step", "records", "loss", "per_class", "confusion_matrix")
+_RESERVED = ("split", "step", "records", "loss", "per_class", "confusion_matrix", "confusions")
 _KERAS_DIRECTIONS: dict[str | None, Direction] = {"up": "max", "down": "min"}
 
 
