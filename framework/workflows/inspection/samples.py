@@ -14,7 +14,7 @@ from framework.core.example import Example
 from framework.core.ranges import BYTE, UNBOUNDED
 from framework.index.loading import load_payloads, mask_of
 from framework.reports.drawing import contact_sheet, draw, save_picture
-from framework.sources import Record, Source
+from framework.sources import Contents, Record, Source
 from framework.sources.reading import Reading
 from framework.workflows.inspection.contents import SAMPLED, no_such_record
 from framework.workflows.inspection.facts import describe_key, dumped
@@ -51,7 +51,11 @@ def dump_record(source: Source, wanted: int) -> dict[str, Any]:
 
 
 def save_sheet(path: Path, source: Source, samples: list[Sample]) -> None:
-    pictures = [draw(_example(source, sample), 240) for sample in samples]
+    contents = source.contents()  # below, all samples' classes, so that each has one colour throughout
+    names = tuple(dict.fromkeys([*contents.classes, *(name for one, _ in samples for name in _labels(contents, one))]))
+    masks = [np.unique(mask_of(payloads[-1], True)) for _, payloads in samples if "mask" in contents.fields]
+    values = np.unique(np.concatenate(masks or [[]]))
+    pictures = [draw(_example(source, sample, names, values), 240) for sample in samples]
     save_picture(path, contact_sheet(pictures, [record.name for record, _ in samples]))
 
 
@@ -66,17 +70,20 @@ def _load(source: Source, record: Record) -> Sample | None:
     return (record, payloads) if payloads else None
 
 
-def _example(source: Source, sample: Sample) -> Example:
+def _labels(contents: Contents, record: Record) -> list[str]:
+    labels = [*record.box_labels, *record.tags, *([] if record.label is None else [record.label])]
+    return [str(contents.class_ids.get(label, label) if isinstance(label, int) else label) for label in labels]
+
+
+def _example(source: Source, sample: Sample, names: tuple[str, ...], mask_values: np.ndarray) -> Example:
     """With whichever labels the record has."""
     (record, payloads), contents = sample, source.contents()
     arrays = [images.decode(payload) if isinstance(payload, bytes) else payload for payload in payloads]
-    labels = [*record.box_labels, *record.tags, *([] if record.label is None else [record.label])]
-    shown = [str(contents.class_ids.get(label, label) if isinstance(label, int) else label) for label in labels]
-    names, inputs = tuple(dict.fromkeys([*contents.classes, *shown])), dict(zip(contents.inputs, arrays, strict=False))
+    shown, inputs = _labels(contents, record), dict(zip(contents.inputs, arrays, strict=False))
     known: dict[str, Any] = {name: np.array(values) for name, values in record.fields.items()}
     if "mask" in contents.fields:
-        values, known["mask"] = np.unique(mask_of(payloads[-1], True), return_inverse=True)
-        names = tuple(contents.class_ids.get(value, str(value)) for value in values.tolist())
+        known["mask"] = mask_values.searchsorted(mask_of(payloads[-1], True))
+        names = tuple(contents.class_ids.get(value, str(value)) for value in mask_values.tolist())
     if "target" in contents.fields:
         known["target"] = arrays[-1]
     if len(record.boxes):
