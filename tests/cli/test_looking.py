@@ -40,6 +40,7 @@ def test_inspect_shows_what_no_source_can_read(cli):
 def test_inspect_gives_up_counting_a_huge_file(cli, monkeypatch):
     data.shard("a.gz", data.labelled(), "GZIP")
     monkeypatch.setattr(contents, "PATIENCE", 0)
+    monkeypatch.setattr("framework.sources.recognition.PATIENCE", 0)
     assert "at least: train 1 record" in cli("inspect a.gz").out
 
 
@@ -136,6 +137,7 @@ def test_a_run_that_waits_for_input_names_the_slowest_stage(cli, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_doctor(cli):
     text = cli("doctor --full model.backbone=mobilenet_fused model.width=0.25 input.size=[32,32] augment=mirrors").out
     assert "tensorflow" in text and "right, in" in text and text.count("holds") == 4

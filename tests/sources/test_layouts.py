@@ -92,6 +92,7 @@ CLEAN = {
         classes("{1}/train/{0}.png") | classes("{1}/test/{0}.png", HELD_OUT),
     ),
     "a class called train": ("image_folder", {"train": 12}, each("car/a{}.png") | each("train/b{}.png")),
+    "classes called a and b": ("image_folder", {"train": 12}, each("a/{}.png") | each("b/{}.png")),
     "a class called mask": ("image_folder", {"train": 12}, each("mask/{}.png") | each("bare/{}.png")),
     "lists of classes' files": (
         "image_folder",

@@ -6,7 +6,7 @@ from pathlib import Path
 from framework.core.errors import DataError, join_truncated, suggest
 from framework.core.paths import fold, name_under
 from framework.core.schema import Auto
-from framework.sources.pairs.looks import are_flat
+from framework.sources.pairs.looks import are_flat, are_related
 from framework.sources.pairs.matching import match
 from framework.sources.pairs.roles import INPUT, Member, Roles, arrangements
 from framework.sources.roles import in_input_order, is_answer, only, words_of
@@ -77,10 +77,11 @@ def _target_among(roles: Roles, free: list[str]) -> str:
     answers = [name for name in free if is_answer(name) or ("*" in name and not name.startswith("*."))]
     answers = [name for name in answers if not words_of(name) & _DERIVED] or answers
     answers = [name for name in answers if any(member.split for member in roles[name])] or answers
-    if sorted(map(fold, roles)) == ["a", "b"] and len(free) > 1:
-        answers = [max(free, key=fold)]  # pix2pix goes from A to B, even where A is the plainer picture
-    elif len(free) > 1 and not answers:
-        answers = [name for name in free if are_flat([member.path for member in roles[name]])]
+    if len(free) > 1 and not answers:
+        paths = {name: [member.path for member in roles[name]] for name in sorted(free, key=fold)}
+        answers = [name for name in free if are_flat(paths[name])]
+        if list(map(fold, paths)) == ["a", "b"] and (len(answers) == 1 or are_related(*paths.values())):
+            answers = list(paths)[1:]  # pix2pix goes from A to B, even where A is the plainer picture
     if len(free) > 1 and len(answers) != 1 and not any(map(is_answer, answers)):
         raise _NoPairsError(
             f"cannot tell which of these holds the targets: {join_truncated(free)}.",

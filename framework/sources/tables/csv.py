@@ -153,6 +153,11 @@ class HuggingFace(Csv):
     def is_container(self, path: Path) -> bool:
         return fold(path.name) == "metadata.csv" or fold(path.suffix) == ".jsonl"
 
+    def files(self) -> dict[Path, str]:
+        if self.path.is_file() and not self.is_container(self.path):
+            raise self.not_found("metadata.jsonl or metadata.csv")
+        return super().files()
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parquet(Csv):
