@@ -11,7 +11,7 @@ import pytest
 
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs, search
-from tests.support import data
+from tests.support import data, slow
 from tests.support.od import PIPELINE
 
 REPOSITORY = Path(__file__).parents[1]
@@ -48,7 +48,11 @@ def write_examples():
     data.write("my/data/stripes.yaml", "_target_: mine.Stripes\nrange: [0, 255]")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page if page.name == "README.md" else slow(page) for page in PAGES if commands(page)],
+    ids=lambda page: page.name,
+)
 def test_commands_and_code_run(cli, page, monkeypatch):
     """A `train` whose folder is used later really trains. Any other is planned in full, and stopped there."""
     write_examples()

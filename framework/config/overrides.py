@@ -30,7 +30,7 @@ def parse(override: str) -> Override:
 
 def variables_set_by(overrides: Iterable[str]) -> dict[str, str]:
     """The environment variables that `hydra.job.env_set` is given on the command line."""
-    variables = {}
+    variables: dict[str, object] = {}
     for override in overrides:
         if (key := key_of(override)).startswith(ENV_SET) and not override.startswith("~"):
             value = parse(override).value()

@@ -35,7 +35,7 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
     for rank, group in enumerate(comparison["groups"], 1):
         if scored := [run for run in group["runs"] if run["score"] is not None]:
             label = f"{rank}: {', '.join(map(str, group['settings'].values()))}"[:40]
-            scores[label], first = [run["score"] for run in scored], Run(scored[0]["path"])
+            scores[label], first = [run["score"] or 0.0 for run in scored], Run(scored[0]["path"])
             losses[label] = curves(first.steps, "loss").get("loss", ([], []))
             evaluations[label] = curves(first.evaluations, metric).get(metric, ([], []))
     plots = (

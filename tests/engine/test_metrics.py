@@ -30,7 +30,7 @@ def test_added_metrics_equal_a_computation_from_the_best_weights(cli):
     "task, theirs, ours",
     [
         ("classification", "SparseCategoricalAccuracy", "accuracy"),
-        slow("segmentation", "IoU,num_classes:2,target_class_ids:[1]", "iou"),
+        slow("segmentation", "MeanIoU,num_classes:2", "iou"),
         slow("regressor", "MeanAbsoluteError", "mae"),
     ],
 )

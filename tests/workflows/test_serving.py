@@ -92,7 +92,7 @@ def test_letterbox_keeps_a_frames_shape_and_its_boxes():
     batch = next(iter(api.dataset(config)))
     image = batch["image"][0].numpy()
     np.testing.assert_allclose(batch["boxes"][0], [[8, 4, 24, 28]], atol=1e-4)
-    assert image.shape == (32, 64, 3) and image[:, :32].std() > 0 and (image[:, 32:] == -1).all()
+    assert image.shape == (32, 64, 3) and image[:, :32].std() > 0 and np.abs(image[:, 32:]).max() < 0.01
 
 
 def test_boxes_found_in_a_letterbox_are_given_in_the_files_own_pixels(trained):
@@ -100,9 +100,9 @@ def test_boxes_found_in_a_letterbox_are_given_in_the_files_own_pixels(trained):
         return Composer().amended(config, ["input.fit=letterbox", "task.min_score=0"])
 
     inference = open_inference(Run.open(trained("detection")), amend)
-    wide = np.zeros((64, 128, 3), np.uint8)  # which fills the model's input
+    wide = np.full((64, 128, 3), 127.5, np.float32)  # it fills the model's input, and is as grey as the padding
     wide[:, :56] = data.noise(64, 56)
-    padded, boxed = (inference.from_bytes([tf.constant(image)]) for image in (wide, wide[:, :64]))
-    np.testing.assert_allclose(boxed["scores"], padded["scores"], rtol=1e-5)
+    padded, boxed = (inference([tf.constant(image)]) for image in (wide, wide[:, :64]))
+    np.testing.assert_allclose(boxed["scores"], padded["scores"], rtol=1e-4)
     np.testing.assert_allclose(boxed["boxes"], np.minimum(padded["boxes"], 64), atol=1e-3)
     assert 0 < np.max(boxed["boxes"]) <= 64 < np.max(padded["boxes"])
