@@ -36,9 +36,12 @@ class Table:
     def read(cls, path: Path) -> "Table":
         text = re.sub(r"\Asep=.\n", "\n", read_text(path), flags=re.IGNORECASE)
         # Semicolons and tabs come first: where they divide the rows, commas are decimal marks.
+        by_commas = cls(path, text, ",")._widths()
         for delimiter in ";\t|,":
             table = cls(path, text, delimiter)
-            widths = Counter(len(cells) for _, cells in itertools.islice(table.rows(strict=False), 50))
+            widths = table._widths()
+            if widths[1] and len(by_commas) == 1 and not by_commas[1]:
+                continue  # commas divide every row, and this only the tags within a cell
             if sum(rows for width, rows in widths.items() if width > 1) > widths[1]:
                 return table
         spaced = re.sub(
@@ -64,6 +67,9 @@ class Table:
         except csv.Error as error:
             if strict:
                 raise DataError(f"{self.path}, line {reader.line_num}: {error}.", "Repair the file there.") from None
+
+    def _widths(self) -> Counter[int]:
+        return Counter(len(cells) for _, cells in itertools.islice(self.rows(strict=False), 50))
 
     def _swallows_rows(self, cells: list[str]) -> bool:
         """A note may well run over several lines, but those do not look like the table's rows."""

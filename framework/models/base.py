@@ -11,6 +11,7 @@ from framework.core.ranges import Range, span
 from framework.core.schema import Auto, Positive, Size, decided
 from framework.models.backbones import BACKBONES, BackboneName, Features
 from framework.models.blocks import Blocks
+from framework.models.detector import Detector
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -61,6 +62,10 @@ class Model:
 
     head_layers: ClassVar[tuple[str, ...]] = ("predict",)  # how their names start
     kinds: ClassVar[tuple[str, ...]] = ("classification", "segmentation", "regression")
+
+    def __init_subclass__(cls) -> None:
+        if issubclass(cls, Detector) and "kinds" not in vars(cls):
+            cls.kinds = ("detection",)
 
     def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
         """A copy with `auto` settings decided. `box_shapes` holds widths and heights at the model's input."""

@@ -38,7 +38,6 @@ class Ssd(Backboned, AnchorDetector):
     """A `[stride, width, height]` for each, in pixels of the input."""
 
     head_layers = ("predict", "head", "lateral", "extra")
-    kinds = ("detection",)
 
     def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
         width = (0.25 if records < 1000 else 0.5 if records < 3000 else 1.0) if self.width == "auto" else self.width

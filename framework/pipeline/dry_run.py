@@ -16,6 +16,7 @@ from framework.pipeline.motion import labels_left_behind
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.stage_runner import StageOutput
 from framework.transforms import MixingTransform
+from framework.transforms.borrowed import Borrowed
 from framework.transforms.following import has_places
 
 SAMPLES = 8
@@ -55,7 +56,8 @@ def _bad_values(traces: list[list[StageOutput]]) -> Iterator[tuple[tuple[str, st
 def _moves(traces: list[list[StageOutput]], stages: Sequence[Stage]) -> Iterator[tuple[tuple[str, str], Fault]]:
     clean = next((trace for trace in traces if len(trace) > len(stages) and not any(seen.fault for seen in trace)), [])
     for stage, before in zip(stages, clean, strict=False):
-        if stage.is_ours or isinstance(stage.transform, MixingTransform) or not has_places(before.example):
+        is_known = stage.is_ours or (isinstance(stage.transform, Borrowed) and stage.transform.is_the_librarys_own)
+        if is_known or isinstance(stage.transform, MixingTransform) or not has_places(before.example):
             continue
         if found := labels_left_behind(stage.transform, before.example):
             labels, distance = " and ".join(found[0]), found[1]

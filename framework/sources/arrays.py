@@ -20,6 +20,7 @@ from framework.sources.containers import ContainerSource
 from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only, words_of
 from framework.sources.shapes import as_image, class_label, has_channels_first, image_shape
 
+_VECTORS = ("multilabel", "numbers")
 _BLOCKS_KEPT = 40  # the sampler's window, and the next
 
 
@@ -29,8 +30,8 @@ class ArraySource(ContainerSource):
     """The arrays of input images. `train/x` and `x_train` are both `x`."""
     target: str = "auto"
     """The array of labels, masks or target images."""
-    task: Literal["classification", "segmentation", "regression"] | Auto = "auto"
-    """Told from the target's shape and values."""
+    task: Literal["classification", "segmentation", "regression", "multilabel", "numbers"] | Auto = "auto"
+    """Told from the target's shape and values. The recipe sets `multilabel` and `numbers`."""
     shape: tuple[Count, ...] | Auto = "auto"
     """Of one image, for flattened rows. `auto` looks for a square."""
     channels_first: bool | Auto = "auto"
@@ -43,6 +44,10 @@ class ArraySource(ContainerSource):
 
     def read_block(self, array: Any, start: int) -> np.ndarray:
         return _read(array, start, start + decided(self.block))
+
+    def for_task(self, kinds: tuple[str, ...]) -> Self:
+        wanted: list[Any] = [kind for kind in kinds[:1] if kind in _VECTORS]
+        return dataclasses.replace(self, task=wanted[0]) if wanted and self.task == "auto" else self
 
     def resolve(self) -> Self:
         arrays = self._first_arrays()
@@ -65,6 +70,11 @@ class ArraySource(ContainerSource):
             raise DataError(
                 f"{self.path} has no array of images: it holds {listed(arrays)}.", "Name it in data.inputs=[NAME]"
             )
+        if self.task in _VECTORS and (arrays[target].ndim > 2 or arrays[target].dtype.kind not in "buif"):
+            raise DataError(
+                f"{listed({target: arrays[target]})} is not a row of numbers for each image.",
+                "Name another array in data.target, or choose another recipe.",
+            )
         first = arrays[inputs[0]]
         shape = self._row_shape(inputs[0], first)
         settled = dataclasses.replace(
@@ -82,7 +92,9 @@ class ArraySource(ContainerSource):
 
     def contents(self) -> Contents:
         lists = [values for name, values in self._first_file().items() if is_class_list(name, values)]
-        names = tuple(str(class_label(name)) for name in lists[0][:]) if lists and self.task == "classification" else ()
+        names = tuple(str(class_label(name)) for name in lists[0][:]) if lists and not self._has_pictures else ()
+        if self.task in _VECTORS and len(names) != (width := math.prod(self._first_arrays()[self.target].shape[1:])):
+            names = tuple(f"{self.target}{column if width > 1 else ''}" for column in range(width))
         return Contents(decided(self.task), inputs=decided(self.inputs), classes=names, block=decided(self.block))
 
     def records(self) -> Iterator[Record]:
@@ -104,6 +116,20 @@ class ArraySource(ContainerSource):
         with self._reading[number % len(self._reading)]:  # or each thread would decompress the same chunk
             blocks = self._blocks(record.files[0], number)
         return [self._payload(block[row]) for block in blocks]
+
+    @property
+    def _has_pictures(self) -> bool:
+        """As its targets. Other labels are read with the records."""
+        return self.task in ("segmentation", "regression")
+
+    def _labels(self, values: np.ndarray, names: tuple[str, ...]) -> dict[str, Any]:
+        if self.task == "classification":
+            return {"label": class_label(values)}
+        if self.task == "numbers":
+            return {"fields": {"numbers": values.ravel()}}
+        if values.size != len(names) or not np.isin(values, (0, 1)).all():
+            raise RecordError(f"its label {values.ravel()[:8].tolist()} is not a 0 or a 1 for each class")
+        return {"tags": [names[column] for column in np.flatnonzero(values)]}
 
     def _payload(self, values: Any) -> Payload:
         if isinstance(values, bytes) or not self.shape:
@@ -134,17 +160,16 @@ class ArraySource(ContainerSource):
         for name in filter(_may_qualify_labels, part.arrays.keys() - set(wanted)):
             self.ledger.remark("label_detail_unread", f"the array {name} is not read", whole.name)
         lengths = {name: len(part.arrays[name]) for name in wanted}
-        rows = min(lengths.values())
+        rows, names = min(lengths.values()), self.contents().classes if self.task == "multilabel" else ()
         for start in range(0, rows, 4096):
             stop = min(start + 4096, rows)
-            labels = _read(part.arrays[self.target], start, stop) if self.task == "classification" else None
+            labels = None if self._has_pictures else _read(part.arrays[self.target], start, stop)
             for row in range(start, stop):
-                name, label, problem = f"{whole.name}#{row}", None, None
                 try:
-                    label = None if labels is None else class_label(labels[row - start])
+                    known = {} if labels is None else self._labels(labels[row - start], names)
                 except RecordError as error:
-                    problem = str(error)
-                yield Record(name, whole.split, whole.files, part.first_row + row, label=label, problem=problem)
+                    known = {"problem": str(error)}
+                yield Record(f"{whole.name}#{row}", whole.split, whole.files, part.first_row + row, **known)
         if rows < max(lengths.values()):
             counts = " but ".join(f"{name} has {length:,} rows" for name, length in lengths.items())
             yield dataclasses.replace(whole, name=f"{whole.name}#{rows}", problem=f"{counts}, so they may not line up")
@@ -169,7 +194,7 @@ class ArraySource(ContainerSource):
 
     @functools.cached_property
     def _blocks(self) -> Callable[[str, int], list[np.ndarray]]:
-        names = (*decided(self.inputs), *([] if self.task == "classification" else [self.target]))
+        names = (*decided(self.inputs), *([self.target] if self._has_pictures else []))
 
         @functools.lru_cache(_BLOCKS_KEPT)
         def blocks(path: str, number: int) -> list[np.ndarray]:

@@ -22,6 +22,11 @@ class Borrowed(PixelTransform):
     min_visible: Fraction = 0.3
     """A box with less of its area left is dropped."""
 
+    @property
+    def is_the_librarys_own(self) -> bool:
+        """Then it is known whether it moves pixels. A user's may not say."""
+        return self.fn.partition(".")[0] in _STAGES
+
     def draw(self, key: Tensor) -> Params:
         return {"key": key}
 

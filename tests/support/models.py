@@ -28,7 +28,6 @@ def hourglass(shape, outputs):
 class Grid(Model):
     """A detector without anchors: each cell scores the classes, and gives a box."""
 
-    kinds = ("detection",)
     stride = 8
 
     def build(self, problem):

@@ -9,7 +9,7 @@ from tests.support import DEMO, building, data, read
 QUICK = "train.steps=4 train.batch_size=4 eval.recalibrate=1 model=custom model.input_range=[-1,1]"
 HEADS = f"+recipe=classifier {DEMO} augment=none {QUICK} model.fn=tests.support.models.two_heads"
 GRID = (
-    f"+recipe=ssd_mobilenet {DEMO} ~model +model={{_target_:tests.support.models.Grid}} "
+    f"task=detection {DEMO} model._target_=tests.support.models.Grid "
     "input.fit=crop input.size=[32,32] train.steps=4 train.batch_size=4 augment=none"
 )
 
@@ -47,4 +47,4 @@ def test_a_detector_with_nested_outputs_trains_predicts_and_exports(cli):
     data.picture("odd.png", 45, 67)
     boxes = np.array(cli("predict run odd.png --trust --json --min-score 0.01").json[0]["boxes"])
     assert len(boxes) and (boxes <= [67, 45, 67, 45]).all()
-    assert max(cli("export run --trust --json").json["difference"].values()) < 1e-3
+    assert max(cli("export run --trust --format saved_model --out model --json").json["difference"].values()) < 1e-3

@@ -76,6 +76,7 @@ def test_average_precision_is_the_area_under_the_stepped_curve(pairs):
     [
         ("tags", ["cat dog", "dog", "", "cat"]),
         ("labels", ['"cat,dog"', "dog", "", "cat"]),
+        ("tags", ["cat;dog", "dog;", "", "cat;cat"]),
         ("cat,dog", ["1,1", "0,1", "0,0", "1,0"]),
     ],
 )
@@ -88,6 +89,15 @@ def test_a_column_of_tags_and_columns_of_flags_teach_the_same(header, rows):
     }
     assert pipeline.index.classes.names == ("cat", "dog")
     assert [tags[f"{n}.png"] for n in range(4)] == [[1, 1], [0, 1], [0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize(("recipe", "label"), [("multilabel", "tags"), ("regressor", "numbers")])
+def test_rows_of_an_array_are_labels(recipe, label):
+    y = np.random.RandomState(0).randint(0, 2, (12, 3)) * (1 if recipe == "multilabel" else 2.5)
+    np.savez("a.npz", x=data.floats(12, 8, 8, 3), y=y)
+    pipeline = building.pipeline(f"+recipe={recipe} data=numpy data.root=a.npz augment=none")
+    assert pipeline.index.classes.names == ("y0", "y1", "y2")
+    np.testing.assert_array_equal([pipeline.trace(row)[0][0].example.labels[label] for row in range(12)], y)
 
 
 @pytest.mark.slow
