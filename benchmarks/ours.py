@@ -16,6 +16,7 @@ from framework.core.cache import cache_root
 from framework.core.lazy import tf
 from framework.core.storage import write_json
 from framework.engine.devices import Devices
+from framework.engine.dispatch import called_directly
 from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
 from framework.engine.loop import Loop
@@ -109,18 +110,23 @@ def accelerator_busy(folder: Path) -> Round:
     step, feed = step_and_feed(resolved, training=True)
     report, spans = step.launch(next(feed.batches(1, ())), 0.0).report, []
 
-    def stand_in(states: tuple[State, ...], *_inputs: object) -> tuple:
+    def wait() -> None:
         began = time.perf_counter()
         time.sleep(0.02)
         spans.append((began, time.perf_counter()))
+
+    @tf.function(autograph=False)
+    def stand_in(states: tuple[State, ...], _shares: tuple, _controls: tf.Tensor) -> tuple:
+        """It is a graph, so that the cost of calling one counts as idle time."""
+        tf.numpy_function(wait, [], [])
         return states, report
 
     def one_round() -> Done:
         spans.clear()
         loop_for(resolved, step, feed, folder).run()
-        return Done(0.02 * len(spans), spans[-1][1] - spans[0][0])  # oversleeping counts as idle
+        return Done(sum(end - start for start, end in spans), spans[-1][1] - spans[0][0])
 
-    step._step = stand_in
+    step._call_step = called_directly(stand_in)
     return one_round
 
 
@@ -177,7 +183,7 @@ def unguarded(folder: Path) -> Round:
     stage_runner.is_valid = lambda *_: tf.constant(True)
     pipelines.pack = lambda *_: {}
     pipelines.add_batch_stats = lambda batch, *_: batch
-    pipelines.origin_hash = lambda *_: tf.constant(0)
+    pipelines.origin_hash = lambda *_: tf.constant(0, tf.uint8)
     train_step, feed = step_and_feed(resolved, training=True)
     batches = feed.batches(1, ())
 

@@ -1,5 +1,6 @@
 """Setting up the process for TensorFlow, which reads its settings once. Only the command line does this."""
 
+import gc
 import os
 import sys
 
@@ -23,6 +24,7 @@ def set_up_process(config: Config) -> None:
     for name, value in (IMPORT_SETTINGS | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}).items():
         os.environ.setdefault(name, value)
     os.environ.update(BACKEND)
+    gc.set_threshold(50_000)  # importing and tracing make objects that stay, and each collection walks them again
     if runtime.threads != "auto":
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(runtime.threads)
     if runtime.onednn != "auto":

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from framework.core.lazy import tf
+from framework.engine.dispatch import elements
 from framework.engine.replicas import divided
 from framework.pipeline.batch import Batch
-from framework.pipeline.compact import SENT
+from framework.pipeline.compact import COMPACT, SENT
 
 Delivery = Callable[[Any], Batch]
-_TRAVELLING = ("image", "levels", "draws", "labels", "targets")
+_TRAVELLING = ("image", "targets", *COMPACT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class SplitBatch(Batch):
 
 def prefetched(dataset: Any, deliver: Delivery | None) -> Iterator[Batch]:
     """`deliver` works one batch ahead, in a thread."""
-    batches = iter(dataset.prefetch(2))
+    batches = elements(dataset.prefetch(2))
     if deliver is None:
         yield from map(Batch, batches)
         return
@@ -68,9 +69,7 @@ def expanding_on(device: str, expansion: Callable[[Any], Any], specs: dict[str, 
     def deliver(tensors: Any) -> Batch:
         with tf.device(device):
             expanded = expand({name: tensors[name] for name in names})
-        return Batch(
-            {name: own for name, own in tensors.items() if name not in ("levels", "draws", "labels")} | expanded
-        )
+        return Batch({name: own for name, own in tensors.items() if name not in COMPACT} | expanded)
 
     return deliver
 

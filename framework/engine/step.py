@@ -17,6 +17,7 @@ from framework.core.errors import ConfigError, InterlockError
 from framework.core.lazy import Tensor, onednn_is_on, tf
 from framework.core.schema import decided
 from framework.engine.devices import Devices, is_out_of_memory
+from framework.engine.dispatch import called_directly
 from framework.engine.network import ModelState, Network
 from framework.engine.optimizer import Slots, UpdateRule, update_rule
 from framework.engine.prefetching import SplitBatch
@@ -120,6 +121,7 @@ class TrainStep:
             self.state = self._fresh(model)
         alone = devices.replicas == 1  # or else XLA compiles each device's pass, and not the collectives between them
         self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and alone)
+        self._call_step = called_directly(self._step)
         compiled = tf.function(self.accumulated, autograph=False, jit_compile=True)
         self._own_pass = compiled if devices.xla and not alone else self.accumulated
 
@@ -157,7 +159,7 @@ class TrainStep:
         with tf.device(self.devices.names[0]):
             controls = tf.constant([rate, *(limits or Limits())], tf.float32)
             try:
-                self.states, report = self._step(self.states, shares, controls)
+                self.states, report = self._call_step(self.states, shares, controls)
             except Exception as error:
                 # The other workers would not hear of it.
                 if isinstance(error, InterlockError) or is_out_of_memory(error) or self.devices.cluster:

@@ -107,7 +107,7 @@ class Batch:
 
     def summary(self) -> "Batch":
         """Without its pixels and labels, so that it is cheap to keep."""
-        return Batch(cast(BatchTensors, {name: self.by_name[name] for name in _SUMMARY}))
+        return Batch(cast(BatchTensors, {name: own for name, own in self.by_name.items() if name in _SUMMARY}))
 
     def records_in(self, slot: int) -> list[int]:
         """The slot's own record, and those mixed into it."""

@@ -14,7 +14,14 @@ from framework.core.schema import Size
 from framework.fields.base import KnownSize
 from framework.pipeline.batch import Batch, add_batch_stats, pack
 from framework.pipeline.chain import READ, TARGETS, Stage, config_path
-from framework.pipeline.compact import BatchTargets, Expansion, origin_hash, packed_draws, padded_labels, rounding_place
+from framework.pipeline.compact import (
+    BatchTargets,
+    Expansion,
+    compact_pixels,
+    origin_hash,
+    padded_labels,
+    rounding_place,
+)
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler
 from framework.pipeline.stage_runner import StageError, StageOutput, StageRunner, as_bytes, blaming
@@ -110,19 +117,20 @@ class Pipeline:
             else:
                 example, provenance = runner.run(record, position, cut)
             blank = _among(provenance.records, barred)
-            if barred:
-                example = _blanked_if(blank, example)
-                provenance = provenance._replace(is_valid=provenance.is_valid | blank)
             packed = {"weight": 1 - tf.cast(blank, tf.float32)}
             if cut is not None:
                 example = as_bytes(example)
-                levels, draws = example.image, packed_draws(runner.draws(self.stages[cut:], position))
-                packed["hash"] = origin_hash(levels, draws, self._last_range)
-                if compact:
-                    packed |= {"levels": tf.ensure_shape(levels, [*(size or ()), None]), "draws": draws}
+                sent = compact_pixels(example, runner.draws(self.stages[cut:], position), size)
+                packed["hash"] = origin_hash(sent, self._last_range) * tf.cast(~blank, tf.uint8)
+                packed |= sent if compact else {}
+                if compact and not targets:
+                    example, provenance = runner.run_on_labels(example, provenance, position, cut)
                 else:
-                    example = runner.run_on(example, provenance, position, slice(cut, None))[0]
-                    example = _blanked_if(blank, example.as_float()) if barred else example
+                    example, provenance = runner.run_on(example, provenance, position, slice(cut, None))
+                example = example.as_float()
+            if barred:
+                example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
+                provenance = provenance._replace(is_valid=provenance.is_valid | blank)
             example = _as_the_model_takes_it(example, size or (None, None))
             packed |= pack(example, provenance, self._record_slots) | ({} if compact else {"image": example.image})
             if targets:
@@ -265,10 +273,6 @@ def _refuse_non_finite(targets: dict[str, Tensor]) -> None:
     for name, values in targets.items():
         if not all(np.isfinite(part).all() for part in tf.nest.flatten(values)):
             raise ValueError(f"the target `{name}` is not finite")
-
-
-def _blanked_if(blank: Tensor, example: Example) -> Example:
-    return example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
 
 
 def _blanked(example: Example) -> Example:

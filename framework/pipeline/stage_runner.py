@@ -89,6 +89,21 @@ class StageRunner:
                     example, provenance = self._step(place, example, provenance, position, rng_prefix)
         return example, provenance
 
+    def run_on_labels(
+        self, example: Example, provenance: Provenance, position: Tensor, first: int
+    ) -> tuple[Example, Provenance]:
+        """Our stages from `first` on, for their labels alone. The images keep their size and lose their channels."""
+
+        def hollow(size: Any) -> Example:
+            return example.map_images(lambda _: tf.zeros([size[0], size[1], 0]))
+
+        example = hollow(tf.shape(next(iter(example.images.values()))))
+        for place, stage in list(enumerate(self.stages))[first:]:
+            if stage.transform.geometric:
+                example, provenance = self._step(place, example, provenance, position, "")
+                example = hollow(stage.size) if stage.size else example
+        return example, provenance
+
     def draws(self, stages: Sequence[Stage], position: Tensor, rng_prefix: str = "") -> list[Any]:
         """Each stage's transform, its parameters, and whether it is on."""
         return [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]

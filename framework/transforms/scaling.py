@@ -61,10 +61,14 @@ class Zoom(Transform):
         return {**params, "scale": tf.exp(params["scale"])}
 
     def apply(self, example: Example, params: Params) -> Example:
+        return window(example, *self.view(example.extent, params), self.min_visible)
+
+    def view(self, frame: Tensor, params: Params) -> tuple[Tensor, Tensor]:
+        """The origin and extent of what it shows of a frame."""
         factors = params["scale"] * (1 + params["stretch"] * [1.0, -1.0])
-        extent = tf.maximum(whole(real(example.extent) / factors), 1)
+        extent = tf.maximum(whole(real(frame) / factors), 1)
         shift = whole(real(extent) * tf.stack([params["shift_x"], params["shift_y"]]))
-        return window(example, anywhere(example.extent, extent, params) + shift, extent, self.min_visible)
+        return anywhere(frame, extent, params) + shift, extent
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -17,23 +17,22 @@ class Accelerator(Devices):
     on_gpu = True
 
 
-def feed_for_an_accelerator(resolved):
-    task, device = resolved.plan.task, Accelerator(("/device:CPU:1",), False, "float32", False)
-    return Feed(building.pipeline(resolved), task.targets, device, task.batch_targets)
+ACCELERATOR = Accelerator(("/device:CPU:1",), False, "float32", False)
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
-        f"{DETECTOR} +augment.grey={{_target_:framework.transforms.Grayscale,input_range:[0,255],probability:0.5}}",
+        f"{DETECTOR} input.fit=crop +augment.zoom.stretch=0.2 +augment.hue.probability=0.5",
+        pytest.param(DETECTOR, marks=pytest.mark.slow),
         pytest.param(f"{UNET} input.size=[16,16]", marks=pytest.mark.slow),
         pytest.param(f"{CLASSIFIER} augment=none model.input_range=[0,255]", marks=pytest.mark.slow),
     ],
-    ids=["boxes", "masks", "no colour stage"],
+    ids=["zoomed crops", "resized frames", "masks", "no colour stage"],
 )
 def test_the_device_makes_the_batch_that_the_host_would(overrides):
     resolved = building.resolved(f"{overrides} {DEMO}")
-    feed = feed_for_an_accelerator(resolved)
+    feed = Feed(building.pipeline(resolved), resolved.plan.task.targets, ACCELERATOR, resolved.plan.task.batch_targets)
     barred = feed.pipeline.sampler.records_at(range(1))
     theirs, ours = next(feed.batches(1, barred)), feed.pipeline.batch(1, resolved.plan.task.targets, barred)
     assert theirs.digest == ours.digest and theirs.weight.tolist() == [0, 1, 1, 1]
@@ -41,7 +40,15 @@ def test_the_device_makes_the_batch_that_the_host_would(overrides):
     np.testing.assert_allclose(theirs["image"], ours["image"], atol=1e-5)
     np.testing.assert_allclose(theirs.pixels, ours.pixels, atol=1e-4)
     tf.nest.map_structure(np.testing.assert_array_equal, theirs.tensors["targets"], ours.tensors["targets"])
-    assert feed.on_the_host(1, ()).element_spec["levels"].dtype == tf.uint8
+    assert np.array_equal(theirs.lost, ours.lost)
+    sent = feed.on_the_host(1, ()).element_spec
+    assert sent["levels"].dtype == tf.uint8 and ("view" in sent) == ("crop" in overrides)
+
+
+def test_targets_that_are_made_on_the_host_see_the_finished_image():
+    pipeline = building.pipeline(f"{CLASSIFIER} {data.folders()} ~augment.contrast")
+    batch = next(Feed(pipeline, lambda example: {"copy": example.image}, ACCELERATOR).batches(1, ()))
+    np.testing.assert_allclose(batch.tensors["targets"]["copy"], batch["image"], atol=1e-5)
 
 
 SIDE = st.integers(1, 24)
