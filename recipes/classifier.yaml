@@ -1,5 +1,5 @@
 # @package _global_
-# A small convolutional net. model.backbone also takes mobilenet_v1, mobilenet_v2 and resnet18.
+# A small convolutional net. With model.weights, the network and the input size are theirs.
 defaults:
   - override /model: classifier
   - override /task: classification

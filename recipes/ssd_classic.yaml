@@ -1,12 +1,13 @@
 # @package _global_
-# The SSD of the paper: 300x300, multibox heads on six levels, IoU matching and hard-negative mining.
+# The SSD paper's method on a MobileNet, with anchors fitted to the data: 300x300, multibox heads on six levels,
+# IoU matching and hard-negative mining.
 defaults:
   - override /model: ssd
   - override /task: detection
   - override /augment: ssd
 
 model:
-  backbone: mobilenet_v1
+  backbone: ${if_pretrained:auto,mobilenet_v1}
   pyramid: false
   head_convs: 0
   strides: [16, 32, 64, 128, 256, 512]

@@ -6,7 +6,7 @@ defaults:
   - override /augment: standard
 
 model:
-  backbone: mobilenet_v1
+  backbone: ${if_pretrained:auto,mobilenet_v1}
   width: auto
 
 train:

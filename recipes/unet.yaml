@@ -9,7 +9,7 @@ input:
   max_side: 128
 
 optimizer:
-  learning_rate: 0.01
+  learning_rate: ${if_pretrained:0.002,0.01}
 
 train:
   epochs: auto

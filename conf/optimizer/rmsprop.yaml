@@ -1,3 +1,3 @@
 name: rmsprop
-learning_rate: 0.001
+learning_rate: ${if_pretrained:0.0002,0.001}
 weight_decay: 0.00004

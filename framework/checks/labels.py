@@ -108,7 +108,7 @@ def _unknown_uses(index: DatasetIndex) -> tuple[list[tuple[Label | None, int, in
     uses: list[tuple[Label | None, int, int | None]] = [(labels[catalog.labels[n]], n, None) for n in records]
     uses += [(labels[catalog.tag_labels[tag]], int(index.tag_records[tag]), None) for tag in tags]
     uses += [(labels[catalog.box_labels[box]], int(index.box_records[box]), box) for box in boxes]
-    return uses, len(index) * labelled.any() + len(index.tag_classes) + len(index.boxes)
+    return uses, len(index) * bool(labelled.any()) + len(index.tag_classes) + len(index.boxes)
 
 
 def _explain(index: DatasetIndex, label: Label | None, uses: int) -> str:

@@ -70,7 +70,7 @@ class RangeInconsistent(Check):
         # In 8-bit levels, an image that keeps between 0 and 1 can hold no value in between.
         divided = index.kept & (lows >= -1) & (highs <= 1) & np.isfinite(index.pixels.bodies[:, 0, 0])
         if not apart and divided.any() and index.range == BYTE and (highs[index.kept] > 32).mean() >= 0.25:
-            names = join_truncated((index.names[record] for record in np.flatnonzero(divided)), 3)
+            names = join_truncated((index.names[record] for record in np.flatnonzero(divided).tolist()), 3)
             yield Fault(f"most images run up to 255, but {divided.sum():,} look divided by 255 already: {names}")
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
@@ -12,12 +13,13 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from framework.config.hydra_internals import HydrasFileSource, replace_source
 from framework.core.errors import ConfigError, DataError
 from framework.core.schema import dump, locate
 from framework.core.text import read_text, read_yaml
+from framework.plan.inheritance import brings_architecture
 from framework.plan.plan import SECTIONS
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -84,6 +86,12 @@ def _demo_task(task_target: str) -> str:
     return kinds[0] if kinds else "detection"  # the plan refuses what is not a task
 
 
+def _if_pretrained(tuned: Any, from_scratch: Any, *, _root_: DictConfig) -> Any:
+    """A config's own value depends on the weights. One that the user gives replaces it, and so always wins."""
+    weights = OmegaConf.select(_root_, "model.weights")
+    return tuned if isinstance(weights, str) and brings_architecture(weights) else from_scratch
+
+
 @functools.cache
 def register() -> None:
     setup_globals()
@@ -93,3 +101,4 @@ def register() -> None:
     settings = {name: dump(kind()) for name, kind in SECTIONS.items()}
     ConfigStore.instance().store("settings", {"seed": 0, **settings, "metrics": {}, "callbacks": {}})
     OmegaConf.register_new_resolver("demo_task", _demo_task, replace=True)
+    OmegaConf.register_new_resolver("if_pretrained", _if_pretrained, replace=True)

@@ -148,7 +148,8 @@ class Network:
 
 def _freeze(layers: list[Any], model: Model) -> None:
     weighted = [layer for layer in layers if layer.weights]
-    for start in model.freeze:
+    frozen = () if model.freeze == "auto" else model.freeze
+    for start in frozen:
         chosen = [
             layer
             for layer in weighted
@@ -161,7 +162,7 @@ def _freeze(layers: list[Any], model: Model) -> None:
             )
         for layer in chosen:
             layer.trainable = False
-    if not any(layer.trainable_weights for layer in layers) and (model.freeze or not weighted):
+    if not any(layer.trainable_weights for layer in layers) and (frozen or not weighted):
         raise ConfigError("the model has no weights left to train.", "Take some layers out of model.freeze.")
 
 

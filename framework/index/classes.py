@@ -54,6 +54,18 @@ class Classes:
         return cls(names, ids, source.label_offset)
 
     @classmethod
+    def after(
+        cls, earlier: tuple[str, ...], source: Source, contents: Contents, seen: Mapping[Label, int]
+    ) -> "Classes":
+        """An earlier run's classes keep their numbers, unless none is here, or the files' ids would change meaning."""
+        own = cls.of(source, contents, seen)
+        new = [name for name in own.names if cls(earlier, {}).number_of(name) == IGNORE]
+        if not seen or len(new) == len(own.names):
+            return own
+        merged = cls.of(dataclasses.replace(source, classes=(*earlier, *new)), contents, seen)
+        return merged if all(own._meaning(label) == merged._meaning(label) for label in seen) else own
+
+    @classmethod
     def of_masks(cls, source: Source, contents: Contents, masks: Masks) -> "Classes":
         shown = tuple(contents.class_ids.get(value) or masks.show(value) for value in masks.values)
         listed = () if contents.class_ids else contents.classes
@@ -75,6 +87,10 @@ class Classes:
             if len(alike) == 1:
                 return alike[0]
         return IGNORE
+
+    def _meaning(self, label: Label) -> str | None:
+        number = self.number_of(label)
+        return None if number == IGNORE else _look(self.names[number])
 
     @property
     def output_ids(self) -> list[int]:

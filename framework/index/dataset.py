@@ -40,6 +40,7 @@ class DatasetIndex:
         source: Source,
         upright: bool = True,
         denoise: bool = True,
+        earlier_classes: tuple[str, ...] = (),
         before_scan: "Callable[[DatasetIndex], None]" = lambda _: None,
     ) -> None:
         """`upright` turns photos as their EXIF says, and `denoise` takes JPEG noise and grey edges out of masks.
@@ -73,7 +74,7 @@ class DatasetIndex:
         if self.masks:
             self.classes = Classes.of_masks(self.source, contents, self.masks)
         else:
-            self.classes = Classes.of(self.source, contents, catalog.label_counts())
+            self.classes = Classes.after(earlier_classes, self.source, contents, catalog.label_counts())
         numbers = np.array([*map(self.classes.number_of, catalog.notes["labels"]), IGNORE], np.int32)
         self.labels = numbers[catalog.labels]
         self.tag_classes, self.tag_records = numbers[catalog.tag_labels], catalog.tag_records

@@ -1,13 +1,23 @@
 """Feature extractors. Each gives its last feature map at every stride; a model keeps only the layers that it uses."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Literal
 
 from framework.core.lazy import Tensor, keras
+from framework.models import mobile
 from framework.models.blocks import Blocks, add, scaled
 
-BackboneName = Literal["mobilenet_v1", "mobilenet_v2", "mobilenet_fused", "resnet18", "convnet"]
+BackboneName = Literal[
+    "mobilenet_v1",
+    "mobilenet_v2",
+    "mobilenet_fused",
+    "convnet",
+    "resnet18",
+    "mobilenetv2_100",
+    "mobilenetv3_small_100",
+    "mobilenetv3_large_100",
+    "efficientnet_b0",
+]
 Features = dict[int, Tensor]
 
 
@@ -54,14 +64,7 @@ def resnet18(x: Tensor, blocks: Blocks, width: float) -> Features:
     """Padded on both sides as in PyTorch, so that weights trained there fit."""
     from framework.models.layers import MaxPool
 
-    blocks = dataclasses.replace(blocks, epsilon=1e-5)
-
-    def conv(x: Tensor, name: str, channels: int, kernel: int, step: int, activation: str | None) -> Tensor:
-        if step == 1:
-            return blocks.conv(x, name, channels, kernel, activation=activation)
-        padded = keras.layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x) if kernel > 1 else x
-        return blocks.conv(padded, name, channels, kernel, step, activation, "valid")
-
+    conv = blocks.as_in_pytorch().conv
     x, features = conv(x, "stem", scaled(64, width), 7, 2, "relu"), {}
     x = MaxPool(name="pool")(x)
     for stage in range(1, 5):
@@ -90,4 +93,14 @@ BACKBONES: dict[BackboneName, Callable[[Tensor, Blocks, float], Features]] = {
     "mobilenet_fused": mobilenet_fused,
     "resnet18": resnet18,
     "convnet": convnet,
+    "mobilenetv2_100": mobile.mobilenetv2_100,
+    "mobilenetv3_small_100": mobile.mobilenetv3_small_100,
+    "mobilenetv3_large_100": mobile.mobilenetv3_large_100,
+    "efficientnet_b0": mobile.efficientnet_b0,
+}
+# Down to stride 4, ImageNet's features suit any photo, and their gradients are the dearest part of a step.
+EARLY_LAYERS = {
+    "resnet18": ("stem", "layer1"),
+    "mobilenetv3_small_100": ("stem", "stage0"),
+    **dict.fromkeys(("mobilenetv2_100", "mobilenetv3_large_100", "efficientnet_b0"), ("stem", "stage0", "stage1")),
 }

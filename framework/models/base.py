@@ -8,13 +8,14 @@ from pydantic import Field
 
 from framework.core.lazy import Tensor, keras
 from framework.core.ranges import Range, span
-from framework.core.schema import Auto, Positive, Size, decided
+from framework.core.schema import Auto, Positive, SettingError, Size, decided
 from framework.models.backbones import BACKBONES, BackboneName, Features
 from framework.models.blocks import Blocks
 from framework.models.detector import Detector
+from framework.models.keras_backbone import KerasBackbone
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,14 +54,16 @@ class Model:
     `auto` is [-1,1], or what stages standardised."""
 
     weights: str | None = None
-    """To start from: `imagenet` (Keras's MobileNets), `timm/resnet18.a1_in1k`, a file of either, or an earlier run."""
+    """To start from: one of timm's, as `timm/mobilenetv2_100.ra_in1k`; an earlier run; `imagenet`, for Keras's
+    MobileNets; or a file of any of these."""
     allow_missing: bool = False
     """Go on although `weights` lacks layers other than the head."""
-    freeze: tuple[str, ...] = ()
+    freeze: tuple[str, ...] | Auto = "auto"
     """Layers that are not trained, by the start of their names, as in `[stem,layer1]`.
-    `backbone` is all but the head."""
+    `backbone` is all but the head. `auto` is the first layers of timm's weights, and otherwise none."""
 
     head_layers: ClassVar[tuple[str, ...]] = ("predict",)  # how their names start
+    class_free_outputs: ClassVar[int] = 0  # in a predicting layer, those that come before each run of the classes
     kinds: ClassVar[tuple[str, ...]] = ("classification", "segmentation", "regression")
 
     def __init_subclass__(cls) -> None:
@@ -94,8 +97,9 @@ class Model:
 class Backboned(Model):
     """A model built on one of our feature extractors."""
 
-    backbone: BackboneName = "mobilenet_v1"
-    """The feature extractor."""
+    backbone: BackboneName | KerasBackbone | Auto | None = "auto"
+    """The feature extractor. `auto` is that of `weights`, or else the model's usual one. Any Keras model will do, as
+    `{fn: keras.applications.ResNet50V2, layers: [NAME, ...], arguments: {include_top: false}}`."""
     width: Positive | Auto = "auto"
     """Its channel multiplier. `auto` is 1, but for a detector 0.25 below 1,000 records and 0.5 below 3,000."""
     normalize: bool | Auto = "auto"
@@ -103,13 +107,22 @@ class Backboned(Model):
     norm_momentum: Momentum = 0.9
     """Of batch norm's running statistics."""
 
+    usual_backbone: ClassVar[BackboneName | None] = "mobilenet_v1"
+
+    def __post_init__(self) -> None:
+        if self.backbone is None and self.usual_backbone:
+            raise SettingError("only a U-Net can do without a backbone. Set backbone to auto")
+
     def features(self, image: Tensor) -> Features:
         if self.normalize is True:
             bounds, channels = decided(self.input_range), image.shape[-1]
-            mean, deviation = (values if channels == 3 else values.mean() for values in map(np.array, _IMAGENET))
+            mean, deviation = (values if channels == 3 else values.mean() for values in map(np.array, IMAGENET))
             scale = 1 / span(bounds) / deviation
             image = keras.layers.Rescaling(
                 scale.tolist(), (-bounds[0] * scale - mean / deviation).tolist(), name="normalize"
             )(image)
+        backbone = self.usual_backbone if self.backbone == "auto" else self.backbone
+        if isinstance(backbone, KerasBackbone):
+            return backbone(image)
         width = 1.0 if self.width == "auto" else self.width
-        return BACKBONES[self.backbone](image, Blocks(momentum=self.norm_momentum), width)
+        return BACKBONES[backbone](image, Blocks(momentum=self.norm_momentum), width) if backbone else {}

@@ -11,6 +11,10 @@ class Blocks:
 
     momentum: float
     epsilon: float = 1e-3
+    symmetric: bool = False  # a strided layer pads both sides, where TensorFlow's `same` pads only the far one
+
+    def as_in_pytorch(self) -> "Blocks":
+        return dataclasses.replace(self, epsilon=1e-5, symmetric=True)
 
     def conv(
         self,
@@ -20,18 +24,25 @@ class Blocks:
         kernel: int = 3,
         stride: int = 1,
         activation: str | None = "relu",
-        padding: str = "same",
     ) -> Tensor:
+        x, padding = self._padded(x, name, kernel, stride)
         layer = keras.layers.Conv2D(channels, kernel, stride, padding, use_bias=False, name=name)
         return self._finish(layer(x), name, activation)
 
-    def depthwise(self, x: Tensor, name: str, stride: int = 1, activation: str | None = "relu6") -> Tensor:
-        return self._finish(
-            keras.layers.DepthwiseConv2D(3, stride, "same", use_bias=False, name=name)(x), name, activation
-        )
+    def depthwise(
+        self, x: Tensor, name: str, stride: int = 1, activation: str | None = "relu6", kernel: int = 3
+    ) -> Tensor:
+        x, padding = self._padded(x, name, kernel, stride)
+        layer = keras.layers.DepthwiseConv2D(kernel, stride, padding, use_bias=False, name=name)
+        return self._finish(layer(x), name, activation)
 
     def separable(self, x: Tensor, name: str, channels: int, stride: int = 1) -> Tensor:
         return self.conv(self.depthwise(x, f"{name}_dw", stride), f"{name}_pw", channels, 1, activation="relu6")
+
+    def _padded(self, x: Tensor, name: str, kernel: int, stride: int) -> tuple[Tensor, str]:
+        if stride == 1 or not self.symmetric:
+            return x, "same"
+        return keras.layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x) if kernel > 1 else x, "valid"
 
     def _finish(self, x: Tensor, name: str, activation: str | None) -> Tensor:
         from framework.models.layers import BatchNorm

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import Field
 
 from framework.core.lazy import keras
-from framework.models.backbones import BackboneName
 from framework.models.base import Backboned, Problem
 
 
@@ -15,10 +14,10 @@ from framework.models.base import Backboned, Problem
 class Classifier(Backboned):
     """An image classifier. For small images it stops at the last level that is still 3 cells across."""
 
-    backbone: BackboneName = "convnet"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """Before the last layer."""
 
+    usual_backbone = "convnet"
     kinds = ("classification",)
 
     def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:

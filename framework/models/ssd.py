@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from framework.core.errors import ConfigError
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import Auto, Count, Whole, decided
 from framework.models.anchors import Anchor, Stride, by_stride, fit_anchors, fit_strides
@@ -38,6 +39,7 @@ class Ssd(Backboned, AnchorDetector):
     """A `[stride, width, height]` for each, in pixels of the input."""
 
     head_layers = ("predict", "head", "lateral", "extra")
+    class_free_outputs = 4
 
     def settled(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
         width = (0.25 if records < 1000 else 0.5 if records < 3000 else 1.0) if self.width == "auto" else self.width
@@ -70,8 +72,13 @@ class Ssd(Backboned, AnchorDetector):
         image = keras.Input((None, None, problem.channels), name="image")
         features = self.features(image)
         for stride in (64, 128, 256, 512):
-            if stride <= self.stride:
+            if stride <= self.stride and stride // 2 in features:
                 features[stride] = self._conv(blocks, features[stride // 2], f"extra{stride}", 2)
+        if lacking := sorted(shapes.keys() - features.keys()):
+            raise ConfigError(
+                f"the backbone has no feature map of stride {lacking[0]}, only of {sorted(features)}.",
+                f"Name one in model.backbone.layers, or set 'model.strides={sorted(features)}'",
+            )
         if self.pyramid:
             features = self._pyramid(blocks, features, min(shapes))
         heads = [

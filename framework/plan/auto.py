@@ -13,7 +13,7 @@ from framework.pipeline.chain import check_ranges
 from framework.pipeline.framing import Framing
 from framework.pipeline.reader import example_sizes
 from framework.plan.frame_side import frame_side
-from framework.plan.inheritance import inherited
+from framework.plan.inheritance import inherited, inherited_framing
 from framework.plan.plan import Plan
 from framework.transforms import CropNearBox, Letterbox, PixelTransform
 
@@ -29,7 +29,7 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
         else stage
         for name, stage in plan.augment.items()
     }
-    model = inherited(plan.model)
+    model = inherited(plan.model, plan.input)
     if model.input_range == "auto":
         arriving = check_ranges(plan.data_name, index.range, augment, None)
         model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
@@ -89,7 +89,8 @@ def _training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.ndarray) -> tuple[Framing, Size]:
-    framing, usual, multiple = _as_the_stages_imply(plan), plan.task.framing, plan.model.size_multiple
+    framing = inherited_framing(_as_the_stages_imply(plan), plan.model)
+    usual, multiple = plan.task.framing, plan.model.size_multiple
     sizes = example_sizes(index)
     sizes = sizes[_training(index) & sizes.all(1)]
     typical = np.median(sizes, 0) if len(sizes) else np.array([framing.max_side] * 2)

@@ -1,15 +1,31 @@
 """What pretrained weights decide about the model that takes them."""
 
+import contextlib
 import dataclasses
+import typing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from framework.core.errors import ConfigError
-from framework.models.base import Model
+from framework.core.schema import Config, convert, dump, public_name, settings_of
+from framework.models.backbones import EARLY_LAYERS
+from framework.models.base import Backboned, Model
+from framework.pipeline.framing import Framing
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 
-_INHERITED = ("input_range", "normalize", "width", "channels", "separable")
+T = TypeVar("T", Model, Framing)
+_TIMM_SIZE = 224, 224
+_FIRST_DECIDED = ("input_range", "normalize", "backbone", "width", "freeze")
+_NOT_ARCHITECTURE = ("weights", "allow_missing", "freeze", "dropout")
+# The shape of a kernel that tells each of timm's architectures, for a file without its name.
+_TELLING = {
+    "resnet18": ("layer4.1.conv2.weight", [512, 512, 3, 3]),
+    "efficientnet_b0": ("blocks.5.3.conv_pwl.weight", [192, 1152, 1, 1]),
+    "mobilenetv2_100": ("blocks.6.0.conv_pwl.weight", [320, 960, 1, 1]),
+    "mobilenetv3_small_100": ("blocks.5.0.conv.weight", [576, 96, 1, 1]),
+    "mobilenetv3_large_100": ("blocks.6.0.conv.weight", [960, 160, 1, 1]),
+}
 
 
 def kind_of_weights(weights: str | None) -> Literal["keras", "timm", "run"] | None:
@@ -20,17 +36,31 @@ def kind_of_weights(weights: str | None) -> Literal["keras", "timm", "run"] | No
     return "timm" if weights.startswith("timm/") or weights.endswith(".safetensors") else "run"
 
 
+def brings_architecture(weights: str | None) -> bool:
+    """Keras's files and a checkpoint outside its run do not say what they were made for."""
+    return kind_of_weights(weights) == "timm" or _run_of(weights) is not None
+
+
 def checkpoint_at(weights: str) -> Checkpoint:
     return Checkpoint.load(Path(weights)) if weights.endswith(".npz") else Run.open(weights).best()
 
 
 def refuse_misfit_weights(model: Model) -> None:
     kind, backbone = kind_of_weights(model.weights), getattr(model, "backbone", None)
-    if kind == "timm" and (backbone != "resnet18" or getattr(model, "width", 1) not in (1, "auto")):
-        raise ConfigError(
-            f"model.weights={model.weights} is taken to be a ResNet-18.", "Set model.backbone=resnet18 model.width=1"
-        )
-    if kind == "keras" and backbone not in ("mobilenet_v1", "mobilenet_v2"):
+    if kind == "timm":
+        theirs = _timm_backbone(str(model.weights))
+        if not isinstance(model, Backboned) or (theirs or backbone) not in _TELLING:
+            raise ConfigError(
+                f"model.weights={model.weights} is not known to fit {type(model).__name__}. "
+                f"Our own models take timm's {', '.join(_TELLING)}.",
+                "Set model.weights=timm/mobilenetv2_100.ra_in1k, or say which of those it is in model.backbone",
+            )
+        if backbone not in (theirs or backbone, "auto") or model.width not in (1, "auto"):
+            raise ConfigError(
+                f"model.weights={model.weights} is for the backbone {theirs or backbone} at width 1.",
+                "Set model.backbone=auto model.width=auto",
+            )
+    if kind == "keras" and backbone not in ("mobilenet_v1", "mobilenet_v2", "auto"):
         raise ConfigError(
             f"model.weights={model.weights} is taken to be one of Keras's MobileNets.",
             "Set model.backbone=mobilenet_v1 or mobilenet_v2",
@@ -39,20 +69,82 @@ def refuse_misfit_weights(model: Model) -> None:
         raise ConfigError("Keras's MobileNets take pixels in [-1, 1].", "Set model.input_range=auto")
 
 
-def inherited(model: Model) -> Model:
+def inherited(model: Model, framing: Framing) -> Model:
     """Fill in `auto` settings. A saved config has none left, so opening a run never looks for its first weights."""
-    kind, undecided = (
-        kind_of_weights(model.weights),
-        [name for name in _INHERITED if getattr(model, name, None) == "auto"],
-    )
-    theirs: dict[str, Any] = {"normalize": False}
-    if kind in ("timm", "keras"):
-        theirs = {"normalize": kind == "timm", "input_range": (-1.0, 1.0)} | ({"width": 1.0} if kind == "timm" else {})
-    elif kind == "run" and undecided:
-        path = Path(str(model.weights))
-        home = Run(path.parent.parent if path.suffix == ".npz" else path)
-        theirs |= Run.open(home.folder).config["model"] if home.exists or path.suffix != ".npz" else {}
-    chosen: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in theirs.items() if name in undecided
-    }
-    return dataclasses.replace(model, **chosen)
+    if not any(getattr(model, name, None) == "auto" for name in _FIRST_DECIDED):
+        return model
+    kind = kind_of_weights(model.weights)
+    theirs: dict[str, Any] = {"normalize": False, "freeze": (), "backbone": getattr(model, "usual_backbone", None)}
+    if kind == "keras":
+        theirs |= {"input_range": (-1.0, 1.0), "backbone": "mobilenet_v1"}
+    elif kind == "timm":
+        backbone = _timm_backbone(str(model.weights)) or getattr(model, "backbone", "")
+        theirs = {"normalize": True, "input_range": (-1.0, 1.0), "width": 1.0, "backbone": backbone}
+        theirs["freeze"] = EARLY_LAYERS[backbone]
+    elif earlier := _config_of(model.weights):
+        theirs |= _architecture(earlier, model, framing)
+    return _filled(model, theirs, "model")
+
+
+def _architecture(earlier: Config, model: Model, framing: Framing) -> dict[str, Any]:
+    settings = earlier["model"]
+    names = (settings.keys() if _is_same_kind(earlier, model) else {*_FIRST_DECIDED}) - {*_NOT_ARCHITECTURE}
+    own = {"size": framing.size, "strides": getattr(model, "strides", "auto")}
+    if any(dump(value) not in ("auto", (earlier["input"] | settings).get(name)) for name, value in own.items()):
+        names -= {"anchors", "strides"}  # they were fitted at another size, or on other levels
+    return {name: settings[name] for name in names if settings.get(name) is not None}
+
+
+def inherited_framing(framing: Framing, model: Model) -> Framing:
+    """Whole images are shown at the size that the weights know. For boxes and masks, only a run's size says much."""
+    if framing.size != "auto" or not model.weights:
+        return framing
+    if kind_of_weights(model.weights) == "timm":
+        return dataclasses.replace(framing, size=_TIMM_SIZE) if model.kinds == ("classification",) else framing
+    earlier = _config_of(model.weights)
+    if not (earlier and _is_same_kind(earlier, model) and framing.fit in ("auto", earlier["input"]["fit"])):
+        return framing
+    return _filled(framing, {name: earlier["input"][name] for name in ("fit", "size", "scale")}, "input")
+
+
+def earlier_classes(model: Model) -> tuple[str, ...]:
+    earlier = _config_of(model.weights)
+    return tuple(earlier["data"].get("classes", ())) if earlier and _is_same_kind(earlier, model) else ()
+
+
+def _filled(settings: T, theirs: dict[str, Any], where: str) -> T:
+    """What is `auto`, or was left at its default, becomes theirs."""
+    fields = settings_of(type(settings))
+    unset = [name for name in theirs if name in fields and getattr(settings, name) in ("auto", fields[name].default)]
+    hints = typing.get_type_hints(type(settings), include_extras=True)
+    chosen = {name: convert(hints[name], theirs[name], f"{where}.{name}") for name in unset}
+    return dataclasses.replace(settings, **chosen)
+
+
+def _is_same_kind(earlier: Config, model: Model) -> bool:
+    return bool(earlier["model"]["_target_"] == public_name(type(model)))
+
+
+def _run_of(weights: str | None) -> Path | None:
+    if kind_of_weights(weights) != "run":
+        return None
+    path = Path(str(weights))
+    return path if path.suffix != ".npz" else path.parent.parent if Run(path.parent.parent).exists else None
+
+
+def _config_of(weights: str | None) -> Config | None:
+    folder = _run_of(weights)
+    return Run.open(folder).config if folder else None
+
+
+def _timm_backbone(weights: str) -> str | None:
+    if weights.startswith("timm/") and not weights.endswith(".safetensors"):
+        name = weights.removeprefix("timm/").partition(".")[0]
+        return name if name in _TELLING else None
+    with contextlib.suppress(Exception):  # loading them will say what is wrong
+        from safetensors import safe_open
+
+        with safe_open(weights, "numpy") as file:
+            shapes = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118 (it is no dict)
+        return next((name for name, (key, shape) in _TELLING.items() if shapes.get(key) == shape), None)
+    return None

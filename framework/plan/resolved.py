@@ -25,6 +25,7 @@ from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members
 from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
+from framework.plan.inheritance import earlier_classes
 from framework.plan.plan import Plan
 from framework.runs.documents import Notes
 from framework.tasks import RECIPE_FOR
@@ -174,6 +175,7 @@ def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
         source,
         upright=actions.get("exif_rotated", "fix") == "fix",
         denoise=actions.get("mask_noisy") in ("fix", "error"),
+        earlier_classes=earlier_classes(plan.model) if source.classes == "auto" else (),
         before_scan=lambda index: _scan_for_training(plan, index) if training else None,
     )
 

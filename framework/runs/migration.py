@@ -16,6 +16,9 @@ OLD_VALUES: dict[str, Any] = {
     "data.full_tiff": False,
     "data.group_copies": "none",
     "data.layout_version": 1,
+    "framework.models.Unet.backbone": None,
+    "framework.models.Unet.width": 1.0,
+    "framework.models.Unet.normalize": False,
     "input.round_pixels": False,
     "input.frame_side": None,
 }

@@ -12,7 +12,7 @@ from PIL import Image
 from framework.core.cache import cached_folder, digest
 from framework.core.console import say
 from framework.core.ranges import BYTE, Range
-from framework.core.schema import Auto, Count, SettingError, settings_of
+from framework.core.schema import Auto, Count, SettingError
 from framework.sources import scenes
 from framework.sources.base import Contents, Record, Source
 from framework.sources.bosch import Bosch
@@ -48,7 +48,8 @@ class Demo(Source):
 
     def underlying(self) -> Source:
         folder = cached_folder("demo", digest(self.task, self.count, scenes.VERSION), self._write)
-        shared = {name: getattr(self, name) for name in settings_of(Source)} | {"root": str(folder)}
+        shared = self.shared_settings()
+        shared["root"] = str(folder)
         return _LAYOUTS[self.task][0](**shared).for_task((self.task,)).resolve()
 
     def contents(self) -> Contents:

@@ -1,6 +1,7 @@
 """Continuing a run: in its own folder, or as a fork when the result would change."""
 
 import itertools
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,8 @@ def resume(
                 f"Restore it, or go on with the data as it is now, in a fork: {run.command('resume', '--new-data')}",
             )
         resolved, start = ResolvedPlan.of(plan, index), run.checkpoints.latest()
+        if data_changes and "label_unknown" in resolved.findings.errors():
+            raise _has_new_classes(run, resolved)
         changes = saved_config.differences(run.config, resolved.plan.config())
         if not (data_changes or fork_to) and all(key.startswith(_NEUTRAL) for key in changes):
             amendments = {key: new for key, (_, new) in changes.items() if not key.startswith("callbacks")}
@@ -80,6 +83,18 @@ def resume(
             create(written, resolved, train_step, start, **inherit(run, written, start.step if start else 0))
             run_training(written, resolved, reader, train_step, start)
     return fork
+
+
+def _has_new_classes(run: Run, resolved: ResolvedPlan) -> DataError:
+    """The head must grow, and the optimizer's state would not fit it."""
+    findings, folder = resolved.findings, shlex.quote(str(run.folder.resolve()))
+    anew = "data.classes=auto" + " data.mask_values=auto" * bool(resolved.index.masks)
+    root = shlex.quote(f"data.root={resolved.plan.data.root}")
+    return DataError(
+        f"the data now has labels that {run} does not know: {findings.describe(findings.errors()['label_unknown'][0])}",
+        "If they are new classes, start a run from its weights, in which the known ones keep what they have learnt:",
+        f"train --config-path {folder} model.weights={folder} {root} {anew}",
+    )
 
 
 def _resume_in_place(

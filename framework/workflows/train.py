@@ -22,6 +22,7 @@ from framework.engine.pretrained import with_pretrained
 from framework.engine.step import TrainStep
 from framework.engine.timing import slowest_stage
 from framework.forensics.checkup import Checkup
+from framework.models.base import Backboned
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader
 from framework.plan.plan import Plan
@@ -36,6 +37,7 @@ from framework.workflows.incidents import explain
 from framework.workflows.review import review
 
 _LONG_WAIT, _WORTH_TIMING = 0.25, 2.0  # a share of the time, and seconds
+_FEW_RECORDS = 2000
 Enough = Callable[[StepLine], bool]
 
 
@@ -168,6 +170,10 @@ def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpo
     device = f"{count(len(names) * devices.workers.size, 'device')} ({names[0].split(':')[-2]})"
     origin = f", from step {start.step:,}" if start else ""
     say(f"train: {count(resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
+    is_small = plan.data.root and len(resolved.index.indices("train")) < _FEW_RECORDS
+    has_our_backbone = isinstance(plan.model, Backboned) and not callable(plan.model.backbone)
+    if is_small and has_our_backbone and not (start or plan.model.weights):
+        say("train: from scratch, on few records. To fine-tune, add model.weights=timm/mobilenetv2_100.ra_in1k")
     if not len(resolved.index.indices("val")):
         warn("there is no validation split, so nothing is scored and the last weights count as the best.")
 

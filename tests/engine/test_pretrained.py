@@ -2,17 +2,35 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
+from safetensors.numpy import load_file, save_file
 
+from framework.core.errors import ConfigError
 from framework.core.lazy import keras
+from framework.engine.foreign_weights import from_timm
 from framework.engine.pretrained import with_pretrained
+from framework.index.classes import Classes
+from framework.models.backbones import BACKBONES
+from framework.models.blocks import Blocks
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
-from tests.support import CLASSIFIER, DEMO, DETECTOR, building, data
+from framework.sources import Contents, Source
+from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data
+
+TRAFFIC_LIGHT = 920  # among ImageNet's classes
+TRUNK = """import keras
+def build(input_shape, depth):
+    x = image = keras.Input(input_shape)
+    for level in range(depth):
+        x = keras.layers.Conv2D(4, 3, 2, "same", name=f"level{level}")(x)
+    return keras.Model(image, keras.layers.GlobalAveragePooling2D(name="flat")(x))
+"""
 
 
 def features_of(overrides, layer, images):
     """What one of our layers makes of pixels in [0, 255], once the weights are loaded."""
-    train_step = building.train_step(f"+recipe=classifier {DEMO} input.size=[96,96] {overrides}")
+    side = images.shape[1]
+    train_step = building.train_step(f"+recipe=classifier {DEMO} input.size=[{side},{side}] {overrides}")
     network = train_step.network
     arrays = with_pretrained(train_step.plan, network.arrays(network.initial_state()))
     for layout in (network.weights, network.statistics):
@@ -20,6 +38,15 @@ def features_of(overrides, layer, images):
             variable.assign(arrays[f"model/{name}"])
     assert train_step.plan.model.input_range == (-1, 1)
     return keras.Model(network.model.input, network.model.get_layer(layer).output)(images / 127.5 - 1).numpy()
+
+
+def downloaded(name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(name, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
 
 
 def resnet18_in_numpy(weights, images):
@@ -48,13 +75,7 @@ def resnet18_in_numpy(weights, images):
 
 @pytest.mark.slow
 def test_timms_resnet_gives_the_outputs_of_an_independent_computation(capsys):
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
-
-    try:
-        weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    except OSError as error:
-        pytest.skip(f"the weights cannot be downloaded: {error}")
+    weights = load_file(downloaded("timm/resnet18.a1_in1k"))
     images = np.float32([data.noise(96, 96), data.noise(12, 12).repeat(8, 0).repeat(8, 1)])
     ours = features_of("model.backbone=resnet18 model.weights=timm/resnet18.a1_in1k", "layer4_1_relu", images)
     np.testing.assert_allclose(ours, resnet18_in_numpy(weights, images), atol=1e-3)
@@ -82,6 +103,145 @@ def test_kerass_mobilenets_give_kerass_outputs(backbone, application, theirs, ou
     np.testing.assert_allclose(found, expected, atol=0.02)
 
 
+@pytest.mark.parametrize(
+    ("backbone", "application"),
+    [
+        ("mobilenetv2_100", "MobileNetV2"),
+        ("mobilenetv3_small_100", "MobileNetV3Small"),
+        ("mobilenetv3_large_100", "MobileNetV3Large"),
+        ("efficientnet_b0", "EfficientNetB0"),
+    ],
+)
+@pytest.mark.slow
+def test_timms_mobile_architectures_are_also_kerass(backbone, application):
+    """Keras pads as PyTorch does wherever a map's side is odd."""
+    whole = getattr(keras.applications, application)(input_shape=(65, 65, 3), include_top=False, weights=None)
+    kinds = keras.layers.Conv2D | keras.layers.DepthwiseConv2D | keras.layers.BatchNormalization
+    stem = next(layer for layer in whole.layers if isinstance(layer, kinds) or "pad" in layer.name)
+    theirs, image = keras.Model(stem.input, whole.output), keras.Input((65, 65, 3))
+    ours = keras.Model(image, BACKBONES[backbone](image, Blocks(momentum=0.9), 1.0)[32])
+    pixels = data.floats(4, 65, 65, 3) * 4 - 2
+    for layer in theirs.layers:
+        layer.momentum, layer.epsilon = 0.0, 1e-5  # one pass then gives statistics under which nothing fades away
+    theirs(pixels, training=True)
+    ours.set_weights(theirs.get_weights())
+    expected = theirs(pixels).numpy()
+    assert expected.std() > 0.1
+    np.testing.assert_allclose(ours(pixels), expected, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "resnet18.a1_in1k",
+        "mobilenetv2_100.ra_in1k",
+        "mobilenetv3_small_100.lamb_in1k",
+        "mobilenetv3_large_100.ra_in1k",
+        "efficientnet_b0.ra_in1k",
+    ],
+)
+@pytest.mark.slow
+def test_timms_weights_see_a_traffic_light_and_are_known_as_a_file(name):
+    path = downloaded(f"timm/{name}")
+    weights = load_file(path)
+    features = features_of(f"model.weights=timm/{name}", "average", np.float32([traffic_light(224)]))[0]
+    if "conv_head.bias" in weights:
+        features = weights["conv_head.weight"][..., 0, 0] @ features + weights["conv_head.bias"]
+        features *= (features + 3).clip(0, 6) / 6
+    head = "fc" if "fc.bias" in weights else "classifier"
+    assert TRAFFIC_LIGHT in (weights[f"{head}.weight"] @ features + weights[f"{head}.bias"]).argsort()[-5:]
+    copy = shutil.copy(path, "mine.safetensors")
+    assert building.resolved(f"+recipe=unet {DEMO} model.weights={copy}").plan.model.backbone == name.split(".")[0]
+
+
+def traffic_light(side):
+    image = Image.new("RGB", (240, 240), (140, 185, 235))
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((112, 200, 128, 240), (70, 70, 70))
+    pen.rounded_rectangle((82, 15, 158, 205), 12, (25, 25, 25))
+    for top, colour in ((24, (240, 30, 20)), (84, (250, 190, 20)), (144, (20, 210, 90))):
+        pen.ellipse((94, top, 146, top + 52), colour)
+    return np.asarray(image.resize((side, side), Image.Resampling.LANCZOS))
+
+
+@pytest.mark.parametrize("recipe", ["ssd_mobilenet", "ssd_mobilenet_small", "ssd_classic", "classifier", "unet"])
+def test_the_weights_alone_settle_every_recipe_and_the_users_word_wins(recipe):
+    overrides = f"+recipe={recipe} {DEMO} validate=none"
+    scratch = building.resolved(overrides).plan
+    tuned = building.resolved(f"{overrides} model.weights=timm/efficientnet_b0.ra_in1k").plan
+    assert (tuned.model.backbone, tuned.model.width, tuned.model.normalize) == ("efficientnet_b0", 1, True)
+    assert tuned.model.freeze and not scratch.model.freeze
+    assert tuned.optimizer.learning_rate < scratch.optimizer.learning_rate
+    assert (tuned.input.size == (224, 224)) == (recipe == "classifier")
+    own = building.plan(f"{overrides} model.weights=timm/resnet18.a1_in1k optimizer.learning_rate=0.005")
+    assert own.optimizer.learning_rate == 0.005
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ("model.weights=timm/vit_base.augreg", "mobilenetv3_large_100"),
+        ("model.weights=timm/resnet18.a1_in1k model.backbone=convnet", "is for the backbone resnet18"),
+        ("model.backbone=null", "only a U-Net"),
+    ],
+)
+def test_weights_and_backbones_that_do_not_fit_are_refused(cli, overrides, words):
+    assert words in cli(f"train +recipe=classifier {overrides}", 2).err
+
+
+def test_weights_with_another_normalization_are_refused(cli, monkeypatch):
+    save_file({"conv1.weight": np.zeros((1, 1, 1, 1), np.float32)}, "model.safetensors")
+    data.write("config.json", '{"pretrained_cfg": {"mean": [0, 0, 0], "std": [1, 1, 1]}}')
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name: name)
+    with pytest.raises(ConfigError, match="not ImageNet's"):
+        dict(from_timm("timm/resnet18.other", is_normalized=True))
+
+
+@pytest.mark.slow
+def test_a_unet_fine_tunes_over_timms_encoder(cli):
+    downloaded("timm/resnet18.a1_in1k")
+    overrides = f"{UNET} {DEMO} model.weights=timm/resnet18.a1_in1k input.size=[40,40] train.steps=2"
+    assert "start afresh (head_" in cli(f"train {overrides} hydra.run.dir=run").err
+    origin, best = Checkpoint.load(Run("run").checkpoints.origin).arrays, Run("run").best().arrays
+    changed = {name for name in origin if name in best and not np.array_equal(origin[name], best[name])}
+    assert "model/layer2_0_conv1/kernel" in changed and "model/stem/kernel" not in changed
+
+
+@pytest.mark.parametrize("recipe", [DETECTOR, CLASSIFIER, UNET], ids=["detector", "classifier", "unet"])
+def test_any_keras_model_is_a_backbone(recipe):
+    data.write("trunk.py", TRUNK)
+    overrides = f"{recipe} {DEMO} validate=none model.backbone={{fn:trunk.build,layers:[%s],arguments:{{depth:3}}}}"
+    task = building.resolved(overrides % "level1,level2").plan.task
+    model = task.model.build(task.problem)
+    assert "level2/kernel" in [weight.path for weight in model.trainable_weights]
+    assert np.isfinite(model(np.zeros((2, *task.problem.size, task.problem.channels)))).all()
+    for layers, words in (("levle1", "Did you mean level1"), ("flat", "feature maps of different strides")):
+        with pytest.raises(ConfigError, match=words):
+            building.resolved(overrides % layers).plan.model.build(task.problem)
+
+
+@pytest.mark.slow
+def test_a_new_class_is_appended_and_the_known_keep_their_rows(cli):
+    frames = [[("dog", 10, 10, 40, 60), ("fox", 50, 50, 90, 80)]] * 4
+    cli(f"train {DETECTOR} {data.voc(frames)} augment=none train.steps=2 hydra.run.dir=first")
+    pets = data.voc([*frames, *[[("cat", 5, 5, 95, 30)]] * 4])
+    command = cli("resume first --new-data", 3).err.splitlines()[-1]
+    cli(f"{command} hydra.run.dir=second")
+    first, origin = Run("first").best().arrays, Checkpoint.load(Run("second").checkpoints.origin).arrays
+    assert Run("second").config["data"]["classes"] == ["dog", "fox", "cat"]
+    old, new = first["model/predict4/kernel"].reshape(-1, 4 + 2), origin["model/predict4/kernel"].reshape(-1, 4 + 3)
+    assert np.array_equal(old, new[:, :6])
+    before, again = Run("first").config, building.resolved(f"+recipe=ssd_mobilenet_small {pets} model.weights=first")
+    after = again.plan.config()
+    assert after["model"] == before["model"] | {"weights": "first"} and after["input"]["size"] == [32, 64]
+
+
+def test_ids_that_are_places_in_a_list_are_not_reordered():
+    contents, seen = Contents("classification", classes=("cat", "dog")), {0: 1, 1: 1}
+    assert Classes.after(("dog", "fox"), Source(), contents, seen).names == ("cat", "dog")
+    assert Classes.after(("dog", "fox"), Source(), contents, {"cat": 1, "dog": 1}).names == ("dog", "fox", "cat")
+
+
 @pytest.mark.slow
 def test_an_earlier_run_gets_a_new_head_and_frozen_layers_stay(cli):
     cli(f"train {DETECTOR} {DEMO} augment=none hydra.run.dir=first")
@@ -89,7 +249,7 @@ def test_an_earlier_run_gets_a_new_head_and_frozen_layers_stay(cli):
     message = cli(
         f"train {DETECTOR} {cats} augment=none model.weights=first model.freeze=[backbone] hydra.run.dir=second"
     ).err
-    assert "2 start afresh (predict4)" in message
+    assert "the run knew 0 of 1 classes; new: cat" in message
     second = Run("second").best().arrays
     assert all(
         np.array_equal(first[f"model/{name}"], second[f"model/{name}"])

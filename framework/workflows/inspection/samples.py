@@ -54,7 +54,7 @@ def save_sheet(path: Path, source: Source, samples: list[Sample]) -> None:
     contents = source.contents()  # below, all samples' classes, so that each has one colour throughout
     names = tuple(dict.fromkeys([*contents.classes, *(name for one, _ in samples for name in _labels(contents, one))]))
     masks = [np.unique(mask_of(payloads[-1], True)) for _, payloads in samples if "mask" in contents.fields]
-    values = np.unique(np.concatenate(masks or [[]]))
+    values = np.unique(np.concatenate([np.zeros(0, np.int32), *masks]))
     pictures = [draw(_example(source, sample, names, values), 240) for sample in samples]
     save_picture(path, contact_sheet(pictures, [record.name for record, _ in samples]))
 
