@@ -5,6 +5,7 @@ The import takes seconds, and config is checked against the real classes. So mod
 """
 
 import contextlib
+import functools
 import importlib
 import logging
 import os
@@ -88,12 +89,12 @@ def op_threads() -> int:
 
 class _LazyModule:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._imported = functools.cache(lambda: import_quietly(name))
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_") and attribute != "__version__":
             raise AttributeError(attribute)  # introspection must not start the import
-        return getattr(import_quietly(self._name), attribute)
+        return getattr(self._imported(), attribute)
 
 
 if TYPE_CHECKING:

@@ -28,10 +28,14 @@ def elements(dataset: Any) -> Iterator[Any]:
     """Of an endless dataset that holds dense tensors only."""
     iterator, structure = iter(dataset), dataset.element_spec
     specs = tf.nest.flatten(structure)
-    kinds = {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
+    types = [spec.dtype.as_datatype_enum for spec in specs]
+    shapes = [spec.shape.as_list() if spec.shape.is_fully_defined() else spec.shape for spec in specs]
     places = tf.nest.pack_sequence_as(structure, range(len(specs)))
     while True:
-        yield _arranged(places, tf.raw_ops.IteratorGetNext(iterator=iterator._iterator_resource, **kinds))
+        yield _arranged(
+            places,
+            tf.raw_ops.IteratorGetNext(iterator=iterator._iterator_resource, output_types=types, output_shapes=shapes),
+        )
 
 
 def _arranged(places: Any, tensors: list[Any]) -> Any:
