@@ -62,8 +62,10 @@ def _dispatch(name: str, *arguments: str) -> None:
             run_app(arguments)
         else:
             from framework.cli.commands import COMMANDS
+            from framework.engine.devices import memory_advice
 
-            _run(COMMANDS, name, arguments)
+            with memory_advice():
+                _run(COMMANDS, name, arguments)
     except OSError as error:
         if error.errno in NO_ROOM:
             raise ConfigError(

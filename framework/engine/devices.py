@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from framework.core.console import warn
-from framework.core.errors import ConfigError, first_line
+from framework.core.errors import ConfigError, InterlockError, first_line
 from framework.core.lazy import tf
 from framework.engine.cluster import cluster_strategy
 from framework.engine.isolation import set_op_determinism
@@ -121,8 +121,10 @@ def why_no_gpu() -> str:
 
 def is_out_of_memory(error: Exception) -> bool:
     """Pinned host memory, cuDNN and a copy to the device each have their own way of saying so."""
-    said = "OOM when allocating" in str(error) or "Out of memory" in str(error) or _has_no_algorithm(error)
-    return said or "Dst tensor is not initialized" in str(error) or isinstance(error, tf.errors.ResourceExhaustedError)
+    if isinstance(error, InterlockError) or "tensorflow" not in sys.modules:
+        return False
+    said = re.search("OOM when allocating|Out of memory|Dst tensor is not initialized", str(error))
+    return bool(said) or _has_no_algorithm(error) or isinstance(error, tf.errors.ResourceExhaustedError)
 
 
 def _has_no_algorithm(error: Exception) -> bool:

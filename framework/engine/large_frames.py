@@ -37,7 +37,7 @@ class LargeFrame:
             examples, valid = zip(*map(self._example, tiles), strict=True)
             rows = [
                 {"image": one.image, "targets": targets(_with_margins_unknown(one, tile)), "is_valid": is_valid}
-                | {"weight": 1.0, "records": np.int32([self.record])}
+                | {"weight": 1.0, "records": np.array([self.record], np.int32)}
                 for one, tile, is_valid in zip(examples, tiles, valid, strict=True)
             ]
             tensors: Any = tf.nest.map_structure(lambda *values: tf.stack(values), *rows)

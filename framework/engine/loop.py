@@ -93,7 +93,8 @@ class Loop:
 
     def _train(self, enough: Callable[[StepLine], bool] | None, signals: list[int]) -> bool:
         progress, stopping = self.progress, False
-        in_lockstep = enough or (self._callbacks and self._callbacks.watch_steps)  # they need each step's own state
+        # These need each step's own state. Only the chief has callbacks, and the others must keep pace with it.
+        in_lockstep = self._workers.any(bool(enough or (self._callbacks and self._callbacks.watch_steps)))
         if self._scored and (self._plan.metrics or self._plan.eval.metric):
             self._evaluator.rehearse(self._train_step.state.model)
         self._evaluate_if_due()

@@ -54,7 +54,7 @@ class Replicas:
         flat = tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
         sums = tf.split(tf.distribute.get_replica_context().all_reduce("sum", flat), list(map(tf.size, parts)))
         shaped = [tf.reshape(total, part.shape) for total, part in zip(sums, parts, strict=True)]
-        return tf.nest.pack_sequence_as(tensors, shaped)  # type: ignore[no-any-return]
+        return tf.nest.pack_sequence_as(tensors, shaped)
 
     def spread(self, values: Tensor) -> Tensor:
         """This device's values at its place in the global batch, among zeros. So `summed` gathers them as well."""

@@ -6,7 +6,7 @@ from framework.checks import ModelRescales
 from framework.checks.findings import Finding
 from framework.core.console import say
 from framework.core.storage import write_json
-from framework.engine.devices import Devices
+from framework.engine.devices import Devices, memory_advice
 from framework.engine.feed import open_reader, training_pipeline
 from framework.engine.isolation import own_keras_session
 from framework.models import Custom
@@ -16,6 +16,7 @@ from framework.plan.resolved import ResolvedPlan
 from framework.reports.check_page import write_check_page
 
 
+@memory_advice()
 def preflight(resolved: ResolvedPlan, folder: Path, training: bool = False) -> tuple[Devices, Reader]:
     """Dry-run the pipeline, and write `check.json` and `check.html`. Raises if any finding is an error."""
     findings = resolved.findings

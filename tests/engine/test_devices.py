@@ -78,6 +78,10 @@ def traced(train_step, batch):
     return train_step._step.get_concrete_function(train_step.states, shares, tf.ones(3)).graph.get_operations()
 
 
+def asserting_loss(truth, logits):
+    return tf.reduce_sum(tf.square(tf.debugging.check_numerics(logits, "not mine") - truth), -1)
+
+
 def column(run, key):
     return [line[key] for line in read(f"{run}/steps.jsonl")]
 
@@ -208,6 +212,20 @@ def test_xla_is_on_by_itself_only_where_keras_would_have_it(monkeypatch, gpus, o
         assert Devices.start(building.plan(overrides).runtime).xla is xla
 
 
+@pytest.mark.slow
+def test_two_devices_run_compiled_passes_and_go_on_after_one_raises():
+    plain, batch = building.step_and_batches(f"{tiny('linear')} {MIRRORED}")
+    compiled = building.train_step(f"{tiny('linear')} {MIRRORED} runtime.xla=true")
+    assert compiled.step(batch, 0.1).loss == pytest.approx(plain.step(batch, 0.1).loss, rel=1e-5)
+
+    train_step = building.train_step(f"{tiny('linear')} {MIRRORED} task.loss={__name__}.asserting_loss")
+    before = train_step.arrays()
+    last_is_bad = batch.tensors["image"] + np.float32([0, 0, 0, np.nan]).reshape(4, 1, 1, 1)
+    assert "not mine" in str(train_step.step(Batch(batch.tensors | {"image": last_is_bad}), 0.1).error)
+    np.testing.assert_equal(train_step.arrays(), before)
+    assert train_step.step(batch, 0.1).updated
+
+
 def test_a_driver_without_a_visible_gpu_gets_a_warning_unless_the_cpu_was_chosen(monkeypatch, capsys):
     monkeypatch.setattr(devices.shutil, "which", lambda name: name)
     monkeypatch.setattr("tensorflow.config.list_physical_devices", lambda kind: [])
@@ -287,6 +305,7 @@ def test_workers_share_the_evaluation_and_all_hear_of_a_fault_in_one_share(cli):
     record = index.indices("val")[3]  # of the second worker's share
     x[record, 0, 0] = 0.99
     metric = "+metrics.top2={_target_:keras.metrics.TopKCategoricalAccuracy,k:2}"
+    metric += " runtime.steps_ahead=2 +callbacks.steps={_target_:keras.callbacks.ProgbarLogger}"  # the chief's alone
     ended(workers(f"train {tiny('rooted', x)} {metric} guard.on_fault=skip {WORKERS} hydra.run.dir=run"))
     assert [incident["records"] for incident in Run("run").incidents.values()] == [[index.names[record]]]
     shared, alone = read("run/metrics.json"), cli("evaluate run --json --trust").json
