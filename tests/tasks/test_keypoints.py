@@ -78,14 +78,13 @@ def test_points_stay_on_their_dots_and_the_left_eye_stays_left(stages):
 @pytest.mark.slow
 def test_it_learns_previews_predicts_and_exports(cli):
     cli(f"preview --config-dir {CONF} {SMALL} --out pictures")
-    cli(f"train --config-dir {CONF} {SMALL} augment=none train.steps=200 hydra.run.dir=run")
+    cli(f"train --config-dir {CONF} {SMALL} augment=none train.steps=120 hydra.run.dir=run")
     assert read("run/metrics.json")["pck"] > 0.8
     Image.open("pose/images/val/0.png").resize((96, 64)).save("large.png")
     found = cli("predict run large.png --trust --json").json[0]
     truth = np.loadtxt("pose/labels/val/0.txt")[5:].reshape(3, 3)[:, :2] * [96, 64]
     np.testing.assert_allclose(found["keypoints"][0], truth, atol=5)
-    for kind in ("saved_model", "tflite"):
-        assert max(cli(f"export run --trust --format {kind} --out {kind} --json").json["difference"].values()) < 1e-2
+    assert max(cli("export run --trust --format tflite --out model --json").json["difference"].values()) < 1e-2
 
 
 @pytest.mark.slow

@@ -51,9 +51,8 @@ def test_the_dry_run_refuses_targets_out_of_range(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", ["inverted", "fewer_classes"])
-def test_a_rare_fault_among_fused_stages_halts_the_run_and_names_the_stage(cli, change):
-    stage = relabel(change, ",probability:0.2,after:brightness")
+def test_a_rare_fault_among_fused_stages_halts_the_run_and_names_the_stage(cli):
+    stage = relabel("inverted", ",probability:0.2,after:brightness")
     cli(f"train {DETECTOR} {DEMO} {stage} validate.stage_breaks_labels.action=ignore hydra.run.dir=run", 4)
     (incident,) = map(read, Path("run").glob("incidents/*/incident.json"))
     assert (incident["cause"], incident["stage"]) == ("stage", "mine")

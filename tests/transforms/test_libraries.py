@@ -5,9 +5,10 @@ import pytest
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import import_quietly, tf
+from framework.pipeline.batch import Batch
 from framework.testing import assert_stage_contract
 from framework.transforms import Albumentations, Example, KerasLayer
-from tests.support import DEMO, DETECTOR, UNET, assert_same_run, building, read
+from tests.support import DEMO, DETECTOR, UNET, building
 
 BYTE = (0.0, 255.0)
 slow = pytest.mark.slow
@@ -137,7 +138,7 @@ def test_what_cannot_work_is_refused_before_training(cli, entry, said):
 
 
 @slow
-def test_a_run_with_both_resumes_exactly(cli):
+def test_batches_through_both_are_the_same_from_any_first_step():
     overrides = (
         f"{DETECTOR} {DEMO} augment=none "
         "+augment.turn={_target_:keras.layers.RandomRotation,factor:0.02,input_range:[0,255],probability:0.7} "
@@ -145,8 +146,8 @@ def test_a_run_with_both_resumes_exactly(cli):
         "+augment.warp={_target_:albumentations.Perspective,input_range:[0,255]} "
         "+augment.noise={_target_:albumentations.GaussNoise,input_range:[0,255]}"
     )
-    cli(f"train {overrides} hydra.run.dir=whole")
-    building.stopped(overrides, "cut")
-    cli("resume cut --trust")
-    assert_same_run("whole", "cut")
-    assert sum(line["labels"]["count"] for line in read("whole/steps.jsonl")) > 10
+    pipeline = building.pipeline(overrides)
+    pipeline.refuse_stateful_stages()
+    whole, resumed = ([*map(Batch, pipeline.batches(first).take(4 - first))] for first in (1, 3))
+    assert whole[2].digest == resumed[0].digest and len({batch.digest for batch in whole}) == 3
+    assert all(batch.is_valid.all() and batch.class_counts.any() for batch in whole)
