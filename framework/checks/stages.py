@@ -19,7 +19,7 @@ class _InTheDryRun(Check):
 class StageBreaksLabels(_InTheDryRun):
     """In the dry run, a stage yields a label that cannot be true, such as an inverted box or an unknown class."""
 
-    advice = "Correct the stage. `interlock preview` shows its output."
+    advice = "Correct the stage, or the guards will halt the run on it. `interlock preview` shows its output."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

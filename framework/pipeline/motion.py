@@ -20,14 +20,14 @@ _PATCH = 1 / 6  # of each side
 
 def labels_left_behind(transform: Transform, example: Example) -> tuple[list[str], float] | None:
     """The labels that it passes on untouched, and how many pixels it was seen to move the picture under them."""
-    example = example.as_float()
+    example = example if transform.keeps_dtype else example.as_float()
     untouched: list[str] = []
 
     def run(tensors: dict[str, Tensor], key: Tensor) -> Tensor:
         given = example.with_tensors(tensors)
         changed = transform.apply(given, transform.draw(key))
         for field in fields_of(given):
-            if field.spatial and all(changed.labels.get(name) is values for name, values in field.own(given).items()):
+            if field.spatial and all(changed.labels.get(key, own) is own for key, own in field.own(given).items()):
                 untouched.append(field.name)
         return tf.cast(changed.image, tf.float32)
 

@@ -53,7 +53,8 @@ class BoxPredictions(Predictions):
         }
 
     def summary(self, entry: Entry) -> str:
-        return join_truncated(f"{number} {name}" for name, number in Counter(entry["classes"]).items()) or "nothing"
+        counts: Counter[str] = Counter(entry["classes"])
+        return join_truncated(f"{number} {name}" for name, number in counts.items()) or "nothing"
 
     def documents(self, entries: Sequence[Entry], class_ids: Sequence[int]) -> dict[str, Any]:
         """COCO results. An image's id is its name, as a number where it is one: the rule of COCO's own files."""

@@ -9,7 +9,7 @@ from framework.transforms.colour import Brightness, Contrast, Grayscale, Hue, Re
 from framework.transforms.crops import CropNearBox, RandomCrop, SquareCrop, SsdCrop
 from framework.transforms.degrade import BlackPatches, Blur, JpegQuality, Noise, NoisePatch
 from framework.transforms.flips import Flip, QuarterTurn, VerticalFlip
-from framework.transforms.geometry import warp
+from framework.transforms.geometry import crop_labels, warp
 from framework.transforms.keras_layer import KerasLayer
 from framework.transforms.mixing import CopyPaste, Mixup, Mosaic
 from framework.transforms.scaling import Letterbox, RandomPad, RandomScale, Resize, ScaleJitter, Zoom
@@ -55,6 +55,7 @@ __all__ = [
     "Transform",
     "VerticalFlip",
     "Zoom",
+    "crop_labels",
     "uniform",
     "warp",
 ]
