@@ -8,7 +8,7 @@ import numpy as np
 from framework import guard
 from framework.core.lazy import keras, tf
 
-SIDE, BATCH, STEPS = 96, 32, 40
+SIDE, BATCH, STEPS = 96, 32, 80
 
 
 def _round(fit: Callable, guarded: bool) -> Callable[[], int]:

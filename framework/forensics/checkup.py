@@ -65,8 +65,10 @@ class Checkup:
 
         found = health.stuck_layers(forward)
         training = self._loss(first, outputs[0])
-        inference = self._loss(first, self._outputs(state, first, training=False))
-        if disagreement := health.modes_disagree(training, inference, progress.usual_loss):
+        disagreement = health.modes_disagree(
+            training, lambda: self._loss(first, self._outputs(state, first, training=False)), progress.usual_loss
+        )
+        if disagreement:
             return found + disagreement
         if progress.step < health.FEWEST_STEPS_FOR_CHANCE:
             return found

@@ -15,6 +15,8 @@ from framework.guard.verdict import Cause, Verdict
 from framework.guard.watching import Origin, Watch, as_array, seeing_ops
 
 _REPEATS = 3  # unseeded draws differ in each trial, so one trial may agree by chance
+_REPLAY_ADVICE = "Look for what a replay cannot repeat: unseeded draws, state outside variables, fused ops, hardware."
+_TRACING_ADVICE = "Correct that code. A graph has no values for Python to look at, and needs each tensor's rank."
 ADVICE = {
     "layer": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
     "loss": "Keep that op's input inside its domain, as with a clip or a small epsilon.",
@@ -70,13 +72,13 @@ class Evidence:
 
 def gather_evidence(step: FailedStep) -> Evidence:
     watch = Watch(step.fields)
-    try:
-        with seeing_ops(watch.see, step.xla):
+    with seeing_ops(watch.see, step.xla):
+        try:
             results = step.replay()
-    except tf.errors.ResourceExhaustedError:
-        return Evidence(watch, None)  # a replay holds more in memory than the compiled step, which is no fault
-    except Exception as error:
-        return Evidence(watch, watch.origin_behind(error), error=error, error_place=place_of(frames_of(error)))
+        except tf.errors.ResourceExhaustedError:
+            return Evidence(watch, None)  # a replay holds more in memory than the compiled step, which is no fault
+        except Exception as error:
+            return Evidence(watch, watch.origin_behind(error), error=error, error_place=place_of(frames_of(error)))
     groups = (results.losses, results.others, results.gradients)
     origin = next(filter(None, (watch.origin_of(*group.values()) for group in groups)), watch.written)
     unexpected = (origin for origin in watch.origins if origin.field and origin.used and not origin.expected)
@@ -91,7 +93,7 @@ def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = Non
     if raised and step.traced and not isinstance(raised, tf.errors.OpError):  # before any value was looked at
         if error:
             return _exception(evidence.error_place, Raised.of(error), "whatever the examples hold")
-        return _exception(place_of(frames_of(raised)), Raised.of(raised), "in a graph, although it runs eagerly")
+        return _unknown("the step runs eagerly, but cannot be traced as a graph.", raised, _TRACING_ADVICE)
     if not all(step.fails(np.arange(step.size)) for _ in range(_REPEATS)):
         return _not_repeated(origin, raised)
     shown = bad_rows(origin.values, step.size) if origin and _has_rows(origin) else []
@@ -100,7 +102,12 @@ def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = Non
         return _not_repeated(origin, raised)
     names = step.names(rows)
     whom = f"for {_listed(rows, names)}" if rows else "and no example is special"
-    if origin:
+    # XLA keeps more precision between fused ops. An overflow in rows that pass there is only the replay's.
+    if origin and step.xla and origin.is_overflow and origin.dtype == "float16" and rows and set(shown) - set(rows):
+        verdict = _unknown(
+            f"the compiled step fails {whom}. Op by op, {origin.place} overflows for others too.", raised
+        )
+    elif origin:
         verdict = _not_finite(origin, evidence.results, whom)
         if error:
             verdict = _with_exception(verdict, Raised.of(error))
@@ -199,7 +206,6 @@ def _not_repeated(origin: Origin | None, error: Exception | None) -> Verdict:
     )
 
 
-def _unknown(summary: str, error: Exception | None) -> Verdict:
-    advice = "Look for what a replay does not repeat: unseeded draws, state outside variables, fused ops, the hardware."
+def _unknown(summary: str, error: Exception | None, advice: str = _REPLAY_ADVICE) -> Verdict:
     verdict = Verdict(cause="unknown", summary=summary, advice=advice)
     return _with_exception(verdict, Raised.of(error)) if error else verdict

@@ -60,12 +60,16 @@ class FitCheckup:
         self._tell(health.zero_terms(self._zero_terms, self._steps))
         model, before = self._model, Variables.of(self._model).snapshot()
         recent = _enough([*self._training][::-1], health.FEWEST_EXAMPLES)
+        recent = [take_rows(batch, np.arange(min(batch_size(batch), health.FEWEST_EXAMPLES))) for batch in recent]
         parts = [keras.utils.unpack_x_y_sample_weight(batch) for batch in recent]
         outputs: list[Any] = []
 
         def forward() -> list[Any]:
             outputs.extend(model(x, training=True) for x, _, _ in parts)
             return list(tf.nest.flatten(outputs))
+
+        def in_inference() -> float:
+            return float(np.mean([self._loss(x, y, model(x, training=False), w) for x, y, w in parts]))
 
         # A model with a train step of its own need have no `call` or `compute_loss` that fits its batches.
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
@@ -75,8 +79,7 @@ class FitCheckup:
             training = np.mean([self._loss(x, y, got, w) for (x, y, w), got in zip(parts, outputs, strict=True)])
             restore(before)
             if finished:
-                inference = np.mean([self._loss(x, y, model(x, training=False), w) for x, y, w in parts])
-                self._tell(health.modes_disagree(float(training), float(inference), self._first_loss))
+                self._tell(health.modes_disagree(float(training), in_inference, self._first_loss))
             if self._steps >= health.FEWEST_STEPS_FOR_CHANCE and "modes_disagree" not in self._found:
                 what = "validation" if self._validation else "training"
                 self._tell(health.no_better_than_chance(self._groups(), what))

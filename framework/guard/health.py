@@ -50,9 +50,11 @@ def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Symptom]:
     def see(op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         # Gates on pooled features, as in squeeze-and-excitation, are often shut in a healthy network.
         if op in _STUCK and outputs[0].shape.rank > 1 and outputs[0].shape[1:-1] != [1, 1]:
-            place, stuck = place_of(traceback.walk_stack(sys._getframe())), _STUCK[op](as_array(outputs[0]))
+            place, stuck = place_of(traceback.walk_stack(sys._getframe())), _STUCK[op](_sample(outputs[0]))
             if place.kind == "layer":
-                seen.append((str(place.name), op, id(outputs[0]), stuck.reshape(-1, stuck.shape[-1]).mean(0)))
+                seen.append(
+                    (str(place.name), op, id(outputs[0]), stuck.reshape(-1, stuck.shape[-1]).mean(0, np.float32))
+                )
                 kept.append(outputs[0] if op in ("Sigmoid", "Tanh") else None)
 
     kept: list[Tensor] = []  # so that no id is used again
@@ -80,10 +82,16 @@ def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Symptom]:
     ]
 
 
-def modes_disagree(training: float, inference: float, first: float) -> list[Symptom]:
+def _sample(activations: Tensor) -> np.ndarray:
+    """Of a large feature map, every third row and column."""
+    is_large = activations.shape.rank == 4 and min(activations.shape[1:3]) >= 12
+    return as_array(activations[:, ::3, ::3] if is_large else activations)
+
+
+def modes_disagree(training: float, in_inference: Callable[[], float], first: float) -> list[Symptom]:
     """From the losses of the same examples in both modes, and the loss that the run began with."""
     has_learnt = 0 <= training < first / 2  # before that, batch norm's statistics are bound to trail
-    if not has_learnt or inference <= max(3 * training, training + first / 2):
+    if not has_learnt or (inference := in_inference()) <= max(3 * training, training + first / 2):
         return []
     message = (
         f"training and inference modes disagree: the same examples have a loss of {training:.3g} in one and "

@@ -17,12 +17,11 @@ _KNOWN: "weakref.WeakKeyDictionary[Any, Variables]" = weakref.WeakKeyDictionary(
 
 def optimizers_of(model: Any) -> list[Any]:
     """A model with a train step of its own may hold several."""
-    return [held for held in _attributes(model) if isinstance(held, keras.Optimizer)]
+    return _among(_attributes(model), keras.Optimizer)
 
 
-def _loss_scales(model: Any) -> list[Any]:
-    scaling = [one for one in optimizers_of(model) if isinstance(one, keras.optimizers.LossScaleOptimizer)]
-    return [optimizer.dynamic_scale for optimizer in scaling if optimizer.built]
+def _among(values: list[Any], kind: Any) -> list[Any]:
+    return [value for value in values if isinstance(value, kind)]
 
 
 def _attributes(model: Any) -> list[Any]:
@@ -48,17 +47,16 @@ class Variables:
         from keras.src.backend.common.global_state import get_global_attribute
 
         attributes = _attributes(model)
-        learnt = _plain([*model.weights, *(one for held in optimizers_of(model) for one in held.variables)])
-        loose = [held for held in attributes if isinstance(held, tf.Variable | keras.Variable)]
+        optimizers, loose = _among(attributes, keras.Optimizer), _among(attributes, tf.Variable | keras.Variable)
+        scales = [one.dynamic_scale for one in _among(optimizers, keras.optimizers.LossScaleOptimizer) if one.built]
+        learnt = _plain([*model.weights, *(variable for optimizer in optimizers for variable in optimizer.variables)])
         attributes.append(get_global_attribute("global_seed_generator"))  # asking Keras for it would use up a seed
-        seeds = [
-            held.state for held in attributes if isinstance(held, tf.random.Generator | keras.random.SeedGenerator)
-        ]
+        seeds = [one.state for one in _among(attributes, tf.random.Generator | keras.random.SeedGenerator)]
         held = _plain([*learnt, *model.variables, *model.metrics_variables, *loose, *seeds])
         weights = [weight for weight in _plain(model.trainable_weights) if weight.dtype.is_floating]
         apart = set(map(id, [*weights, *filter(_is_infinite, _plain(_buffers(model)))]))
         checked = [one for one in learnt if one.dtype.is_floating and id(one) not in apart]
-        fresh = cls(held, weights, checked, _plain(_loss_scales(model)))
+        fresh = cls(held, weights, checked, _plain(scales))
         if model not in _KNOWN or _KNOWN[model].key != fresh.key:
             _KNOWN[model] = fresh
         return _KNOWN[model]

@@ -105,14 +105,14 @@ def _shared_out(model: Any, whole: Any, like: Any) -> Any:
 
 
 def take_rows(batch: Any, rows: np.ndarray) -> Any:
-    return tf.nest.map_structure(functools.partial(_take, rows), batch)
+    return tf.nest.map_structure(functools.partial(_take, rows, batch_size(batch)), batch)
 
 
-def _take(rows: np.ndarray, values: Any) -> Any:
+def _take(rows: np.ndarray, size: int, values: Any) -> Any:
     if isinstance(values, tf.SparseTensor):
-        return tf.sparse.concat(0, [tf.sparse.split(values, len(rows), 0)[row] for row in rows])
+        return tf.sparse.concat(0, [tf.sparse.split(values, size, 0)[row] for row in rows])
     shape = getattr(values, "shape", None)
-    return tf.gather(values, rows) if shape is not None and shape[:1] == [len(rows)] else values
+    return tf.gather(values, rows) if shape is not None and shape[:1] == [size] else values
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from framework.core.lazy import Tensor, keras, tf
+from framework.core.lazy import Tensor, import_quietly, keras, tf
 from framework.guard.places import Place, frames_of, place_of
 
 # Any other op turns finite inputs into infinity only by overflowing.
@@ -149,11 +149,30 @@ def seeing_ops(see: Callable[[str, Sequence[Tensor], Sequence[Tensor]], None], x
             if settings.is_traceback_filtering_enabled():
                 stack.callback(settings.enable_traceback_filtering)
                 settings.disable_traceback_filtering()
+        stack.enter_context(_averaging_in_float32())
         if xla:
             stack.enter_context(_drawing_as_xla())
         op_callbacks.add_op_callback(callback)
         stack.callback(op_callbacks.remove_op_callback, callback)
         yield
+
+
+@contextlib.contextmanager
+def _averaging_in_float32() -> Iterator[None]:
+    """Keras compiles a float16 mean, as the CPU's own kernel overflows. Op by op, that would accuse a pooling layer."""
+    module = import_quietly("tensorflow")
+
+    def mean(*args: Any, **options: Any) -> Tensor:
+        if sys._getframe(1).f_code.co_name != "xla_reduce_mean":  # the user's own overflows in training too
+            return original(*args, **options)
+        return tf.cast(original(tf.cast(args[0], tf.float32), **options), args[0].dtype)
+
+    original = module.reduce_mean
+    vars(module)["reduce_mean"] = mean
+    try:
+        yield
+    finally:
+        vars(module)["reduce_mean"] = original
 
 
 @contextlib.contextmanager

@@ -115,3 +115,14 @@ def test_a_fault_of_unseeded_draws_accuses_no_example():
 
 def test_inputs_without_labels_are_no_fault_of_a_compiled_model():
     assert guard.diagnose(network(), table()[0]).cause is None
+
+
+def test_a_float16_average_that_training_gets_right_is_not_blamed():
+    x = np.full((2, 300, 300, 1), 4, np.float32)
+    x[1] = 9
+    half = {"dtype": "mixed_float16"}
+    model = keras.Sequential(
+        [L.GlobalAveragePooling2D(**half), L.Lambda(lambda x: tf.sqrt(5 - x), name="root", **half)]
+    )
+    verdict = guard.diagnose(model, x)
+    assert (verdict.details["layer"], verdict.examples) == ("root", [1])

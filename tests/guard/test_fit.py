@@ -217,3 +217,8 @@ def test_callbacks_see_the_same_run_under_float16_with_several_steps_per_executi
         return seen, state_of(model)
 
     assert trained(guard.fit) == trained(keras.Model.fit)
+
+
+def test_code_that_runs_only_eagerly_is_not_laid_on_the_loss():
+    incident = halt(network(L.Lambda(lambda x: x * x.numpy().max(), output_shape=(3,))), *table(), **IN_ORDER)
+    assert (incident["cause"], incident["examples"]) == ("unknown", []) and "cannot be traced" in incident["summary"]
