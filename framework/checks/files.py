@@ -150,7 +150,7 @@ class RecordDuplicate(Check):
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         for split in index.split_names:
-            records = np.flatnonzero(index.in_split(split) & index.readable)
+            records = np.setdiff1d(np.flatnonzero(index.in_split(split) & index.readable), index.excluded, True)
             for record, original in _repeats(records, index.catalog.pixel_hashes):
                 same = index.catalog.hashes[record] == index.catalog.hashes[original]
                 yield Fault(

@@ -42,6 +42,8 @@ class Findings:
 
     def split_counts(self) -> dict[str, dict[str, int]]:
         members = {split: self.index.in_split(split) for split in self.index.split_names}
+        for records in members.values():
+            records[self.index.excluded] = False
         return {
             split: {"records": int(records.sum()), "boxes": int(records[self.index.box_records].sum())}
             for split, records in members.items()
@@ -64,6 +66,8 @@ class Findings:
             }
 
         about = {"task": self.index.contents.task, "classes": list(self.index.classes.names)}
+        if len(self.index.excluded):
+            about["excluded"] = [self.index.names[record] for record in self.index.excluded.tolist()]
         return {**about, "splits": self.split_counts(), "findings": list(map(entry, self.all))}
 
     def describe(self, fault: Fault) -> str:

@@ -56,10 +56,11 @@ def scan(
     found: list[Finding] = []
     settled: dict[str, Check] = {}
     skipped: tuple[type[Check], ...] = ()
-    fitted_to = None
+    fitted_to, excluded = None, set(index.excluded.tolist())
     for code, check in checks.items():
         view = _DeferredView(fit, fitted_to or index, fields)
         faults = [] if check.chosen_action == "ignore" or isinstance(check, skipped) else list(check.find(index, view))
+        faults = [fault for fault in faults if fault.record not in excluded]
         yields = (
             faults and isinstance(check, BoxFormatSuspect) and check.action == "auto" and _chose_box_actions(checks)
         )

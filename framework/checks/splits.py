@@ -31,7 +31,7 @@ class SplitLeak(Check):
     advice = "Scores on these records will be too high."
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        train = np.flatnonzero(index.in_split("train") & index.readable)
+        train = np.setdiff1d(np.flatnonzero(index.in_split("train") & index.readable), index.excluded, True)
         open_cases = (index.in_split("val") | index.in_split("test")) & index.readable
         if not (len(train) and open_cases.any()):
             return

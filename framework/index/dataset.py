@@ -18,6 +18,7 @@ from framework.core.ranges import UNBOUNDED, Range
 from framework.index.catalog import Flag
 from framework.index.classes import Classes
 from framework.index.copies import originals
+from framework.index.exclusion import excluded_records, takes_exclude
 from framework.index.image_specs import image_specs, usual_range
 from framework.index.masks import Masks
 from framework.index.opening import open_source
@@ -55,7 +56,9 @@ class DatasetIndex:
             remarks = (remark.message for remark in catalog.remarks)
             raise DataError(f"{source.root or type(source).__name__} holds no records.", *remarks, "Check data.root.")
         self.names, self.readable = catalog.names, ~catalog.flagged(Flag.UNREADABLE)
+        self.excluded = excluded_records(declared, self.names)
         self.kept = np.ones(len(catalog), bool)
+        self.kept[self.excluded] = False
 
         self.fields = image_specs(self.source, contents, catalog)
         self.masks = Masks.of(self.source, contents, catalog, denoise) if self.slots("mask") else None
@@ -171,6 +174,8 @@ class DatasetIndex:
     def settled_source(self) -> Source:
         """The source with every `auto` answered, for the saved config."""
         declared, channels = self.read.declared, {self.fields[slot].channels for slot in self.slots("input")}
+        if takes_exclude(declared):
+            declared = dataclasses.replace(declared, exclude=tuple(self.names[n] for n in self.excluded.tolist()))
         return dataclasses.replace(
             declared,
             range=self.range,

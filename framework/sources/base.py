@@ -110,6 +110,8 @@ class Source:
     ones. `auto` is `near`, or `exact` under `validate=none`, which decodes nothing."""
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each split's folder, file, pattern or list of names under the root, as in `{train: a-*, val: b.txt}`."""
+    exclude: str | tuple[str, ...] | None = ()
+    """Records to leave out: a file with a name on each line, a trimmed audit CSV, or a list. A run saves the names."""
     layout_version: Literal[1, 2] = 2
     """1 is what runs of the first release have: any split word in a name counts, and no split list is looked for."""
 
