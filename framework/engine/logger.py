@@ -36,6 +36,7 @@ def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[
         "batch_digest": batch.digest,
         "loss": short(outcome.loss),
         **{f"loss_{name}": short(value) for name, value in outcome.terms.items()},  # type: ignore[typeddict-item]
+        "example_losses": [float(f"{loss:.3g}") for loss in (outcome.example_losses * len(batch)).tolist()],
         "grad_norm": short(outcome.gradient_norm) if outcome.updated else None,
         "learning_rate": short(outcome.rate),
         "pixels": {

@@ -30,6 +30,7 @@ class StepLine(TypedDict):
     mixed: NotRequired[list[int]]  # the records mixed into those
     blanked: NotRequired[list[int]]  # the quarantined ones among them
     loss: float
+    example_losses: list[float]  # of each of `records`, to three digits. Their mean is `loss`
     grad_norm: float | None  # None when the update was skipped, to lower the loss scale
     learning_rate: float
     pixels: PixelSummary
