@@ -151,3 +151,8 @@ class Finder:
         uses = Counter(key for key, _ in padded)
         by_number = {key: name for key, name in padded if uses[key] == 1}
         return by_number | {fold(name): name for name in names} | {name: name for name in names}
+
+
+def expanded(path: object) -> Path:
+    """With `~` as the home folder. Unlike `Path.expanduser`, it leaves an unknown `~user` as it is."""
+    return Path(os.path.expanduser(str(path)))  # noqa: PTH111

@@ -8,7 +8,7 @@ before the failure.
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from framework.plan.plan import Plan
 from framework.plan.settings import TrainSettings
 
 _FIRST_LOSS_SCALE, _GROW_SCALE_EVERY = 2.0**15, 2000
+Inputs = TypeVar("Inputs", bound=Mapping[str, Any])
 
 
 class State(NamedTuple):
@@ -96,8 +97,8 @@ def model_inputs(batch: Batch) -> dict[str, Any]:
     return {**inputs, "weight": batch.tensors["weight"]}
 
 
-def take(inputs: Mapping[str, Any], slots: np.ndarray) -> dict[str, Any]:
-    return dict(tf.nest.map_structure(lambda values: tf.gather(values, slots), inputs))
+def take(inputs: Inputs, slots: np.ndarray) -> Inputs:
+    return cast(Inputs, tf.nest.map_structure(lambda values: tf.gather(values, slots), inputs))
 
 
 def divisor_of(inputs: Mapping[str, Any], summed: Callable[[Tensor], Tensor] = lambda own: own) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Any
 from framework.core.cache import cached_folder, code_version, digest
 from framework.core.console import noting, say, silenced
 from framework.core.errors import DataError
-from framework.core.paths import children, walk
+from framework.core.paths import children, expanded, walk
 from framework.core.schema import build, build_target, dump, dump_target
 from framework.index.building import cached_catalog, catalog_key, catalog_of, stamp_of_all
 from framework.index.catalog import Catalog
@@ -71,7 +71,7 @@ def _key(source: Source) -> str | None:
 
 
 def _has_own_folder(source: Source) -> bool:
-    return Path(str(source.root)).expanduser().is_dir()
+    return expanded(source.root).is_dir()
 
 
 def _stamp_elsewhere(declared: Source) -> str:

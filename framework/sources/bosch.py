@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, Self
 
 from framework.core.errors import DataError
-from framework.core.paths import Finder, child, fold, name_under
+from framework.core.paths import Finder, child, expanded, fold, name_under
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
 from framework.core.text import number, read_yaml
@@ -45,7 +45,7 @@ class Bosch(Source):
     keeps_ledger = True
 
     def resolve(self) -> Self:
-        if not self.root or not Path(self.root).expanduser().exists():
+        if not self.root or not expanded(self.root).exists():
             where = f"{self.root} does not exist" if self.root else "data.root is not set"
             raise DataError(f"data=bosch needs the Bosch Small Traffic Lights set, and {where}.", *_HOW_TO_GET_IT)
         if not self._label_files():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
-from framework.core.paths import Finder, name_under, split_named, subfolders
+from framework.core.paths import Finder, expanded, name_under, split_named, subfolders
 from framework.sources.roles import is_answer
 
 _DEPTH, _TRIED = 3, 50
@@ -18,7 +18,7 @@ def search_area(root: Path) -> Path:
 def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str, masks: bool = False) -> Finder:
     """`chosen` is the user's `data.images`. Otherwise it is the nearby folder under which most names exist."""
     if chosen != "auto":
-        return Finder([root / Path(chosen).expanduser()])
+        return Finder([root / expanded(chosen)])
     names = names[:: len(names) // _TRIED + 1]
     split = split_named(name_under(root, label_file))
     for top in dict.fromkeys([label_file.parent, root, search_area(root) if label_file.parent == root else root]):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.core.paths import IMAGE_SUFFIXES, Finder, walk
+from framework.core.paths import IMAGE_SUFFIXES, Finder, expanded, walk
 from framework.sources.containers import ContainerSource
 from framework.sources.image_search import finder_for, search_area
 
@@ -19,6 +19,6 @@ class LabelFileSource(ContainerSource):
 
     def watched(self) -> list[Path]:
         """Images that arrive later change which folder the names start from."""
-        area = search_area(self.folder) if self.images == "auto" else self.folder / Path(self.images).expanduser()
+        area = search_area(self.folder) if self.images == "auto" else self.folder / expanded(self.images)
         covered = area == self.accountable_folder()
         return [*super().watched(), *([] if covered else walk(area, IMAGE_SUFFIXES))]

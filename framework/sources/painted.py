@@ -126,7 +126,7 @@ def _paint(reader: Source, record: Record, values: list[int], path: Path) -> str
 
 def _covered(outline: Outline, scale: np.ndarray, height: int, width: int) -> np.ndarray:
     """By COCO's own rules, so that a mask equals the one that its owners' tools make."""
-    from faster_coco_eval.core import mask as coco
+    from pycocotools import mask as coco
 
     if not isinstance(outline, Mapping):
         polygons = [np.array(points, float).reshape(-1, 2) * scale for points in outline]
@@ -138,5 +138,7 @@ def _covered(outline: Outline, scale: np.ndarray, height: int, width: int) -> np
         return from_run_lengths(outline["starts"], outline["lengths"], (height, width), outline["order"])
     if list(outline["size"]) != [height, width]:
         raise ValueError(f"its run lengths are for {outline['size']}, and the image is {[height, width]}")
+    if not isinstance(outline["counts"], str) and sum(outline["counts"]) != height * width:
+        raise ValueError(f"its run lengths cover {sum(outline['counts']):,} pixels of {height * width:,}")
     runs = outline if isinstance(outline["counts"], str) else coco.frPyObjects(dict(outline), height, width)
     return np.asarray(coco.decode(dict(runs)) > 0)

@@ -30,7 +30,7 @@ REFUSED = {
     f"{SSD} data.range=[0,255": "cannot read the override",
     f"{SSD} seed=${{nothing}}": "nothing",
     f"{SSD} seed=1,2": "--multirun",
-    f"{SSD} model.weights=timm/resnet18.a1_in1k": "model.backbone=resnet18",
+    f"{SSD} model.weights=timm/resnet18.a1_in1k model.backbone=mobilenet_v1": "model.backbone=auto",
     f"{SSD} hydra/launcher=joblb -m": "joblib",
     f"{SSD} data=bosch augment.brightness.input_range=[0,1]": (
         "augment.brightness expects pixels in [0, 1], but data.bosch yields [0, 255].\n"
@@ -64,7 +64,7 @@ def test_refusing_config_or_data_needs_no_tensorflow():
 
 
 def test_it_is_a_hydra_app(cli, monkeypatch):
-    assert "recipe: classifier, ssd_classic" in cli("train --help").out
+    assert "recipe: classifier, multilabel" in cli("train --help").out
     assert yaml.safe_load(cli("train recipe=classifier seed=4 --cfg job").out)["seed"] == 4
     assert building.plan(f"{SSD} data=voc data.root=${{hydra:runtime.cwd}}/a").data.root == f"{Path.cwd()}/a"
     monkeypatch.setenv("COMP_LINE", "train +recipe=ssd_m")

@@ -60,7 +60,10 @@ def test_draws_differ_by_epoch_and_images_and_masks_move_together():
 
 
 def test_image_files_are_read_without_python():
-    graph = building.pipeline(f"{DETECTOR} {DEMO}").batches(1)._as_serialized_graph().numpy()
+    data.folders()
+    graph = (
+        building.pipeline(f"{CLASSIFIER} data=image_folder data.root=data").batches(1)._as_serialized_graph().numpy()
+    )
     assert b"ReadFile" in graph and b"PyFunc" not in graph
 
 

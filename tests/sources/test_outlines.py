@@ -61,6 +61,11 @@ def test_an_outline_that_cannot_be_painted_names_its_record():
     assert "run lengths are for [9, 9]" in read(sources.Coco(root="data", task="segmentation"))[0][0].problem
 
 
+def test_run_lengths_that_stop_short_are_refused():
+    lay_out(each("{}.png") | {"a.json": coco(segmentation={"size": [HEIGHT, WIDTH], "counts": [3, 4]})})
+    assert "cover 7 pixels" in read(sources.Coco(root="data", task="segmentation"))[0][0].problem
+
+
 def test_via_asks_which_attribute_is_the_class():
     lay_out(each("{}.png") | {"a.json": via(lambda n: {"kind": "ab"[n % 2], "quality": "xyz"[n % 3]})})
     with pytest.raises(DataError, match="kind, quality"):

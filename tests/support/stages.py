@@ -14,7 +14,7 @@ CHANGES = {
     "unknown_mask": lambda one: {"mask": one.mask * 255},
     "small_mask": lambda one: {"mask": one.mask[::2]},
     "share": lambda one: {"label": one.label * 2},
-    "tags": lambda one: {"tags": one.tags - 1},
+    "tags": lambda one: {"tags": one.tags + 2},
     "numbers": lambda one: {"numbers": one.numbers * 1000},
     "target": lambda one: {"target": one.target * 255},
 }

@@ -35,7 +35,8 @@ def inspect(path: Path, wanted: int | None = None, sheet: Path | None = None) ->
     }
     candidates = rank(path)
     document["candidates"] = [_summary(candidate, path) for candidate in candidates]
-    if not candidates and (loose := _loose_files(path)):
+    is_lone = path.is_file() and not any(candidate.explains for candidate in candidates)
+    if (is_lone or not candidates) and (loose := _loose_files(path)):
         return document | loose
     if candidates:
         document |= _look_into(candidates[0], wanted, sheet)
