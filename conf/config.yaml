@@ -6,6 +6,7 @@ defaults:
   - model: ssd
   - task: detection
   - optimizer: adamw
+  - callbacks: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
   - _self_

@@ -38,6 +38,7 @@ from framework.plan.settings import (
 from framework.runs.trust import code_names
 from framework.sources import Source
 from framework.tasks import RECIPE_FOR, Task
+from framework.trackers.base import is_tracker, trackers_in
 from framework.transforms import Transform
 from framework.transforms.borrowed import with_libraries_wrapped
 
@@ -94,8 +95,9 @@ class Plan:
         for where, name in code_names(config):
             if not where.endswith("_target_"):
                 function_named(name, where)
+        trackers_in(plan.callbacks)
         check_metrics(plan.eval, task, plan.metrics)  # these two last, as they may import Keras
-        check_keras_parts(plan.optimizer.keras, plan.callbacks)
+        check_keras_parts(plan.optimizer.keras, plan.keras_callbacks)
         return plan
 
     def check(self) -> None:
@@ -125,6 +127,10 @@ class Plan:
         """Callbacks write into the run's folder, so that the jobs of a sweep do not share their files."""
         callbacks = {name: with_files_in_run(values) for name, values in self.callbacks.items()}
         return dataclasses.replace(self, callbacks=callbacks)
+
+    @property
+    def keras_callbacks(self) -> dict[str, Any]:
+        return {name: values for name, values in self.callbacks.items() if not is_tracker(values)}
 
     @property
     def criterion(self) -> Criterion:

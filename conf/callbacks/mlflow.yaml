@@ -1,0 +1,3 @@
+mlflow:
+  _target_: framework.trackers.Mlflow
+  project: interlock

@@ -1,0 +1,3 @@
+wandb:
+  _target_: framework.trackers.Wandb
+  project: interlock

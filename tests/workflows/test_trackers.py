@@ -1,0 +1,59 @@
+"""Against a real MLflow store on disk, and W&B offline."""
+
+from pathlib import Path
+
+import pytest
+
+from framework.runs.run import Run
+from framework.trackers import Mlflow
+from framework.trackers.base import tracking
+from tests.support import building, read, tiny
+
+
+@pytest.fixture(autouse=True)
+def _local_and_quiet(monkeypatch, tmp_path):
+    settings = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/store.db", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    settings |= {"DO_NOT_TRACK": "true", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    settings |= dict.fromkeys(("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), str(tmp_path / "home"))
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.slow
+def test_a_resumed_run_carries_on_in_the_same_tracked_runs(cli):
+    import mlflow
+    import wandb
+
+    building.stopped(f"{tiny()} callbacks=[mlflow,wandb]")
+    client, known_as = mlflow.MlflowClient(), read("run/mlflow.json")["id"]
+    assert client.get_run(known_as).info.status == "KILLED"
+    assert "is behind" not in cli("resume run --trust").err
+    wandb.teardown()
+
+    (tracked,) = client.search_runs([client.get_experiment_by_name("interlock").experiment_id])
+    curve = sorted((point.step, point.value) for point in client.get_metric_history(known_as, "loss"))
+    assert curve == [(line["step"], line["loss"]) for line in read("run/steps.jsonl")]
+    assert (tracked.info.status, tracked.data.params["train.steps"]) == ("FINISHED", "6")
+    assert tracked.data.metrics["best_accuracy"] == read("run/metrics.json")["accuracy"]
+    assert "report.html" in [artifact.path for artifact in client.list_artifacts(known_as)]
+
+    first, second = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"))
+    assert first.name == second.name == f"run-{read('run/wandb.json')['id']}.wandb"
+    assert b"grad_norm" in first.read_bytes() and b"best_accuracy" in second.read_bytes()
+    assert list(second.parent.rglob("report*.html"))
+
+
+def test_a_tracker_that_fails_refuses_the_start_but_never_ends_a_run(copy_of, monkeypatch, capsys):
+    run = Run(copy_of("classification"))
+    monkeypatch.setattr(Mlflow, "open", lambda *_: 1 / 0)
+    with pytest.raises(Exception, match=r"cannot reach mlflow(.|\n)*~callbacks.mlflow"), tracking(run, Mlflow()):
+        pass
+    monkeypatch.setattr(Mlflow, "open", lambda *_: type("Broken", (), {"id": "a", "log": lambda *_: 1 / 0})())
+    with tracking(run, Mlflow()):
+        pass
+    assert "mlflow is behind the run" in capsys.readouterr().err and read("run/mlflow.json")["steps"] == 0
+
+
+def test_a_missing_client_names_its_extra(cli, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda *_: None)
+    assert '".[wandb]"' in cli("train +recipe=classifier callbacks=wandb", 2).err
