@@ -37,10 +37,11 @@ from framework.runs.sweep import Sweep
 from framework.workflows.check import preflight
 from framework.workflows.doctor import doctor
 from framework.workflows.evaluate import evaluate
-from framework.workflows.export.export import export
+from framework.workflows.export.export import FORMATS, export
 from framework.workflows.inspection.inspect import inspect
 from framework.workflows.od_import.convert import import_config
-from framework.workflows.predict import open_inference, predict
+from framework.workflows.prediction.inputs import items_in
+from framework.workflows.prediction.predict import MinScore, open_inference, predict
 from framework.workflows.preview import preview
 from framework.workflows.replay import replay
 from framework.workflows.reproduce import reproduce
@@ -50,6 +51,10 @@ from framework.workflows.train import summary
 
 __all__ = ["COMMANDS"]
 OUT = argument("--out", "the folder to write to", type=Path)
+
+
+def score(text: str) -> MinScore:
+    return "best" if text == "best" else float(text)
 
 
 @command(OVERRIDES, CONFIG_DIR, OUT, JSON)
@@ -146,38 +151,35 @@ def compare_command(options: Options) -> Result:
     )
 
 
-@command(RUN, OVERRIDES, CONFIG_DIR, TRUST, JSON)
+@command(RUN, OVERRIDES, CONFIG_DIR, OUT, TRUST, JSON)
 def evaluate_command(options: Options) -> Result:
     """Score the best checkpoint. eval.split=test picks the split, and data.root= other data."""
-    metrics = evaluate(run_from(options), amend_from(options), options.trust)
-    return Result(wording.scores(metrics), metrics)
+    folder = output_folder(options, "evaluate")
+    metrics = evaluate(run_from(options), amend_from(options), options.trust, folder)
+    return Result(f"{wording.scores(metrics)}\n\nWith pictures: {folder / 'report.html'}, and as scores.json", metrics)
 
 
 @command(
     RUN,
-    argument("paths", "image files, or folders of them", type=Path, nargs="+"),
-    argument("--min-score", "the default is 0.3 for boxes and 0.5 for tags", type=float),
+    argument("paths", "images or videos, or folders of them", type=Path, nargs="+"),
+    argument("--min-score", "the default is 0.3 for boxes and 0.5 for tags; `best` is each class's own", type=score),
     argument("--no-draw", "write no drawn pictures", action="store_true"),
     OUT,
     TRUST,
     JSON,
 )
 def predict_command(options: Options) -> Result:
-    """Predict for image files with the best checkpoint, and draw the results."""
-    if options.min_score is not None and not 0 <= options.min_score <= 1:
-        raise ConfigError(f"--min-score cannot be {options.min_score}.", "Give a score from 0 to 1.")
-    inference, folder = (
-        open_inference(run_from(options), trust=options.trust, min_score=options.min_score),
-        output_folder(options, "predict"),
-    )
-    entries = predict(inference, options.paths, folder, options.min_score, not options.no_draw)
+    """Predict for images or videos with the best checkpoint, and draw the results."""
+    inference = open_inference(run_from(options), trust=options.trust, min_score=options.min_score)
+    items, folder = items_in(options.paths, inference.inputs), output_folder(options, "predict")
+    entries = predict(inference, items, folder, options.min_score, not options.no_draw)
     return Result(wording.predictions(entries, folder, inference.predictions.summary), entries)
 
 
 @command(
     RUN,
     OVERRIDES,
-    argument("--format", "what to write", choices=("saved_model", "tflite"), required=True),
+    argument("--format", "what to write", choices=FORMATS, required=True),
     argument("--out", "the folder or file to write", type=Path, required=True),
     argument("--int8", "for TFLite: quantise, calibrated on the training data", action="store_true"),
     argument("--size", "for TFLite: the input's height and width; by default the data's", type=at_least(1), nargs=2),
@@ -186,7 +188,7 @@ def predict_command(options: Options) -> Result:
     JSON,
 )
 def export_command(options: Options) -> Result:
-    """Write a SavedModel or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
+    """Write a SavedModel, ONNX or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
     inference = open_inference(run_from(options), amend_from(options), options.trust)
     document = export(inference, options.format, options.out, options.int8, options.size and tuple(options.size))
     gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())

@@ -35,8 +35,12 @@ def comparison(document: Comparison, folder: Path) -> str:
 
 
 def predictions(entries: list[dict[str, Any]], folder: Path, found: Callable[[dict[str, Any]], str]) -> str:
-    rows = table(("image", "found"), [(entry["image"], found(entry)) for entry in entries[:20]])
+    rows = table(("image", "found"), [(_place(entry), found(entry)) for entry in entries[:20]])
     return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with the pictures beside it"
+
+
+def _place(entry: dict[str, Any]) -> str:
+    return f"{entry['image']} at {entry['time']:.2f} s" if "time" in entry else str(entry["image"])
 
 
 def _split_counts(splits: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -46,6 +46,9 @@ class ScoredExample:
     loss: float
 
 
+Observer = Callable[[ScoredExample], None]
+
+
 class _Scored(NamedTuple):
     """What one pass adds to an evaluation."""
 
@@ -64,8 +67,11 @@ class Evaluator:
         self._datasets: dict[bytes, Any] = {}
         self._element_spec: dict[str, Any] = {}
 
-    def score(self, state: ModelState, split: str, quarantine: Collection[int] = ()) -> Scores:
-        return self._score(state, np.setdiff1d(self._resolved.index.indices(split), list(quarantine)).astype(np.int32))
+    def score(
+        self, state: ModelState, split: str, quarantine: Collection[int] = (), observe: Observer | None = None
+    ) -> Scores:
+        records = np.setdiff1d(self._resolved.index.indices(split), list(quarantine))
+        return self._score(state, records.astype(np.int32), observe)
 
     def rehearse(self, state: ModelState) -> None:
         """Score two records, so that a metric that cannot work is refused now and not an hour into the run."""
@@ -76,7 +82,7 @@ class Evaluator:
             if name not in numbers:
                 raise ConfigError(f"eval.metric={name} is not one number for this data.", suggest(name, numbers))
 
-    def _score(self, state: ModelState, records: np.ndarray) -> Scores:
+    def _score(self, state: ModelState, records: np.ndarray, observe: Observer | None = None) -> Scores:
         resolved, losses = self._resolved, []
         scorer, added = (
             resolved.plan.task.scorer(resolved.index, resolved.view.scales),
@@ -90,6 +96,8 @@ class Evaluator:
                     scorer.add(one.record, one.prediction, one.example)
                     added.add_example(one.record, one.prediction, one.example)
                     losses.append(one.loss)
+                    if observe:
+                        observe(one)
                 bar.update(len(part.examples))
         loss = float(np.mean(losses)) if losses else None
         return {"records": len(records), "loss": loss, **scorer.result(), **added.result()}

@@ -1,6 +1,7 @@
 """A run's best weights as one function from pixels to predictions. It needs no data, and exports as it is."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Inference:
         self.inputs = [ImageSpec(**field) for field in notes["inputs"]]
         self.class_ids: list[int] = notes["class_ids"]
         self.frame = notes["frame"][0], notes["frame"][1]  # the usual height and width of the training files
+        self.scores = notes.get("metrics", {})  # on the validation split
         self.plan, self.enlargement = plan, notes["enlargement"]
         self.task = dataclasses.replace(plan.task, problem=self.problem, model=plan.model)
         runtime = dataclasses.replace(plan.runtime, strategy="single", precision="float32")
@@ -37,6 +39,34 @@ class Inference:
 
     def __call__(self, images: list[Tensor]) -> dict[str, Tensor]:
         """From each input's [height, width, channels] in the data's range, to predictions in those same pixels."""
+        image, shown, extent = self._prepared(images)
+        outputs = tf.nest.map_structure(lambda batch: batch[0], self._outputs(image[None]))
+        return self._finished((outputs, image, shown, extent))
+
+    def from_bytes(self, pictures: list[Tensor]) -> dict[str, Tensor]:
+        """From uint8 RGB, whatever the channels and range that the model was trained on."""
+        return self(self._in_range(pictures))
+
+    def from_batch(self, pictures: list[Tensor]) -> dict[str, Tensor]:
+        """As `from_bytes`, for any number of pictures. The network takes them all at once."""
+        images, shown, extents = _for_each(self._prepared, self._in_range(pictures))
+        return dict(_for_each(self._finished, (self._outputs(images), images, shown, extents)))
+
+    def keras_model(self) -> Any:
+        self._network.assign(self._state)
+        return self._network.model
+
+    def _in_range(self, pictures: list[Tensor]) -> list[Tensor]:
+        bounds, images = decided(self.plan.data.range), []
+        for field, picture in zip(self.inputs, pictures, strict=True):
+            image = real(picture)
+            if field.channels == 1:
+                image = tf.round(tf.reduce_sum(image * [0.299, 0.587, 0.114], -1, keepdims=True))
+            images.append(image * (span(bounds) / 255) + bounds[0])
+        return images
+
+    def _prepared(self, images: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The network's input, how much of it the picture fills, and the extent that predictions are to have."""
         example = Example(
             images={field.name: image for field, image in zip(self.inputs, images, strict=True)},
             range=decided(self.plan.data.range),
@@ -51,20 +81,14 @@ class Inference:
             tf.constant(0), tf.constant(0, tf.int64)
         )[0]
         image = tf.ensure_shape(real(prepared.image), [*self._input_size(images[0]), self.problem.channels])
-        state = tf.nest.map_structure(tf.constant, self._state)
-        outputs = self._network(state, image[None], training=False)[0]
-        prediction = self.task.predict(tf.nest.map_structure(lambda batch: batch[0], outputs), image)
-        return self.predictions.restore(prediction, self._shown(real(example.extent)), real(extent))
+        return image, self._shown(real(example.extent)), real(extent)
 
-    def from_bytes(self, pictures: list[Tensor]) -> dict[str, Tensor]:
-        """From uint8 RGB, whatever the channels and range that the model was trained on."""
-        bounds, images = decided(self.plan.data.range), []
-        for field, picture in zip(self.inputs, pictures, strict=True):
-            image = real(picture)
-            if field.channels == 1:
-                image = tf.round(tf.reduce_sum(image * [0.299, 0.587, 0.114], -1, keepdims=True))
-            images.append(image * (span(bounds) / 255) + bounds[0])
-        return self(images)
+    def _outputs(self, images: Tensor) -> Any:
+        return self._network(tf.nest.map_structure(tf.constant, self._state), images, training=False)[0]
+
+    def _finished(self, one: tuple[Any, Tensor, Tensor, Tensor]) -> dict[str, Tensor]:
+        outputs, image, shown, extent = one
+        return self.predictions.restore(self.task.predict(outputs, image), shown, extent)
 
     def _input_size(self, image: Tensor) -> Any:
         """Known ahead for a known image, which lets an export fold its anchors into constants."""
@@ -84,3 +108,12 @@ class Inference:
             return size
         factor = framing.scale if framing.fit == "crop" else tf.reduce_min(size / frame)
         return tf.maximum(tf.round(frame * factor), 1)
+
+
+def _for_each(function: Callable[[Any], Any], batches: Any) -> Any:
+    specs = tf.nest.map_structure(lambda batch: tf.TensorSpec(batch.shape[1:], batch.dtype), batches)
+    results = tf.function(function, autograph=False).get_concrete_function(specs).structured_outputs
+    signature = tf.nest.map_structure(lambda result: tf.TensorSpec(result.shape, result.dtype), results)
+    return tf.map_fn(
+        tf.autograph.experimental.do_not_convert(lambda one: function(one)), batches, fn_output_signature=signature
+    )

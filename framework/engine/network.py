@@ -73,6 +73,8 @@ class Network:
             _refuse_wrong_output(self.model, task)
         self.layers = [layer for layer in self.model._flatten_layers() if not list(layer._flatten_layers(False))]
         _freeze(self.layers, task.model)
+        frozen = [variable for variable in self.model.non_trainable_weights if not variable.name.startswith("moving_")]
+        self.frozen_parameters = sum(math.prod(variable.shape) for variable in frozen)
         _refuse_other_dtypes(self.model.trainable_variables)
         if devices.sync_batch_norm:
             for layer in self.norms:

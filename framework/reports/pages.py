@@ -31,5 +31,9 @@ def class_rows(per_class: dict[str, dict[str, Any]], noun: str = "name") -> list
     return [[noun, *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())]
 
 
+def render(template: str, **values: Any) -> str:
+    return str(_templates().get_template(f"{template}.html").render(values))
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
-    write_text(path, _templates().get_template(f"{template}.html").render(values))
+    write_text(path, render(template, **values))

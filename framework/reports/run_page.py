@@ -1,27 +1,14 @@
 """`report.html`: all that one needs to judge a run."""
 
-import dataclasses
 from collections import defaultdict
-from typing import Any
 
-import numpy as np
-
-from framework.engine.evaluation import ScoredExample
 from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
-from framework.reports.drawing import draw, inline
-from framework.reports.pages import class_rows, write_page
+from framework.reports.galleries import Review
+from framework.reports.pages import write_page
+from framework.reports.score_sections import precision_charts, score_sections
 from framework.runs.journal import Journal
 from framework.runs.run import Run
-
-_MATRIX_UP_TO = 25
-
-
-@dataclasses.dataclass(frozen=True)
-class Review:
-    samples: list[ScoredExample]
-    hardest: list[ScoredExample]
-    examined: int
 
 
 def curves(journal: Journal, *prefixes: str) -> dict[str, tuple[list[float], list[float]]]:
@@ -36,22 +23,8 @@ def curves(journal: Journal, *prefixes: str) -> dict[str, tuple[list[float], lis
 
 
 def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = None, status: str | None = None) -> None:
-    metrics, manifest, review = run.metrics, run.manifest, review or Review([], [], 0)
-    per_class, findings = metrics.get("per_class", {}), resolved.findings
-    matrix = metrics.get("confusion_matrix", [])
-    predictions = resolved.plan.task.predictions
+    manifest, findings = run.manifest, resolved.findings
     metric = manifest.get("metric") or resolved.plan.task.metric
-    min_score = predictions.best_min_score(metrics)
-
-    def pair(scored: ScoredExample) -> dict[str, Any]:
-        predicted = draw(predictions.as_labels(scored.example, scored.prediction, min_score), 300)
-        heading = {"name": resolved.index.names[scored.record], "split": resolved.index.split_of(scored.record)}
-        return heading | {
-            "loss": scored.loss,
-            "truth": inline(draw(scored.example, 300)),
-            "predicted": inline(predicted),
-        }
-
     write_page(
         run.folder / "report.html",
         "run",
@@ -60,22 +33,9 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
         status=status or manifest["status"],
         manifest=manifest,
         last_step=run.steps.last_step(),
-        metrics=metrics,
-        metric=metric,
-        scores={
-            key: metrics[key]
-            for key in (metric, *(key for key in metrics if key != "loss"))
-            if isinstance(metrics.get(key), float)
-        },
+        frozen=manifest.get("frozen_parameters", 0),
         charts=_charts(run, metric),
-        noun=resolved.plan.task.noun,
-        per_class=class_rows(per_class, resolved.plan.task.noun),
-        matrix=[[name, *row] for name, row in zip(per_class, matrix, strict=True)]
-        if 0 < len(matrix) <= _MATRIX_UP_TO
-        else [],
-        samples=list(map(pair, review.samples)),
-        hardest=list(map(pair, review.hardest)),
-        examined=review.examined,
+        **score_sections(resolved, run.metrics, metric, review or Review()),
         findings=[
             (code, len(faults), action, findings.describe(faults[0]))
             for (code, action), faults in findings.grouped().items()
@@ -90,13 +50,14 @@ def write_run_page(run: Run, resolved: ResolvedPlan, review: Review | None = Non
 def _charts(run: Run, metric: str) -> list[str]:
     training = curves(run.steps, "loss", "grad_norm")
     norms = {"gradient norm": training.pop("grad_norm")} if "grad_norm" in training else {}
-    validation = {name: curve for name, curve in curves(run.evaluations, metric).items() if name == metric}
-    recalls = np.linspace(0, 1, 21).tolist()
-    precision = {name: (recalls, values) for name, values in run.metrics.get("precision_at_recall", {}).items()}
+    validation = curves(run.evaluations, metric, "loss")
     wanted = [
         ("Training loss", "step", training if len(training) > 2 else dict(list(training.items())[:1]), True),
-        (f"Validation {metric}", "step", validation, False),
+        *(
+            (f"Validation {name}", "step", {name: validation[name]}, False)
+            for name in dict.fromkeys(("loss", metric))
+            if name in validation
+        ),
         ("Gradient norm", "step", norms, True),
-        ("Precision at IoU 0.5", "recall", precision, False),
     ]
-    return [charts.lines(*chart) for chart in wanted if chart[2]]
+    return [*(charts.lines(*chart) for chart in wanted if chart[2]), *precision_charts(run.metrics)]

@@ -65,7 +65,8 @@ class Manifest(TypedDict, total=False):
     status: Status
     command: str
     steps: int
-    parameters: int
+    parameters: int  # that are trained
+    frozen_parameters: int
     metric: str  # that picks the best checkpoint
     direction: Direction
     data_fingerprint: str

@@ -42,6 +42,17 @@ class Coco(OutlineSource, LabelFileSource):
     def records(self) -> Iterator[Record]:
         return self.records_by_file(self._read, self.files())
 
+    def image_ids(self) -> dict[Path, int | str]:
+        """Of every image that a file lists, with or without annotations."""
+        ids: dict[Path, int | str] = {}
+        for path in self.first_files()[::-1]:
+            listed = [
+                one for one in _document(path)["images"] if isinstance(one, dict) and {"id", "file_name"} <= set(one)
+            ]
+            finder = self.finder(path, [str(image["file_name"]) for image in listed])
+            ids |= {finder.find(str(image["file_name"])).resolve(): image["id"] for image in listed}
+        return ids
+
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         document = _document(path)
         if "annotations" not in document:

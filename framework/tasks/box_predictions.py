@@ -2,19 +2,23 @@
 
 import dataclasses
 import itertools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from framework.core.boxes import pairwise_iou
+from framework.core.console import count
 from framework.core.coordinates import corners
 from framework.core.errors import join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.tasks.predictions import Entry, Prediction, Predictions, Tensors, Tile
+from framework.tasks.box_pairs import NOTHING, pair_up
+from framework.tasks.predictions import Entry, ImageIds, Mistake, Prediction, Predictions, Tensors, Tile
+
+_COMPARED, _NMS_MARGIN = 10, 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,7 @@ class BoxPredictions(Predictions):
     """`boxes`, `scores` and `classes`, best first. Rows that only pad have score 0."""
 
     least_score: float = 0.0  # that the task lets through
+    nms_iou: float = 0.5
 
     tiled = True
 
@@ -56,12 +61,11 @@ class BoxPredictions(Predictions):
         counts: Counter[str] = Counter(entry["classes"])
         return join_truncated(f"{number} {name}" for name, number in counts.items()) or "nothing"
 
-    def documents(self, entries: Sequence[Entry], class_ids: Sequence[int]) -> dict[str, Any]:
-        """COCO results. An image's id is its name, as a number where it is one: the rule of COCO's own files."""
+    def documents(self, entries: Sequence[Entry], class_ids: Sequence[int], image_ids: ImageIds) -> dict[str, Any]:
+        """COCO results."""
         ids, results = dict(zip(self.problem.class_names, class_ids, strict=True)), []
-        for entry in entries:
-            stem = Path(entry["image"]).stem
-            image = {"image_id": int(stem) if stem.isdecimal() else stem, "file_name": entry["image"]}
+        for entry, image_id in zip(entries, image_ids(), strict=True):
+            image = {"image_id": image_id, "file_name": entry["image"]}
             for (x0, y0, x1, y1), score, name in zip(entry["boxes"], entry["scores"], entry["classes"], strict=True):
                 box = [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)]
                 results.append(image | {"category_id": ids[name], "bbox": box, "score": score})
@@ -70,19 +74,61 @@ class BoxPredictions(Predictions):
     def as_labels(self, example: Example, prediction: Prediction, min_score: float) -> Example:
         return example.replace(**_rows(prediction, prediction["scores"] >= min_score))
 
-    def best_min_score(self, metrics: Mapping[str, Any]) -> float:
-        thresholds = [own["threshold"] for own in metrics.get("per_class", {}).values() if own.get("threshold")]
-        return float(np.median(thresholds)) if thresholds else self.min_score
+    def thresholds(self, metrics: Mapping[str, Any]) -> np.ndarray | None:
+        return best_thresholds(metrics["per_class"], self.problem.class_names) if "per_class" in metrics else None
+
+    def is_confident(self, prediction: Prediction, thresholds: np.ndarray) -> np.ndarray:
+        return np.asarray(prediction["scores"] >= thresholds[prediction["classes"]])
+
+    def as_reported(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> Example:
+        return example.replace(**self._confident(prediction, metrics))
+
+    def mistakes(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> dict[str, Mistake]:
+        """A miss is the worse the less the model suspected it, and a false alarm the surer the model is."""
+        truth = {"boxes": np.asarray(example.boxes), "classes": np.asarray(example.classes)}
+        said, found = self._confident(prediction, metrics), {}
+        found_by, is_stray = pair_up(truth["boxes"], truth["classes"], said["boxes"], said["classes"])
+        missed, strays = _rows(truth, (found_by == NOTHING) & (truth["classes"] >= 0)), _rows(said, is_stray)
+        if misses := len(missed["boxes"]):
+            hints = pair_up(missed["boxes"], missed["classes"], prediction["boxes"], prediction["classes"]).found_by
+            severity = misses - prediction["scores"][hints[hints != NOTHING]].sum()
+            pictures = example.replace(**missed), example.replace(**said)
+            found["Worst misses"] = Mistake(severity, f"{misses:,} missed", *pictures, ("Missed", "Prediction"))
+        if alarms := len(strays["boxes"]):
+            text = f"{count(alarms, 'false alarm')}, up to {strays['scores'].max():.2f}"
+            pictures = example, example.replace(**strays)
+            found["Worst false alarms"] = Mistake(strays["scores"].max(), text, *pictures, ("Truth", "False alarms"))
+        return found
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
-        """Boxes of nearly equal score may change places, so scores are held by rank and confident boxes by overlap."""
+        """Rounding can tip a suppression either way, which shifts every rank below it. So boxes are held by place."""
         sure = self.trim(_rows(expected, expected["scores"] >= self.min_score))
-        overlaps = pairwise_iou(sure["boxes"], found["boxes"]) * (sure["classes"][:, None] == found["classes"])
-        scores = [np.maximum(prediction["scores"][:10], self.least_score) for prediction in (found, expected)]
+        overlaps = _overlaps_in_class(sure, found)
         return {
-            "score": float(np.abs(scores[0] - scores[1]).max()),
+            "score": max(self._unexplained(found, expected), self._unexplained(expected, found)),
             "1 - IoU of confident boxes": float(1 - np.median(overlaps.max(1))) if len(overlaps) else 0.0,
         }
+
+    def _unexplained(self, one: Prediction, other: Prediction) -> float:
+        """How far a best box of one outscores what the other has in its place, or could have cut off its list."""
+        best = self.trim(_rows(one, np.arange(len(one["scores"])) < _COMPARED))
+        is_rival = _overlaps_in_class(best, other) > max(self.nms_iou - _NMS_MARGIN, 0)
+        floor = max(self.least_score, other["scores"][-1])
+        gaps = best["scores"] - (is_rival * other["scores"]).max(1, initial=floor)
+        return float(gaps.max(initial=0)) if np.isfinite(one["scores"]).all() else math.inf
+
+    def _confident(self, prediction: Prediction, metrics: Mapping[str, Any]) -> Prediction:
+        thresholds = best_thresholds(metrics.get("per_class", {}), self.problem.class_names)
+        return self.trim(_rows(prediction, self.is_confident(prediction, thresholds)))
+
+
+def best_thresholds(per_class: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> np.ndarray:
+    """A class that was never found, or never labelled, gets the usual least score."""
+    return np.array([per_class.get(name, {}).get("threshold") or Predictions.min_score for name in names], np.float32)
+
+
+def _overlaps_in_class(one: Prediction, other: Prediction) -> np.ndarray:
+    return np.asarray(pairwise_iou(one["boxes"], other["boxes"]) * (one["classes"][:, None] == other["classes"]))
 
 
 def _rows(prediction: Prediction, chosen: np.ndarray) -> Prediction:

@@ -11,7 +11,6 @@ from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction
 from framework.index.dataset import DatasetIndex
 from framework.tasks.base import (
-    NO_GROUND_TRUTH,
     Direction,
     MetricInputs,
     Scorer,
@@ -72,18 +71,8 @@ class _Accuracy:
 
     def result(self) -> dict[str, Any]:
         totals = self._confusion.totals()
-        per_class = {
-            name: {
-                "precision": ratio(hits, said),
-                "recall": ratio(hits, true),
-                "f1": ratio(2 * hits, said + true),
-                "count": int(true),
-            }
-            | ({} if true else {"note": NO_GROUND_TRUTH})
-            for name, hits, said, true in zip(self._names, *totals, strict=True)
-        }
         return {
             "accuracy": ratio(totals[0].sum(), totals[2].sum()),
-            "per_class": per_class,
+            "per_class": self._confusion.per_class(self._names),
             **self._confusion.scores(),
         }

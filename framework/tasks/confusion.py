@@ -1,9 +1,12 @@
 """Which class was taken for which, in memory that follows the pairs that occur and not the square of the classes."""
 
 import collections
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from framework.tasks.base import NO_GROUND_TRUTH, ratio
 
 _MATRIX_UP_TO = 256  # classes
 _LISTED_PER_CLASS = 5
@@ -35,6 +38,18 @@ class Confusion:
         np.add.at(sums[1], said, counts)
         np.add.at(sums[2], true, counts)
         return sums[0], sums[1], sums[2]
+
+    def per_class(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        return {
+            name: {
+                "precision": ratio(hits, said),
+                "recall": ratio(hits, true),
+                "f1": ratio(2 * hits, said + true),
+                "count": int(true),
+            }
+            | ({} if true else {"note": NO_GROUND_TRUTH})
+            for name, hits, said, true in zip(names, *self.totals(), strict=True)
+        }
 
     def scores(self) -> dict[str, Any]:
         """The whole matrix, or for many classes its commonest mistakes, as rows of true, predicted and count."""

@@ -12,7 +12,6 @@ from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle, span
 from framework.index.dataset import DatasetIndex
 from framework.tasks.base import (
-    NO_GROUND_TRUTH,
     Direction,
     MetricInputs,
     Scorer,
@@ -25,6 +24,8 @@ from framework.tasks.base import (
 from framework.tasks.confusion import Confusion
 from framework.tasks.predictions import Prediction, Tensors
 
+_BACKGROUNDS = ("background", "bg", "none", "unlabeled", "unlabelled", "0", "#000000")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageToImage(Task):
@@ -35,7 +36,10 @@ class ImageToImage(Task):
     `fn(y_true, y_pred)`, which gets one-hot masks and logits, or images scaled to [-1,1]."""
 
     kinds = ("segmentation", "regression")
-    metrics: ClassVar[Mapping[str, Direction]] = {"iou": "max", "pixel_accuracy": "max", "psnr": "max", "mae": "min"}
+    metrics: ClassVar[Mapping[str, Direction]] = {
+        **dict.fromkeys(("iou", "foreground_iou", "precision", "recall", "f1", "pixel_accuracy", "psnr"), "max"),
+        "mae": "min",
+    }
 
     def __post_init__(self) -> None:
         check_loss_name(self.loss, ["auto", "l1", "l2"])
@@ -109,21 +113,29 @@ class _Overlap:
         self._confusion.add(np.asarray(example.mask), prediction["mask"])
 
     def result(self) -> dict[str, Any]:
-        totals = self._confusion.totals()
-        per_class: dict[str, dict[str, Any]] = {
-            name: {"iou": ratio(hits, said + true - hits), "count": int(true)}
-            if true
-            else {"iou": None, "count": 0, "note": NO_GROUND_TRUTH}
-            for name, hits, said, true in zip(self._names, *totals, strict=True)
-        }
-        scores = [entry["iou"] for entry in per_class.values() if entry["count"]]
-        accuracy = ratio(totals[0].sum(), totals[2].sum())
+        hits, said, true = self._confusion.totals()
+        ious = [ratio(*own) if count else None for *own, count in zip(hits, said + true - hits, true, strict=True)]
+        per_class = self._confusion.per_class(self._names)
+        per_class = {name: {"iou": iou, **own} for iou, (name, own) in zip(ious, per_class.items(), strict=True)}
+        present = [name for name, own in per_class.items() if own["count"]]
+        things = [name for name in present if name != _background(self._names)]
+
+        def mean(key: str, names: list[str]) -> float | None:
+            return ratio(sum(per_class[name][key] or 0.0 for name in names), len(names))
+
         return {
-            "iou": ratio(sum(scores), len(scores)),
-            "pixel_accuracy": accuracy,
+            "iou": mean("iou", present),
+            "foreground_iou": mean("iou", things),
+            **{key: mean(key, things) for key in ("precision", "recall", "f1")},
+            "pixel_accuracy": ratio(hits.sum(), true.sum()),
             "per_class": per_class,
             **self._confusion.scores(),
         }
+
+
+def _background(names: tuple[str, ...]) -> str | None:
+    """The class that is named so, or has the value 0. Among named classes such as road and sky, there is none."""
+    return next((name for name in names if name.casefold().strip("_") in _BACKGROUNDS), None)
 
 
 class _Fidelity:

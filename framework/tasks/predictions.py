@@ -1,7 +1,7 @@
 """What is done with a task's predictions: put back in the file's pixels, tiled, written, drawn and compared."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from framework.models import Problem
 Tensors = dict[str, Tensor]
 Prediction = dict[str, np.ndarray]
 Entry = dict[str, Any]  # of `predictions.json`
+ImageIds = Callable[[], list[int | str]]  # one for each entry
 
 
 class Tile(NamedTuple):
@@ -23,6 +24,16 @@ class Tile(NamedTuple):
     end: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+
+class Mistake(NamedTuple):
+    """A pair of pictures for a report, which shows the most severe."""
+
+    severity: float
+    text: str
+    truth: Example
+    predicted: Example
+    labels: tuple[str, str] = ("Truth", "Prediction")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +68,7 @@ class Predictions:
             if name != "image"
         )
 
-    def documents(self, entries: Sequence[Entry], class_ids: Sequence[int]) -> dict[str, Any]:
+    def documents(self, entries: Sequence[Entry], class_ids: Sequence[int], image_ids: ImageIds) -> dict[str, Any]:
         """More JSON files to write, by name."""
         return {}
 
@@ -65,9 +76,20 @@ class Predictions:
         """The example as the model would have labelled it, for its fields to draw."""
         return example.replace(**prediction)
 
-    def best_min_score(self, metrics: Mapping[str, Any]) -> float:
-        """For the report's pictures."""
-        return self.min_score
+    def thresholds(self, metrics: Mapping[str, Any]) -> np.ndarray | None:
+        """Each class's best least score, where a prediction is rows that can be left out."""
+        return None
+
+    def is_confident(self, prediction: Prediction, thresholds: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def as_reported(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> Example:
+        """`as_labels`, at the least scores that served best in validation."""
+        return self.as_labels(example, prediction, self.min_score)
+
+    def mistakes(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> dict[str, Mistake]:
+        """Each kind that the prediction makes, by the title of its gallery in a report."""
+        return {}
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
         """Between an export and its checkpoint. Each is from 0, for the same, to about 1."""

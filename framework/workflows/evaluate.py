@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from itertools import repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from framework.checks import Fault, SplitLeak
 from framework.checks.findings import Finding, Findings
 from framework.core.console import say, silenced, warn
-from framework.core.errors import DataError, InterlockError, NumericError, join_truncated, suggest
+from framework.core.errors import ConfigError, DataError, InterlockError, NumericError, join_truncated, suggest
 from framework.core.paths import split_named
 from framework.engine.devices import Devices, memory_advice
 from framework.engine.evaluation import EvaluationError, Evaluator
@@ -21,15 +22,20 @@ from framework.forensics.investigation import investigate_evaluation
 from framework.index.copies import originals
 from framework.index.dataset import ALL, DatasetIndex
 from framework.plan.resolved import ResolvedPlan, index_for
+from framework.reports.evaluation_page import write_evaluation
 from framework.runs.documents import Scores
 from framework.runs.records import DataChanges, trained_twins
 from framework.runs.run import Run
 from framework.workflows.opening import Amend, plan_of
+from framework.workflows.review import Shortlist
 
 _OF_THE_MODEL = ("classes", "channels", "mask_values")
 
 
-def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> Scores:
+def evaluate(run: Run, amend: Amend = dict, trust: bool = False, out: Path | None = None) -> Scores:
+    """With `out`, the scores and a report are saved there."""
+    if out and Run(out).exists:
+        raise ConfigError(f"{out} holds a run, whose report would be lost.", f"Use --out {out / 'evaluation'}")
     best, plan = run.best(), plan_of(run.config, trust, amend)
     # Other data is read into the classes and channels that the model has.
     kept = {name: value for name, value in run.config["data"].items() if name in _OF_THE_MODEL}
@@ -47,16 +53,20 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False) -> Scores:
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
     devices = Devices.start(resolved.plan.runtime)
     pipeline = evaluation_pipeline(resolved, open_reader(resolved))
+    shortlist = Shortlist(resolved.plan.task.predictions, best.notes["metrics"])
     try:
         with memory_advice():
             network = Network(resolved.plan.task, plan.seed, devices)
-            evaluator = Evaluator(resolved, pipeline, network, devices)
-            scores = evaluator.score(network.state_from(best.arrays), split, progress.quarantined)
+            evaluator, state = Evaluator(resolved, pipeline, network, devices), network.state_from(best.arrays)
+            scores = evaluator.score(state, split, progress.quarantined, shortlist.add if out else None)
     except EvaluationError as error:
         incident = investigate_evaluation(evaluator, error)
         failure = DataError if incident.unreadable else NumericError
         raise failure(incident.summary, incident.advice, document={"step": best.step, **incident.document()}) from None
-    return {"split": split, "step": best.step, **about_data, **scores}
+    scores = {"split": split, "step": best.step, **about_data, **scores}
+    if out and not devices.workers.rank:
+        write_evaluation(out, run, resolved, scores, shortlist.review(evaluator, state))
+    return scores
 
 
 def _frozen(value: object) -> Any:

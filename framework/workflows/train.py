@@ -32,6 +32,7 @@ from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Manifest, StepLine
 from framework.runs.run import Run
 from framework.runs.trust import foreign_code
+from framework.trackers.base import trackers_in, tracking
 from framework.workflows.check import preflight
 from framework.workflows.incidents import explain
 from framework.workflows.review import review
@@ -103,6 +104,7 @@ def create(
 ) -> None:
     parameters = sum(train_step.network.weights.sizes)
     facts |= {"steps": resolved.steps, "parameters": parameters, "devices": train_step.devices.facts()}
+    facts["frozen_parameters"] = train_step.network.frozen_parameters
     facts["metric"], facts["direction"] = resolved.plan.criterion
     if origin:
         origin.save(run.checkpoints.origin)
@@ -130,7 +132,10 @@ def run_training(
         _disk_advice(run),
         memory_advice(),
         devices.workers.watched(f"On every worker, continue with: {run.command('resume')}"),
+        contextlib.ExitStack() as trackers,
     ):
+        for tracker in trackers_in(resolved.plan.callbacks if observed and not devices.workers.rank else {}):
+            trackers.enter_context(tracking(run, tracker))
         run.note(status="running")
         try:
             loop = Loop(
@@ -160,9 +165,9 @@ def run_training(
 
 
 def _callbacks(run: Run, resolved: ResolvedPlan, train_step: TrainStep) -> Callbacks | None:
-    if not resolved.plan.callbacks or train_step.devices.workers.rank:
+    if not resolved.plan.keras_callbacks or train_step.devices.workers.rank:
         return None
-    return Callbacks(resolved.plan.callbacks, run, train_step, resolved.steps, resolved.steps_between_evaluations)
+    return Callbacks(resolved.plan.keras_callbacks, run, train_step, resolved.steps, resolved.steps_between_evaluations)
 
 
 def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpoint | None) -> None:

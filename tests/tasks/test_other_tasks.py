@@ -6,7 +6,7 @@ from framework.core.lazy import tf
 from framework.engine.predictor import Predictor
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
-from framework.workflows.predict import open_inference
+from framework.workflows.prediction.predict import open_inference
 from tests.support import CLASSIFIER, DEMO, UNET, building, data, read
 
 CUSTOM = "+recipe=classifier model=custom model.input_range=[-1,1] train.batch_size=8 model.fn=tests.support.code"

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -15,7 +16,7 @@ from framework.runs.run import Run
 from framework.tasks.box_predictions import BoxPredictions
 from framework.tasks.plane_predictions import MaskPredictions
 from framework.workflows.export import export
-from framework.workflows.predict import open_inference
+from framework.workflows.prediction.predict import open_inference
 from tests.support import DEMO, DETECTOR, building, data, read, slow
 
 LOAD = """
@@ -32,12 +33,18 @@ def test_every_task_exports_to_every_format(cli, copy_of, task):
         cli(f"train {DETECTOR} {DEMO} train.steps=30 hydra.run.dir=run")
     else:
         copy_of(task)
-    for arguments in ("saved_model --out model", "tflite --out float.tflite"):
+    for arguments in ("saved_model --out model", "onnx --out model.onnx", "tflite --out float.tflite"):
         assert max(cli(f"export run --format {arguments} --json").json["difference"].values()) < 2e-3
     assert max(cli("export run --format tflite --int8 --out int8.tflite --json").json["difference"].values()) < 0.3
     details = tf.lite.Interpreter("int8.tflite").get_tensor_details()
     assert any(tensor["dtype"] == np.int8 and len(tensor["shape"]) == 4 for tensor in details)
     assert "exists already" in cli("export run --format tflite --out float.tflite", 2).err
+    session, signature = onnxruntime.InferenceSession("model.onnx"), tf.saved_model.load("model").signatures
+    batch = {given.name: np.stack([data.noise(37, 53) for _ in range(3)]) for given in session.get_inputs()}
+    expected = signature["serving_default"](**batch)
+    found = dict(zip([output.name for output in session.get_outputs()], session.run(None, batch), strict=True))
+    assert {name: values.shape for name, values in found.items()} == {n: v.shape for n, v in expected.items()}
+    assert all(len(values) == 3 for name, values in found.items() if name != "class_names")
     if task == "detection":
         np.save("image.npy", data.picture("photo.png", 150, 301))
         subprocess.run([sys.executable, "-c", LOAD], check=True, capture_output=True)

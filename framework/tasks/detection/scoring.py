@@ -8,6 +8,9 @@ from framework.core.example import Example
 from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
 from framework.tasks.base import NO_GROUND_TRUTH
+from framework.tasks.box_pairs import pair_up
+from framework.tasks.box_predictions import best_thresholds
+from framework.tasks.confusion import Confusion
 from framework.tasks.detection.ranking import HIT, IGNORED, IOUS, SIZES, ImageResult, rankings
 from framework.tasks.predictions import Prediction
 
@@ -34,6 +37,7 @@ class DetectionScorer:
     def result(self) -> dict[str, Any]:
         frames, names = [self._frames[record] for record in sorted(self._frames)], self._index.classes.names
         scores = coco_scores(frames, names)
+        scores |= confusion_scores(frames, best_thresholds(scores["per_class"], names))
         return {**scores, **bosch_scores(frames, names)} if isinstance(self._index.source, Bosch) else scores
 
 
@@ -79,6 +83,22 @@ def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> dict[st
     found, said = hits.cumsum(), np.arange(1, len(hits) + 1)
     best = (found / (said + count)).argmax()  # half of F1
     return {"threshold": float(scores[best]), "precision": found[best] / said[best], "recall": found[best] / count}
+
+
+def confusion_scores(frames: list[ImageResult], thresholds: np.ndarray) -> dict[str, Any]:
+    """The last class is nothing: its row holds the false alarms, and its column the misses."""
+    nothing = len(thresholds)
+    confusion = Confusion(nothing + 1)
+    for frame in frames:
+        order = np.argsort(-frame.scores, kind="stable")
+        order = order[frame.scores[order] >= thresholds[frame.classes[order]]]
+        truth, said = np.where(frame.crowds, -1, frame.truth_classes), frame.classes[order]
+        found_by, is_stray = pair_up(frame.truth, truth, frame.boxes[order], said)
+        confusion.add(
+            np.append(truth, np.full(is_stray.sum(), nothing)),
+            np.append(np.append(said, nothing)[found_by], said[is_stray]),
+        )
+    return confusion.scores()
 
 
 def bosch_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Detection(AnchorSettings, Task):
 
     @property
     def predictions(self) -> Predictions:
-        return BoxPredictions(self.problem, self.min_score)
+        return BoxPredictions(self.problem, self.min_score, self.nms_iou)
 
     @property
     def least_count(self) -> float:

@@ -9,13 +9,14 @@ import numpy as np
 
 from framework.core import images
 from framework.core.console import silenced, warn
-from framework.core.errors import ConfigError, DataError, MismatchError, RecordError, first_line
+from framework.core.errors import ConfigError, DataError, MismatchError, RecordError, first_line, suggest
 from framework.core.lazy import tf
 from framework.core.ranges import span
 from framework.engine.inference import Inference
 from framework.plan.resolved import index_for
-from framework.workflows.export.formats import write_saved_model, write_tflite
+from framework.workflows.export.formats import write_onnx, write_saved_model, write_tflite
 
+FORMATS = ("saved_model", "onnx", "tflite")
 _CHECKED, _CALIBRATED = 8, 48
 _FLOAT_TOLERANCE = 0.01
 
@@ -23,9 +24,11 @@ _FLOAT_TOLERANCE = 0.01
 def export(
     inference: Inference, kind: str, out: Path, int8: bool = False, size: tuple[int, int] | None = None
 ) -> dict[str, Any]:
-    if kind == "saved_model" and (int8 or size):
+    if kind not in FORMATS:
+        raise ConfigError(f"there is no format {kind}.", suggest(kind, FORMATS))
+    if kind != "tflite" and (int8 or size):
         raise ConfigError(
-            "--int8 and --size are for TFLite. A SavedModel is float, and takes any size.", "Use --format tflite"
+            "--int8 and --size are for TFLite. The other formats are float, and take any size.", "Use --format tflite"
         )
     if out.exists() and not (out.is_dir() and kind == "saved_model" and not any(out.iterdir())):
         raise ConfigError(f"{out} exists already.", "Remove it, or choose another --out.")
@@ -34,11 +37,10 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as folder:
         draft = Path(folder) / "model"
-        served = (
-            write_tflite(inference, draft, size, samples if int8 else [])
-            if size
-            else write_saved_model(inference, draft)
-        )
+        if size:
+            served = write_tflite(inference, draft, size, samples if int8 else [])
+        else:
+            served = (write_onnx if kind == "onnx" else write_saved_model)(inference, draft)
         pairs = [
             (served(pictures), inference.from_bytes(list(map(tf.constant, pictures))))
             for pictures in samples[:_CHECKED]
@@ -59,7 +61,7 @@ def export(
         if not int8 and not max(difference.values()) <= _FLOAT_TOLERANCE:
             raise MismatchError(
                 f"the export differs from the checkpoint, and was not kept: {difference}.",
-                "Try the other format.",
+                "Try another format.",
                 document=document,
             )
         if out.exists():

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import re
 import warnings
 from collections.abc import Callable
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.errors import MismatchError, first_line, missing_extra
 from framework.core.lazy import Tensor, native_logs_held_back, tf
 from framework.engine.inference import Inference
 from framework.tasks.predictions import Prediction
 
 Served = Callable[[list[np.ndarray]], Prediction]
+_OPSET = 18
 _QUANTISED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
@@ -23,14 +26,19 @@ def _input_names(inference: Inference) -> list[str]:
     return ["image"] if len(names) == 1 else [name if name[0].isalpha() else f"image_{name}" for name in names]
 
 
-def _module(inference: Inference, size: tuple[int | None, int | None]) -> Any:
+def _module(inference: Inference, size: tuple[int, int] | None = None) -> Any:
+    """Without a `size`, it takes any number of pictures of any one size."""
+
     def serve(*pictures: Tensor) -> dict[str, Tensor]:
-        found = inference.from_bytes([picture[0] for picture in pictures])
         names = {"class_names": tf.constant(inference.problem.class_names)} if inference.problem.class_names else {}
+        if not size:
+            return inference.from_batch(list(pictures)) | names
+        found = inference.from_bytes([picture[0] for picture in pictures])
         return {name: values[None] for name, values in found.items()} | names
 
+    shape = [1, *size] if size else [None] * 3
     specs = [
-        tf.TensorSpec([1, *size, 3 if field.channels == 1 else field.channels], tf.uint8, name)
+        tf.TensorSpec([*shape, 3 if field.channels == 1 else field.channels], tf.uint8, name)
         for name, field in zip(_input_names(inference), inference.inputs, strict=True)
     ]
     module = tf.Module()
@@ -39,17 +47,45 @@ def _module(inference: Inference, size: tuple[int | None, int | None]) -> Any:
 
 
 def write_saved_model(inference: Inference, path: Path) -> Served:
-    module = _module(inference, (None, None))
+    module = _module(inference)
     tf.saved_model.save(module, str(path), module.serve.get_concrete_function())
     loaded = tf.saved_model.load(str(path))
+    return _in_a_batch(inference, lambda batch: loaded.signatures["serving_default"](**batch))
+
+
+def write_onnx(inference: Inference, path: Path) -> Served:
+    try:
+        import onnxruntime
+        import tf2onnx
+    except ImportError:
+        raise missing_extra("ONNX", "onnx") from None
+    serve = _module(inference).serve
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), native_logs_held_back():
+            warnings.simplefilter("ignore")
+            tf2onnx.convert.from_function(serve, serve.input_signature, _OPSET, output_path=str(path))
+            session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    except Exception as error:  # an op of a user's model that ONNX lacks
+        raise MismatchError(
+            f"ONNX cannot express this model: {first_line(error)}", "Use --format saved_model"
+        ) from None
+    names = [output.name for output in session.get_outputs()]
+    return _in_a_batch(inference, lambda batch: dict(zip(names, session.run(names, batch), strict=True)))
+
+
+def _in_a_batch(inference: Inference, run: Callable[[dict[str, np.ndarray]], dict[str, Any]]) -> Served:
+    """The pictures go second, after a black one, so the check also shows that a batch's members stay apart."""
 
     def served(pictures: list[np.ndarray]) -> Prediction:
-        inputs = {
-            name: tf.constant(picture[None]) for name, picture in zip(_input_names(inference), pictures, strict=True)
-        }
-        return {name: values.numpy()[0] for name, values in loaded.signatures["serving_default"](**inputs).items()}
+        batches = (np.stack([np.zeros_like(picture), picture]) for picture in pictures)
+        return _row(run(dict(zip(_input_names(inference), batches, strict=True))), 1)
 
     return served
+
+
+def _row(outputs: dict[str, Any], row: int) -> Prediction:
+    return {name: np.asarray(values)[row] for name, values in outputs.items() if name != "class_names"}
 
 
 def write_tflite(
@@ -72,7 +108,7 @@ def write_tflite(
         runner(
             **{name: np.zeros(spec["shape"], np.uint8) for name, spec in runner.get_input_details().items()}
         )  # logs once
-    return lambda pictures: {name: values[0] for name, values in runner(**feed(pictures)).items()}
+    return lambda pictures: _row(runner(**feed(pictures)), 0)
 
 
 def _quantised(content: bytes, converter: Any, feeds: list[dict[str, np.ndarray]]) -> bytes:

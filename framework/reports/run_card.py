@@ -1,0 +1,18 @@
+"""A run in a few lines of HTML, for a notebook."""
+
+from framework.reports.pages import class_rows, render
+from framework.runs.run import Run
+
+
+def run_card(run: Run) -> str:
+    metrics = run.metrics
+    return render(
+        "card",
+        name=str(run),
+        manifest=run.manifest,
+        last_step=run.steps.last_step(),
+        scores={key: value for key, value in metrics.items() if isinstance(value, float)},
+        per_class=class_rows(metrics.get("per_class", {})),
+        incidents=run.incidents.values(),
+        report=run.folder / "report.html",
+    )

@@ -1,0 +1,83 @@
+"""Confusions, misses and false alarms, and how an export is held against its checkpoint."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from framework.core.example import Example
+from framework.core.lazy import tf
+from framework.models import Problem
+from framework.tasks import ImageToImage
+from framework.tasks.box_predictions import BoxPredictions
+from framework.tasks.detection.scoring import ImageResult, confusion_scores
+
+PROBLEM = Problem(kind="detection", size=(99, 99), channels=3, class_names=("cat", "dog"))
+BOXES = BoxPredictions(PROBLEM, 0.01, 0.5)
+
+
+def at(*lefts):
+    return np.float32([[left, 0, left + 10, 10] for left in lefts])
+
+
+# A cat found twice, a dog taken for a cat, one that is only suspected, one in a crowd, and one from nowhere.
+TRUTH, CLASSES = at(0, 20, 40, 60), np.array([0, 1, 1, -1])
+SAID = {
+    "boxes": at(80, 0, 1, 20, 61, 40),
+    "classes": np.array([1, 0, 0, 0, 1, 1]),
+    "scores": np.float32([0.95, 0.9, 0.8, 0.7, 0.6, 0.25]),
+}
+
+
+def test_the_matrix_tells_a_wrong_class_from_a_miss_and_a_false_alarm():
+    frame = ImageResult(TRUTH, np.abs(CLASSES), CLASSES < 0, **SAID)
+    assert confusion_scores([frame], np.array([0.5, 0.5]))["confusion_matrix"] == [[1, 0, 0], [1, 0, 1], [1, 1, 0]]
+    assert confusion_scores([frame], np.array([0.85, 0.2]))["confusion_matrix"] == [[1, 0, 0], [0, 1, 1], [0, 1, 0]]
+
+
+def test_the_galleries_show_the_missed_and_the_stray_boxes_alone():
+    example = Example(images={"image": np.zeros((99, 99, 3))}, range=(0, 1), boxes=TRUTH, classes=CLASSES)
+    misses, alarms = BOXES.mistakes(example, SAID, {}).values()
+    assert misses.truth.boxes.tolist() == at(40).tolist() and misses.severity == 0.75
+    assert alarms.predicted.boxes.tolist() == at(80, 1).tolist() and alarms.severity == pytest.approx(0.95)
+
+
+def suppressed(boxes, scores):
+    kept = tf.image.non_max_suppression(boxes, scores, 20, 0.5).numpy()
+    return {"boxes": boxes[kept], "scores": scores[kept], "classes": np.zeros(len(kept), int)}
+
+
+@given(st.integers(0, 10**6))
+def test_rounding_that_tips_a_suppression_is_no_difference(seed):
+    """As in a barely trained model: rows of boxes that overlap their neighbours by just about the limit."""
+    rng = np.random.RandomState(seed)
+    boxes, scores = at(*np.arange(90) * 10 / 3), np.linspace(0.29, 0.05, 90, dtype=np.float32)
+    found, expected = (suppressed(boxes + np.float32(rng.normal(0, 1e-4, (90, 4))), scores) for _ in range(2))
+    assert max(BOXES.differences(found, expected).values()) < 0.01
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        {"scores": SAID["scores"] * 0.95},
+        {"scores": SAID["scores"] + 0.02},
+        {"scores": SAID["scores"] * np.nan},
+        {"classes": 1 - SAID["classes"]},
+        {"boxes": SAID["boxes"] + 0.5},
+        {"boxes": SAID["boxes"][:, [1, 0, 3, 2]]},
+        {name: np.roll(values, -1, 0) * (name != "scores" or np.arange(6) < 5) for name, values in SAID.items()},
+    ],
+)
+def test_a_wrong_export_differs(spoil):
+    assert max(BOXES.differences(SAID | spoil, SAID).values()) > 0.01
+
+
+@pytest.mark.parametrize(("names", "wanted"), [(("0", "255"), 1 / 4), (("sky", "road"), (1 / 4 + 6 / 9) / 2)])
+def test_segmentation_is_scored_without_its_background_too(names, wanted):
+    task = ImageToImage(problem=Problem(kind="segmentation", size=(1, 10), channels=1, class_names=names))
+    scorer, truth, said = task.scorer(None, None), np.array([1] * 3 + [0] * 7), np.array([1, 0, 0, 1] + [0] * 6)
+    scorer.add(0, {"mask": said}, Example(images={}, range=(0, 1), mask=truth))
+    scores = scorer.result()
+    assert scores["foreground_iou"] == pytest.approx(wanted) and scores["iou"] == pytest.approx((1 / 4 + 6 / 9) / 2)
+    own = scores["per_class"][names[1]]
+    assert (own["precision"], own["recall"], own["f1"]) == pytest.approx((1 / 2, 1 / 3, 2 / 5))
