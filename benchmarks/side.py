@@ -49,7 +49,7 @@ def main() -> None:
     for _ in sys.stdin:
         began, cpu_before = time.perf_counter(), time.process_time()
         done, seconds = one_round(), time.perf_counter() - began
-        done = done if isinstance(done, Done) else Done(done)
+        done = Done(done) if isinstance(done, int) else done
         wait_until_idle()
         memory = sum(own.memory_info().rss for own in [psutil.Process(), *psutil.Process().children()])
         measured = Measurement(done.count, done.seconds or seconds, time.process_time() - cpu_before, done.sent, memory)
