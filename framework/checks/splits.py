@@ -17,6 +17,8 @@ from framework.index.dataset import DatasetIndex
 def _given_splits(index: DatasetIndex, usable: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each other split that the files have, with its usable records and train's."""
     usable = usable & index.kept
+    if index.read.declared.common("folds"):  # which would spread an odd split over all
+        index = index.replace(split_names=index.catalog.notes["splits"], splits=index.catalog.splits)
     train = usable & index.in_split("train")
     for split in index.catalog.notes["splits"] if train.any() else ():
         if split != "train" and (own := usable & index.in_split(split)).any():

@@ -25,8 +25,8 @@ from framework.sources import Source
 from framework.sources.reading import Reading
 
 # Our readers leave these to the index, so one catalog serves all their values. A user's own reader may not.
-_APPLIED_LATER: tuple[str, ...] = ("range", "channels", "classes", "mask_values", "mask_coding")
-_APPLIED_LATER += ("val_fraction", "group_copies", "exclude")
+_APPLIED_LATER = {"range", "channels", "classes", "mask_values", "mask_coding"}
+_APPLIED_LATER |= {"val_fraction", "split_seed", "folds", "fold", "group_copies", "exclude"}
 
 
 def catalog_of(source: Source) -> Catalog:

@@ -11,7 +11,7 @@ import xxhash
 
 from framework.core.boxes import to_corners
 from framework.core.cache import digest
-from framework.core.console import count, say
+from framework.core.console import count, say, warn
 from framework.core.errors import DataError
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
@@ -24,7 +24,7 @@ from framework.index.masks import Masks
 from framework.index.opening import open_source
 from framework.index.pixels import PixelFacts, scan_pixels
 from framework.index.reading import ImageReader, bgr_records
-from framework.index.splits import Candidates, hold_out
+from framework.index.splits import Candidates, deal_folds, hold_out
 from framework.sources import Source
 
 ALL = "all"  # as a split, every record
@@ -154,6 +154,25 @@ class DatasetIndex:
         )
         return np.asarray(uses[uses[:, 1] >= 0])
 
+    def mask_uses(self) -> np.ndarray:
+        """A row of (record, class) for each class that a mask shows."""
+        numbers = {value: number for number, value in enumerate(self.mask_values)}
+        classes = [numbers.get(value, IGNORE) for value in self.masks.found.tolist()] if self.masks else []
+        uses = np.stack([self.catalog.mask_records, np.array(classes, np.int32)], 1)
+        return np.unique(uses[uses[:, 1] >= 0], axis=0)
+
+    def folds(self, folds: int) -> np.ndarray:
+        """Each record's fold among so many, and -1 outside train and val. Ask before the checks drop any label."""
+        pool, dealt = np.flatnonzero(self.in_split("train") | self.in_split("val")), np.full(len(self), -1, np.int16)
+        if not len(pool):
+            raise DataError("data.folds needs a train or val split, and the data has neither.", "Set data.splits.")
+        candidates, shown = self._candidates(pool), self.mask_uses()
+        shown = shown[np.isin(shown[:, 0], pool)]
+        taught = np.concatenate([candidates.taught, np.stack([pool.searchsorted(shown[:, 0]), shown[:, 1]], 1)])
+        seed = self.read.declared.common("split_seed")
+        dealt[pool] = deal_folds(folds, dataclasses.replace(candidates, taught=taught), seed)
+        return dealt
+
     def example(self, images: Sequence[Any]) -> Example:
         """An example of this data that has no labels yet."""
         named = dict(zip(self.contents.inputs, images, strict=False))
@@ -207,24 +226,38 @@ class DatasetIndex:
         return self.pixels.bounds[:, slot] if encoded_floats else known
 
     def _with_validation_split(self) -> tuple[list[str], np.ndarray]:
-        catalog, copies = self.catalog, self.read.declared.group_copies
-        names, splits = list(catalog.notes["splits"]), np.array(catalog.splits)
-        train = np.flatnonzero((splits == (names.index("train") if "train" in names else -1)) & self.readable)
+        source, names, splits = self.read.declared, list(self.split_names), np.array(self.splits)
+        if folds := source.common("folds"):
+            return self._with_fold_held_out(folds, source.fold)
+        train, seed = np.flatnonzero(self.in_split("train") & self.readable), source.common("split_seed")
         if "val" in names or not self.source.val_fraction or not len(train):
+            if seed and "val" in names:
+                warn("data.split_seed changes nothing, since the data has a validation split. data.folds=5 deals anew.")
             return names, splits
-        uses = self.class_uses(crowds=copies == "none")
-        uses = uses[np.isin(uses[:, 0], train) & (self.labels[uses[:, 0]] < 0)]
-        candidates = Candidates(
-            name_hashes=catalog.name_hashes[train],
-            groups=catalog.groups[train],
-            labels=self.labels[train],
-            originals=None if copies == "none" else originals([self.read], near=copies != "exact")[train],
-            taught=np.stack([train.searchsorted(uses[:, 0]), uses[:, 1]], 1),
-        )
-        if not (held := hold_out(self.source.val_fraction, candidates)).any():
+        candidates = self._candidates(train)
+        if not (held := hold_out(self.source.val_fraction, candidates, seed)).any():
             return names, splits
         splits[train[held]] = len(names)
         groups = candidates.groups
         whole = f", as {count(len(np.unique(groups[held])), 'whole group')}" if groups.all() else ""
         say(f"data: held {count(held.sum(), 'record')} out of train for validation{whole}.")
         return [*names, "val"], splits
+
+    def _with_fold_held_out(self, folds: int, fold: int) -> tuple[list[str], np.ndarray]:
+        names, dealt = list(dict.fromkeys([*self.split_names, "train", "val"])), self.folds(folds)
+        pool = "train and val" if "val" in self.split_names else "train"
+        say(f"data: fold {fold} of {folds} holds out {(dealt == fold).sum():,} of {(dealt >= 0).sum():,} in {pool}.")
+        chosen = np.where(dealt == fold, names.index("val"), names.index("train"))
+        return names, np.where(dealt < 0, self.splits, chosen).astype(self.splits.dtype)
+
+    def _candidates(self, records: np.ndarray) -> Candidates:
+        catalog, copies = self.catalog, self.read.declared.group_copies
+        uses = self.class_uses(crowds=copies == "none")
+        uses = uses[np.isin(uses[:, 0], records) & (self.labels[uses[:, 0]] < 0)]
+        return Candidates(
+            name_hashes=catalog.name_hashes[records],
+            groups=catalog.groups[records],
+            labels=self.labels[records],
+            originals=None if copies == "none" else originals([self.read], near=copies != "exact")[records],
+            taught=np.stack([records.searchsorted(uses[:, 0]), uses[:, 1]], 1),
+        )

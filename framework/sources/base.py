@@ -18,7 +18,7 @@ from framework.core.errors import DataError, suggest
 from framework.core.lazy import Tensor, tf
 from framework.core.paths import children
 from framework.core.ranges import Range
-from framework.core.schema import Auto, Count, SettingError, settings_of
+from framework.core.schema import Auto, Count, SettingError, Whole, settings_of
 from framework.sources.ledger import Ledger
 
 Label = str | int  # a class's name, or its id in the files
@@ -88,6 +88,12 @@ class Source:
     """Class names, in the order of the model's outputs."""
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of train to hold out when the data has no validation split."""
+    split_seed: Whole = 0
+    """Another number holds out other records, or deals other folds. `seed` changes neither."""
+    folds: Annotated[int, Field(ge=2)] | None = None
+    """Cross-validate: deal the records of train and val into so many folds, by group and class."""
+    fold: Whole = 0
+    """The fold that is the validation split, counted from 0."""
     box_format: BoxFormat = "xyxy"
     """The meaning of a box's four numbers."""
     box_units: BoxUnits = "pixels"
@@ -120,6 +126,11 @@ class Source:
     def __post_init__(self) -> None:
         if self.classes != "auto" and len(set(self.classes)) < len(self.classes):
             raise SettingError("classes names one class twice")
+        folds, fold = self.common("folds"), self.common("fold")
+        if fold and not folds:
+            raise SettingError(f"fold={fold} needs the number of folds, as in data.folds={max(fold + 1, 5)}")
+        if folds and fold >= folds:
+            raise SettingError(f"folds are counted from 0, so with folds={folds}, fold is at most {folds - 1}")
 
     def for_task(self, kinds: tuple[str, ...]) -> Self:
         """A copy that suits a task of these kinds, for labels that can be read in more than one way."""
@@ -156,8 +167,12 @@ class Source:
         return self
 
     def record_splits(self) -> dict[str, str]:
-        """The `splits` that pick records by their names. A subclass may have a setting of that name for itself."""
-        return self.splits if settings_of(type(self))["splits"] is settings_of(Source)["splits"] else {}
+        """The `splits` that pick records by their names."""
+        return dict(self.common("splits"))
+
+    def common(self, name: str) -> Any:
+        """A setting that every source takes. It is the default where a subclass uses that name for one of its own."""
+        return getattr(self if settings_of(type(self))[name] is settings_of(Source)[name] else Source(), name)
 
     def accountable_folder(self) -> Path | None:
         """The folder in which every file must be explained."""
