@@ -20,10 +20,7 @@ from framework.sources.base import Label
 def class_counts(index: DatasetIndex, split: str, crowds: bool = True) -> np.ndarray:
     """The boxes of each class, or the records that show it."""
     records = index.in_split(split) & index.kept
-    if index.masks:
-        values = index.masks.found[records[index.catalog.mask_records]]
-        return np.array([(values == value).sum() for value in index.mask_values], int)
-    uses = index.class_uses(crowds)
+    uses = index.mask_uses() if index.masks else index.class_uses(crowds)
     return np.bincount(uses[records[uses[:, 0]], 1], minlength=len(index.classes.names))
 
 
@@ -108,6 +105,8 @@ def _unknown_uses(index: DatasetIndex) -> tuple[list[tuple[Label | None, int, in
     uses: list[tuple[Label | None, int, int | None]] = [(labels[catalog.labels[n]], n, None) for n in records]
     uses += [(labels[catalog.tag_labels[tag]], int(index.tag_records[tag]), None) for tag in tags]
     uses += [(labels[catalog.box_labels[box]], int(index.box_records[box]), box) for box in boxes]
+    dropped = {label for label in catalog.notes["labels"] if index.classes.name_of(label) is None}
+    uses = [use for use in uses if use[0] not in dropped]
     return uses, len(index) * bool(labelled.any()) + len(index.tag_classes) + len(index.boxes)
 
 
@@ -115,8 +114,9 @@ def _explain(index: DatasetIndex, label: Label | None, uses: int) -> str:
     classes, times = index.classes, f"used {uses:,} times" if uses > 1 else "used once"
     if label is None or label == "":
         return f"the label is empty ({times})"
-    if isinstance(label, int):
+    if isinstance(label, int) and label + classes.offset not in classes.ids:
         return f"class id {label} ({times}) is none of the ids {join_truncated(classes.ids, 10)}"
+    label = classes.name_of(label) or label
     match = nearest(label, classes.names)
     return f"{label!r} ({times}) is none of {join_truncated(classes.names, 10)}" + (
         f"; the nearest is {match!r}" if match else ""
@@ -132,6 +132,9 @@ def _shift(index: DatasetIndex) -> str:
 
 
 def _unknown_mask_values(index: DatasetIndex, masks: Masks) -> Iterator[Fault]:
+    for value, number in index.mask_classes.items():
+        if number == IGNORE and (name := index.classes.name_of(value)):
+            yield Fault(f"the masks' class {name!r} is none of {join_truncated(index.classes.names, 10)}")
     known = [*index.mask_values, BAD_MASK_VALUE, *filter(lambda value: value is not None, [index.source.mask_ignore])]
     values, records = masks.found, index.catalog.mask_records
     unknown = ~np.isin(values, np.array(known)) & (not masks.snaps)
@@ -154,13 +157,14 @@ class LabelSpellings(Check):
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         spellings: dict[int, Counter[str]] = defaultdict(Counter)
+        classes = index.classes.as_in_files
         for label, uses in index.catalog.label_counts().items():
-            if isinstance(label, str) and (number := index.classes.number_of(label)) != IGNORE:
+            if isinstance(label, str) and (number := classes.number_of(label)) != IGNORE:
                 spellings[number][label.strip()] += uses
         for number, own in spellings.items():
             if len(own) > 1:
                 listed = join_truncated(f"{label!a} ({uses:,})" for label, uses in own.most_common())
-                yield Fault(f"{listed} are read as the one class {index.classes.names[number]}")
+                yield Fault(f"{listed} are read as the one class {classes.names[number]}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

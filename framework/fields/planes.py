@@ -64,7 +64,7 @@ class Mask(Plane):
 
     def loader(self, index: DatasetIndex) -> Loader:
         aligned = _aligned(index)
-        numbers = {BAD_MASK_VALUE: _NOT_A_NUMBER} | {value: number for number, value in enumerate(index.mask_values)}
+        numbers = {BAD_MASK_VALUE: _NOT_A_NUMBER} | index.mask_classes
         values = sorted(numbers)
 
         def load(example: Example, _record: Tensor, images: Sequence[Tensor]) -> Example:

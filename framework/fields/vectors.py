@@ -91,7 +91,9 @@ class Numbers(_Vector):
         """[records, names], in the order of the model's outputs. NaN for a record with another count of numbers."""
         values, starts = index.stored(cls.name)
         names = index.classes.names
-        columns = index.contents.classes or names
+        columns = [index.classes.name_of(column) for column in index.contents.classes] or list(names)
+        if merged := [name for name in names if columns.count(name) > 1]:
+            raise DataError(f"several columns of numbers are named {merged[0]}.", "Give each its own in data.rename.")
         if missing := [name for name in names if name not in columns]:
             raise DataError(
                 f"data.classes names {join_truncated(missing)}, but the data's numbers are {join_truncated(columns)}.",

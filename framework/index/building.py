@@ -25,7 +25,7 @@ from framework.sources import Source
 from framework.sources.reading import Reading
 
 # Our readers leave these to the index, so one catalog serves all their values. A user's own reader may not.
-_APPLIED_LATER = {"range", "channels", "classes", "mask_values", "mask_coding"}
+_APPLIED_LATER = {"range", "channels", "classes", "rename", "mask_values", "mask_coding"}
 _APPLIED_LATER |= {"val_fraction", "split_seed", "folds", "fold", "group_copies", "exclude"}
 
 

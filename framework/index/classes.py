@@ -4,11 +4,13 @@ import dataclasses
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from framework.core.errors import DataError, join_truncated
+from framework.core.console import warn
+from framework.core.errors import ConfigError, DataError, join_truncated, suggest
 from framework.core.example import IGNORE
 from framework.core.paths import fold, natural_order
+from framework.core.schema import Auto
 from framework.index.masks import Masks
 from framework.sources import Contents, Source
 from framework.sources.base import Label
@@ -88,6 +90,16 @@ class Classes:
                 return alike[0]
         return IGNORE
 
+    def name_of(self, label: Label) -> str | None:
+        """A label's class, or its own text if it has none. None if it is dropped."""
+        if (number := self.number_of(label)) != IGNORE:
+            return self.names[number]
+        return self.ids.get(label + self.offset, str(label + self.offset)) if isinstance(label, int) else label
+
+    @property
+    def as_in_files(self) -> "Classes":
+        return self
+
     def _meaning(self, label: Label) -> str | None:
         number = self.number_of(label)
         return None if number == IGNORE else _look(self.names[number])
@@ -97,3 +109,71 @@ class Classes:
         """Each class's id in the files, for results that other tools will read."""
         by_name = {name: file_id - self.offset for file_id, name in reversed(self.ids.items())}
         return [by_name.get(name, number) for number, name in enumerate(self.names)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RenamedClasses(Classes):
+    """The classes of `base` under other names and numbers."""
+
+    base: Classes
+    rename: Mapping[str, str | None]
+
+    @classmethod
+    def over(cls, base: Classes, rename: Mapping[str, str | None], names: tuple[str, ...]) -> "RenamedClasses":
+        return cls(names, base.ids, base.offset, base=base, rename=rename)
+
+    def name_of(self, label: Label) -> str | None:
+        name = self.base.name_of(label)
+        return None if name is None else _renamed(name, self.rename)
+
+    def number_of(self, label: Label) -> int:
+        name = self.name_of(label)
+        return IGNORE if name is None else super().number_of(name)
+
+    @property
+    def as_in_files(self) -> Classes:
+        return self.base.as_in_files
+
+    @property
+    def output_ids(self) -> list[int]:
+        """Merged classes take the first of their ids, and a class that the files lack takes a new one."""
+        theirs = self.base.output_ids
+        known = {self.number_of(name): own for name, own in zip(self.base.names[::-1], theirs[::-1], strict=True)}
+        return [known.get(number, max(theirs, default=-1) + 1 + number) for number in range(len(self.names))]
+
+
+def _renamed(name: str, rename: Mapping[str, str | None]) -> str | None:
+    place = Classes(tuple(rename), {}).number_of(name)
+    return name if place == IGNORE else list(rename.values())[place]
+
+
+def renamed_names(
+    bases: Iterable[tuple[Classes, Iterable[Label]]],
+    rename: Mapping[str, str | None],
+    stated: tuple[str, ...] | Auto,
+    earlier: tuple[str, ...],
+) -> tuple[str, ...]:
+    """The classes of some sets, each given with its labels, once they are renamed and those of one name are merged."""
+    listed, strays = list[str](), list[str]()
+    for base, labels in bases:
+        listed += base.names
+        strays += [name for label in labels if base.number_of(label) == IGNORE and (name := base.name_of(label))]
+    present = {_look(name): name for name in [*strays, *listed]}
+    for key in (key for key in rename if _look(key) not in present):
+        problem = f"data.rename names {key!r}, which is none of the data's classes."
+        if stated == "auto":
+            raise ConfigError(problem, suggest(key, present.values()))
+        warn(problem)  # a run's config may be used on other data
+    if stated != "auto":
+        return stated
+    # A label that the files' own list lacks stays unknown, unless it is renamed.
+    sources = [*listed, *(name for name in strays if _renamed(name, rename) != name)]
+    results = [new for name in sources if (new := _renamed(name, rename))]
+    known = Classes(earlier, {})
+    kept = earlier if any(known.number_of(name) != IGNORE for name in results) else ()
+    names: dict[str, str] = {}
+    for name in (*kept, *results):
+        names.setdefault(_look(name), name)
+    if listed and not names:
+        raise ConfigError("data.rename drops every class.", "Keep one at least.")
+    return tuple(names.values())

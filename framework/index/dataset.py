@@ -12,11 +12,11 @@ import xxhash
 from framework.core.boxes import to_corners
 from framework.core.cache import digest
 from framework.core.console import count, say, warn
-from framework.core.errors import DataError
+from framework.core.errors import DataError, join_truncated
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
 from framework.index.catalog import Flag
-from framework.index.classes import Classes
+from framework.index.classes import Classes, RenamedClasses, renamed_names
 from framework.index.copies import originals
 from framework.index.exclusion import excluded_records, takes_exclude
 from framework.index.image_specs import image_specs, usual_range
@@ -48,7 +48,8 @@ class DatasetIndex:
 
         `before_scan` sees the index with the files' own splits, since holding out a validation split needs the scan.
         """
-        opened = open_source(source)
+        rename = source.common("rename")
+        opened = open_source(dataclasses.replace(source, classes="auto") if rename else source)  # they are new names
         declared, self.source, self.native_loader = opened.declared, opened.reader, opened.native_loader
         self.contents = contents = opened.contents
         self.catalog = catalog = opened.catalog()
@@ -75,14 +76,17 @@ class DatasetIndex:
         self.sizes = read if self.readable.all() else np.where(self.readable[:, None], read, catalog.declared)
 
         if self.masks:
-            self.classes = Classes.of_masks(self.source, contents, self.masks)
+            classes = Classes.of_masks(self.source, contents, self.masks)
         else:
-            self.classes = Classes.after(earlier_classes, self.source, contents, catalog.label_counts())
-        numbers = np.array([*map(self.classes.number_of, catalog.notes["labels"]), IGNORE], np.int32)
-        self.labels = numbers[catalog.labels]
-        self.tag_classes, self.tag_records = numbers[catalog.tag_labels], catalog.tag_records
-        self.box_classes, self.box_records = numbers[catalog.box_labels], catalog.box_records
+            classes = Classes.after(() if rename else earlier_classes, self.source, contents, catalog.label_counts())
+        if rename:
+            names = renamed_names([(classes, catalog.notes["labels"])], rename, source.classes, earlier_classes)
+            classes = RenamedClasses.over(classes, rename, names)
+        self.tag_records, self.box_records = catalog.tag_records, catalog.box_records
         self.box_kept = np.ones(len(catalog.boxes), bool)
+        self._number_labels(classes)
+        if rename:
+            self.report_dropped()
         self.boxes = to_corners(catalog.boxes, self.source.box_format, self.source.box_units, self.box_extents)
 
         self.split_names, self.splits = list(catalog.notes["splits"]), catalog.splits
@@ -114,6 +118,11 @@ class DatasetIndex:
         """To the records that are left."""
         bounds, target_bounds = self._ranges()
         return self.replace(range=bounds, target_range=target_bounds)
+
+    def with_classes(self, classes: Classes) -> Self:
+        other = self.draft()
+        other._number_labels(classes)
+        return other.replace()
 
     def slots(self, role: str) -> list[int]:
         """Which of `fields` are an `input`, a `mask` or a `target`."""
@@ -156,10 +165,22 @@ class DatasetIndex:
 
     def mask_uses(self) -> np.ndarray:
         """A row of (record, class) for each class that a mask shows."""
-        numbers = {value: number for number, value in enumerate(self.mask_values)}
-        classes = [numbers.get(value, IGNORE) for value in self.masks.found.tolist()] if self.masks else []
-        uses = np.stack([self.catalog.mask_records, np.array(classes, np.int32)], 1)
+        classes = self.classes_in(self.masks.found if self.masks else self.catalog.mask_values)
+        uses = np.stack([self.catalog.mask_records, classes], 1)
         return np.unique(uses[uses[:, 1] >= 0], axis=0)
+
+    def classes_in(self, values: np.ndarray) -> np.ndarray:
+        """The class of each of these mask values."""
+        known = sorted(self.mask_classes)
+        places = np.searchsorted(known, values)
+        numbers = np.array([*map(self.mask_classes.get, known), IGNORE], np.int32)
+        return np.where(np.array([*known, 0])[places] == values, numbers[places], np.int32(IGNORE))
+
+    @property
+    def mask_colours(self) -> tuple[int, ...]:
+        """In which the masks show each class. Empty where they hold plain levels."""
+        colours = dict(zip(self.mask_values, self.masks.colours, strict=False)) if self.masks else {}
+        return tuple(colours.get(value, value) for value in self.classes.output_ids) if colours else ()
 
     def folds(self, folds: int) -> np.ndarray:
         """Each record's fold among so many, and -1 outside train and val. Ask before the checks drop any label."""
@@ -205,11 +226,29 @@ class DatasetIndex:
             group_copies="near" if declared.group_copies == "auto" else declared.group_copies,
         )
 
+    def report_dropped(self) -> None:
+        uses = self.catalog.label_counts()
+        uses |= {value: int((self.masks.found == value).sum()) for value in self.mask_values} if self.masks else {}
+        if dropped := [label for label in uses if self.classes.name_of(label) is None]:
+            listed = (f"{self.classes.as_in_files.name_of(label)} ({uses[label]:,})" for label in dropped)
+            say(f"data: left out the labels that rename drops: {join_truncated(listed, 10)}.")
+
     def _freeze(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
         vars(self)["_frozen"] = True
+
+    def _number_labels(self, classes: Classes) -> None:
+        """A dropped class takes its boxes and tags with it, or its records where each has one label."""
+        catalog, labels = self.catalog, self.catalog.notes["labels"]
+        numbers = np.array([*map(classes.number_of, labels), IGNORE], np.int32)
+        stays = np.array([*(classes.name_of(label) is not None for label in labels), True])
+        self.classes, self.labels = classes, numbers[catalog.labels]
+        self.tag_classes, self.box_classes = numbers[catalog.tag_labels], numbers[catalog.box_labels]
+        self.mask_classes = {value: classes.number_of(value) for value in self.mask_values}
+        self.kept &= stays[catalog.labels]
+        self.box_kept &= stays[catalog.box_labels]
 
     def _ranges(self) -> tuple[Range, Range | None]:
         stated = self.read.declared.range

@@ -86,6 +86,9 @@ class Source:
     """1 for grey, 3 for colour."""
     classes: tuple[str, ...] | Auto = "auto"
     """Class names, in the order of the model's outputs."""
+    rename: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    """New names for the files' classes, as in `{car: vehicle, van: vehicle, misc: null}`. Equal names merge, and null
+    drops a class. `classes` then lists the new names."""
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of train to hold out when the data has no validation split."""
     split_seed: Whole = 0
@@ -126,6 +129,8 @@ class Source:
     def __post_init__(self) -> None:
         if self.classes != "auto" and len(set(self.classes)) < len(self.classes):
             raise SettingError("classes names one class twice")
+        if any(name is not None and not name.strip() for name in self.common("rename").values()):
+            raise SettingError("rename gives a class an empty name. To drop it, write null")
         folds, fold = self.common("folds"), self.common("fold")
         if fold and not folds:
             raise SettingError(f"fold={fold} needs the number of folds, as in data.folds={max(fold + 1, 5)}")

@@ -92,7 +92,7 @@ class Task:
             class_names=index.classes.names,
             target_channels=sum(spec.channels for spec in index.fields if spec.role == "target"),
             target_range=index.target_range or (0.0, 1.0),
-            mask_colours=index.masks.colours if index.masks else None,
+            mask_colours=index.mask_colours if index.masks else None,
         )
 
     def anchor_view(self) -> tuple[np.ndarray, float]:
