@@ -42,6 +42,7 @@ split_leak: {_target_: framework.checks.SplitLeak, action: auto}
 labels_absent: {_target_: framework.checks.LabelsAbsent, action: auto}
 val_unlabelled: {_target_: framework.checks.ValUnlabelled, action: auto}
 class_imbalance: {_target_: framework.checks.ClassImbalance, action: auto}
+class_in_one_set: {_target_: framework.checks.ClassInOneSet, action: auto}
 stage_collapse: {_target_: framework.checks.StageCollapse, action: auto}
 stage_breaks_labels: {_target_: framework.checks.StageBreaksLabels, action: auto}
 stage_moves_pixels: {_target_: framework.checks.StageMovesPixels, action: auto}

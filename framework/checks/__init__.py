@@ -22,6 +22,7 @@ from framework.checks.labels import (
 )
 from framework.checks.learnability import AnchorCoverage, BoxTiny
 from framework.checks.masks import MaskNoisy, MaskPalettesDiffer, MaskValuesDiffer, MaskVoidSuspect
+from framework.checks.mixtures import ClassInOneSet
 from framework.checks.model import ModelRescales
 from framework.checks.pixels import ImageConstant, NonFinite, StageCollapse
 from framework.checks.ranges import RangeExceeded, RangeOutliers, RangeUnderused
@@ -54,6 +55,7 @@ __all__ = [
     "ChannelsSwapped",
     "Check",
     "ClassImbalance",
+    "ClassInOneSet",
     "ClassNamesSuspect",
     "ClassPerRecord",
     "DatasetIndex",

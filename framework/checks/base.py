@@ -19,6 +19,7 @@ class Fault:
     record: int | None = None  # None when it is about the whole set
     box: int | None = None  # its place in the index's `boxes`
     split: str | None = None  # when it is about one split as a whole
+    set_name: str | None = None  # when it was found in one set of a mixture
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Check:
     advice: ClassVar[str] = "Correct the data."
     can_drop: ClassVar[bool] = True
     about_training: ClassVar[bool] = False  # what it finds does not stand in the way of scoring
+    of_each_set: ClassVar[bool] = False  # in a mixture, `find` gets each set on its own, and not the whole
 
     def __post_init__(self) -> None:
         if self.action not in (*self.actions(), "auto"):

@@ -80,6 +80,7 @@ class BoxOutsideImage(Check):
     """A box that leaves the frame. The fix clips it, and drops one that lies wholly outside."""
 
     usual_action = "fix"
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         as_written = index.source.box_units == "pixels" and "wh" not in index.source.box_format

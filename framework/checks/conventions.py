@@ -42,6 +42,7 @@ class BoxFormatSuspect(Check):
 
     advice = "Set data.box_format and data.box_units to what the files hold."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         judged = index.box_kept & is_finite(index.boxes)
@@ -89,6 +90,7 @@ class ExifLabelsUnturned(Check):
     """Photos that EXIF turns on their side, whose boxes or masks were drawn on them as they are stored."""
 
     advice = "To read the photos as they are stored, like the labels, set validate.exif_rotated.action=ignore."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         catalog = index.catalog

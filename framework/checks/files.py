@@ -25,6 +25,7 @@ class RecordCorrupt(Check):
     """A record or label file that is cut short, fails its checksum or lacks a field."""
 
     advice = "Copy or export the file again."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return problems(index, "record_corrupt")
@@ -35,6 +36,7 @@ class ImageMissing(Check):
     """The labels name an image that is not there."""
 
     advice = "Check data.root, and that the images are unpacked."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return problems(index, "image_missing")
@@ -45,6 +47,7 @@ class ImageCorrupt(Check):
     """An image that does not decode to its end."""
 
     advice = "Copy the images again."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return problems(index, "image_corrupt")
@@ -94,6 +97,7 @@ class BandUnread(Check):
     usual_action = "warn"
     advice = "Look at the images with `interlock preview`."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         if len(paged := np.flatnonzero(index.catalog.flagged(Flag.PAGED))):
@@ -153,6 +157,7 @@ class RecordDuplicate(Check):
             records = np.setdiff1d(np.flatnonzero(index.in_split(split) & index.readable), index.excluded, True)
             for record, original in _repeats(records, index.catalog.pixel_hashes):
                 same = index.catalog.hashes[record] == index.catalog.hashes[original]
+                same |= index.set_of(record) != index.set_of(original)  # two formats spell the same labels differently
                 yield Fault(
                     f"it is the same image as {index.names[original]}{'' if same else ', with other labels'}", record
                 )

@@ -77,6 +77,7 @@ class LabelUnknown(Check):
     """A label, class id or mask value that is none of the classes. Unless dropped, it is neither taught nor scored."""
 
     advice = "Correct the labels, or list every class in data.classes=[...]."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         if index.masks:
@@ -154,6 +155,7 @@ class LabelSpellings(Check):
     usual_action = "warn"
     advice = "If they are different classes, list every class in data.classes=[...]."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         spellings: dict[int, Counter[str]] = defaultdict(Counter)

@@ -39,6 +39,7 @@ class MaskNoisy(Check):
     usual_action = "fix"
     advice = "Save the masks again as PNG, with one value for each class, and resize them only by nearest neighbour."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         if not (masks := index.masks) or masks.clean.all():
@@ -54,6 +55,7 @@ class MaskNoisy(Check):
 
     def fix(self, index: DatasetIndex, fault: Fault) -> Action:
         """The index was told to read so, since the classes depend on it."""
+        index = index.sets[fault.set_name] if fault.set_name else index
         return "fix" if index.masks and index.masks.snaps else "error" if _is_lossy(index) else "warn"
 
 
@@ -64,6 +66,7 @@ class MaskVoidSuspect(Check):
     usual_action = "warn"
     advice = "If it is a class, list all in data.mask_values=[...]."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         masks = index.masks
@@ -88,6 +91,7 @@ class MaskValuesDiffer(Check):
 
     advice = "If they mean the same, save the masks again with one value."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         if index.masks and (pair := _one_class_twice(index)):
@@ -104,6 +108,7 @@ class MaskPalettesDiffer(Check):
     usual_action = "warn"
     advice = "If the indices are the classes, set data.mask_coding=stored."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         masks, catalog = index.masks, index.catalog

@@ -15,6 +15,8 @@ from framework.index.dataset import DatasetIndex
 class NonFinite(Check):
     """A pixel that is NaN or infinite."""
 
+    of_each_set = True
+
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return problems(index, "non_finite")
 

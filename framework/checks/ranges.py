@@ -37,6 +37,7 @@ class RangeOutliers(Check):
     """A few far-off values, or a no-data value, set the range, so that all else would look flat."""
 
     advice = "Correct those values."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         # A stated range is the user's word. But a run saves its range, and must drop the same records when resumed.
@@ -86,6 +87,7 @@ class RangeExceeded(Check):
     """Pixels outside the declared range."""
 
     advice = "Declare the range that the pixels really have."
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         (lows, highs), (floor, ceiling) = input_bounds(index), with_slack(index.range)
@@ -112,6 +114,7 @@ class RangeUnderused(Check):
 
     advice = "Declare the range that the pixels really have."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         lows, highs = input_bounds(index)

@@ -29,6 +29,7 @@ class LabelsUnused(Check):
 
     advice = _INSPECT
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _remarks(index, "labels_unused")
@@ -40,6 +41,7 @@ class LabelsConflict(Check):
 
     advice = _INSPECT
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _remarks(index, "labels_conflict")
@@ -51,6 +53,7 @@ class LabelUnsupported(Check):
 
     advice = "Export the labels as boxes, polygons or masks."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _remarks(index, "label_unsupported")
@@ -63,6 +66,7 @@ class LabelDetailUnread(Check):
     usual_action = "warn"
     advice = "Look at the labels with `interlock preview`."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _remarks(index, "label_detail_unread")
@@ -75,6 +79,7 @@ class FilesUnused(Check):
     usual_action = "warn"
     advice = _INSPECT
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _remarks(index, "files_unused")
@@ -99,6 +104,7 @@ class ClassNamesSuspect(Check):
     advice = _INSPECT
     can_drop = False
     about_training = True
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _judged(index, plausibility.names_like_roles)
@@ -111,6 +117,7 @@ class ClassPerRecord(Check):
     advice = _INSPECT
     can_drop = False
     about_training = True
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _judged(index, plausibility.class_per_record)

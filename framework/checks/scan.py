@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from framework.checks.base import Check, ModelView
+from framework.checks.base import Check, Fault, ModelView
 from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsideImage
 from framework.checks.conventions import BoxFormatSuspect, ExifLabelsUnturned
 from framework.checks.files import ImageMissing, ImageSizeMismatch, RecordCorrupt
@@ -12,6 +12,7 @@ from framework.checks.findings import Finding, Findings
 from framework.checks.labels import ClassImbalance, LabelsAbsent, LabelUnknown, ValUnlabelled
 from framework.checks.learnability import AnchorCoverage, BoxTiny
 from framework.checks.masks import MaskNoisy
+from framework.checks.mixtures import find_in_each_set
 from framework.checks.reading import LabelsUnused, LabelUnsupported
 from framework.core.console import count, say
 from framework.fields import Field
@@ -59,7 +60,7 @@ def scan(
     fitted_to, excluded = None, set(index.excluded.tolist())
     for code, check in checks.items():
         view = _DeferredView(fit, fitted_to or index, fields)
-        faults = [] if check.chosen_action == "ignore" or isinstance(check, skipped) else list(check.find(index, view))
+        faults = [] if check.chosen_action == "ignore" or isinstance(check, skipped) else _find(check, index, view)
         faults = [fault for fault in faults if fault.record not in excluded]
         yields = (
             faults and isinstance(check, BoxFormatSuspect) and check.action == "auto" and _chose_box_actions(checks)
@@ -69,13 +70,19 @@ def scan(
         fitted_to = fitted_to or (index if view.consulted and checked is not index else None)
         found += [Finding(code, action, fault) for action, fault in zip(actions, faults, strict=True)]
         if "error" in actions:
-            unpaired = any(fault.message.startswith("these names do not pair up") for fault in faults)
+            unpaired = any("these names do not pair up" in fault.message for fault in faults)
             skipped += _SYMPTOMS.get(type(check), ()) + (ImageMissing,) * unpaired
         index = checked
     if checks and not any(finding.action == "error" for finding in found):
         index = _without_unreadable(index)
     fitted_to = fitted_to.replace(range=index.range, target_range=index.target_range) if fitted_to else index
     return Findings(index, settled, found), fitted_to
+
+
+def _find(check: Check, index: DatasetIndex, view: ModelView) -> list[Fault]:
+    return list(
+        find_in_each_set(check, index, view) if index.set_records and check.of_each_set else check.find(index, view)
+    )
 
 
 def _chose_box_actions(checks: dict[str, Check]) -> bool:

@@ -56,6 +56,7 @@ class RangeInconsistent(Check):
 
     advice = "Scale all images alike."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         lows, highs = input_bounds(index)
@@ -92,6 +93,7 @@ class ChannelsSwapped(Check):
     usual_action = "warn"
     advice = "Compare the splits' colours with `interlock preview`."
     can_drop = False
+    of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         tints, (lows, highs) = index.pixels.tints.astype(np.float64), input_bounds(index)

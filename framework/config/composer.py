@@ -23,7 +23,7 @@ from framework.core.schema import Config, build_target
 from framework.index.opening import open_source
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
-from framework.sources import Source
+from framework.sources import Mixture, Source
 from framework.tasks import RECIPE_FOR
 
 
@@ -111,6 +111,7 @@ class Composer:
         try:
             with silenced(), environment(grammar.variables_set_by(prepared)):  # a user's source may start TensorFlow
                 source = build_target(Source, self.resolved(self.load(about_data))["data"], "data")
+                source = next(iter(source.sources.values())) if isinstance(source, Mixture) else source
                 kind = open_source(source).contents.task if source.root else ""
                 return named or RECIPE_FOR.get(kind, "ssd_mobilenet")
         except InterlockError:  # the real pass will say what is wrong

@@ -36,6 +36,7 @@ PositiveInterval = Annotated[tuple[Positive, Positive], AfterValidator(_ascendin
 Config = dict[str, Any]  # the whole config as plain values, before `build` gives it types
 
 NOT_CONFIG = {"config": False}
+TARGETS = {"targets": True}  # a mapping whose values are each saved with their `_target_`
 
 
 class SettingError(ValueError):
@@ -123,12 +124,16 @@ def public_name(cls: type) -> str:
 def dump(value: Any) -> Any:
     """The inverse of `build`, with every default spelt out."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {name: dump(getattr(value, name)) for name in settings_of(type(value))}
+        return {name: _dump_field(field, getattr(value, name)) for name, field in settings_of(type(value)).items()}
     if isinstance(value, Mapping):
         return {key: dump(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [dump(item) for item in value]
     return value
+
+
+def _dump_field(field: dataclasses.Field[Any], value: Any) -> Any:
+    return {key: dump_target(item) for key, item in value.items()} if field.metadata.get("targets") else dump(value)
 
 
 def dump_target(value: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from framework.pipeline.compact import SENT, BatchTargets
 from framework.pipeline.frames import cached_frames
 from framework.pipeline.pipeline import EvaluationPipeline, Targets, TrainingPipeline
 from framework.pipeline.reader import Reader
-from framework.pipeline.sampler import Sampler, blocks_of
+from framework.pipeline.sampler import Sampler, blocks_of, set_quotas
 from framework.plan.resolved import ResolvedPlan, evaluation_stages
 
 _EPOCHS_WORTH_CACHING = 2
@@ -34,7 +34,9 @@ def open_reader(resolved: ResolvedPlan, training: bool = False) -> Reader:
 def training_pipeline(resolved: ResolvedPlan, reader: Reader) -> TrainingPipeline:
     plan, index, members = resolved.plan, resolved.index, resolved.members
     with tf.device("CPU"):
-        sampler = Sampler(members, plan.seed, blocks_of(index, members, index.contents.block))
+        sampler = Sampler(
+            members, plan.seed, blocks_of(index, members, index.contents.block), set_quotas(index, members)
+        )
     batch_size = decided(plan.train.batch_size)
     return TrainingPipeline(
         reader, resolved.training_stages, plan.seed, sampler, resolved.size, batch_size, plan.input.round_pixels

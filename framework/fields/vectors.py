@@ -89,6 +89,8 @@ class Numbers(_Vector):
     @classmethod
     def table(cls, index: DatasetIndex) -> np.ndarray:
         """[records, names], in the order of the model's outputs. NaN for a record with another count of numbers."""
+        if index.set_records:  # whose columns may stand in different orders
+            return np.concatenate([cls.table(part) for part in index.sets.values()])
         values, starts = index.stored(cls.name)
         names = index.classes.names
         columns = [index.classes.name_of(column) for column in index.contents.classes] or list(names)

@@ -54,6 +54,11 @@ class Texts:
     def __init__(self, characters: np.ndarray, ends: np.ndarray) -> None:
         self.characters, self.ends = characters, ends
 
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Texts":
+        encoded = [text.encode(errors="surrogateescape") for text in texts]
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum(list(map(len, encoded)), dtype=np.int64))
+
     def __len__(self) -> int:
         return len(self.ends)
 

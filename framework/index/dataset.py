@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +36,8 @@ class DatasetIndex:
     """It never changes: the checks make a new one with their repairs. The user's files are never touched."""
 
     _frozen = False
+    set_records: Mapping[str, range] = MappingProxyType({})  # of a mixture: the records of each set
+    weights: Mapping[str, float] = MappingProxyType({})  # and their shares of training, if those are stated
 
     def __init__(
         self,
@@ -124,6 +127,16 @@ class DatasetIndex:
         other._number_labels(classes)
         return other.replace()
 
+    @property
+    def sets(self) -> "dict[str, DatasetIndex]":
+        """Of a mixture: each set with its own numbering, splits and pixels, and with the common classes and repairs."""
+        return {}
+
+    def set_of(self, record: int) -> str | None:
+        return next(
+            (name for name, records in self.set_records.items() if records.start <= record < records.stop), None
+        )
+
     def slots(self, role: str) -> list[int]:
         """Which of `fields` are an `input`, a `mask` or a `target`."""
         return [slot for slot, field in enumerate(self.fields) if field.role == role]
@@ -187,7 +200,7 @@ class DatasetIndex:
         pool, dealt = np.flatnonzero(self.in_split("train") | self.in_split("val")), np.full(len(self), -1, np.int16)
         if not len(pool):
             raise DataError("data.folds needs a train or val split, and the data has neither.", "Set data.splits.")
-        candidates, shown = self._candidates(pool), self.mask_uses()
+        candidates, shown = self._candidates(pool), self._strata()
         shown = shown[np.isin(shown[:, 0], pool)]
         taught = np.concatenate([candidates.taught, np.stack([pool.searchsorted(shown[:, 0]), shown[:, 1]], 1)])
         seed = self.read.declared.common("split_seed")
@@ -226,12 +239,12 @@ class DatasetIndex:
             group_copies="near" if declared.group_copies == "auto" else declared.group_copies,
         )
 
-    def report_dropped(self) -> None:
+    def report_dropped(self, whose: str = "") -> None:
         uses = self.catalog.label_counts()
         uses |= {value: int((self.masks.found == value).sum()) for value in self.mask_values} if self.masks else {}
         if dropped := [label for label in uses if self.classes.name_of(label) is None]:
             listed = (f"{self.classes.as_in_files.name_of(label)} ({uses[label]:,})" for label in dropped)
-            say(f"data: left out the labels that rename drops: {join_truncated(listed, 10)}.")
+            say(f"data: left out the labels{whose} that rename drops: {join_truncated(listed, 10)}.")
 
     def _freeze(self) -> None:
         for value in vars(self).values():
@@ -288,6 +301,10 @@ class DatasetIndex:
         say(f"data: fold {fold} of {folds} holds out {(dealt == fold).sum():,} of {(dealt >= 0).sum():,} in {pool}.")
         chosen = np.where(dealt == fold, names.index("val"), names.index("train"))
         return names, np.where(dealt < 0, self.splits, chosen).astype(self.splits.dtype)
+
+    def _strata(self) -> np.ndarray:
+        """Rows of (record, kind), for what the folds should share besides labels, tags and boxes."""
+        return self.mask_uses()
 
     def _candidates(self, records: np.ndarray) -> Candidates:
         catalog, copies = self.catalog, self.read.declared.group_copies

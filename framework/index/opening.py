@@ -41,9 +41,7 @@ class OpenedSource:
 
     def native_loader(self) -> NativeLoader | None:
         """As the reader's, which for plain files would read the labels just to name its fields."""
-        kind = type(self.reader)
-        is_plain = kind.native_loader is Source.native_loader and kind.load is Source.load
-        return file_loader(self.contents.fields) if is_plain else self.reader.native_loader()
+        return file_loader(self.contents.fields) if self.reader.loads_plain_files() else self.reader.native_loader()
 
 
 def open_source(source: Source) -> OpenedSource:

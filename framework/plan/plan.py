@@ -118,7 +118,7 @@ class Plan:
 
     def anchored(self) -> "Plan":
         """With its paths made absolute, to be used from another working folder."""
-        data, weights = dataclasses.replace(self.data, root=self.data.resolve().root), self.model.weights
+        data, weights = self.data.anchored(), self.model.weights
         if weights and Path(weights).exists():
             weights = str(Path(weights).resolve())
         return dataclasses.replace(self, data=data, model=dataclasses.replace(self.model, weights=weights))

@@ -19,11 +19,12 @@ from framework.core.paths import fold
 from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
+from framework.index.mixture import index_of
 from framework.index.pixels import is_scanned, scan_with_others
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
 from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes
-from framework.pipeline.sampler import epoch_members
+from framework.pipeline.sampler import epoch_members, set_quotas
 from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
 from framework.plan.inheritance import earlier_classes
 from framework.plan.plan import Plan
@@ -113,6 +114,11 @@ class ResolvedPlan:
             advice = "To train on one file or folder, whatever it is called, point data.root at it."
             raise DataError(problem, advice, document=self.findings.document())
         self._refuse_huge_frames()
+        if idle := index.weights.keys() - {quota.name for quota in set_quotas(index, self.members)}:
+            raise DataError(
+                f"data.weights gives a share to {join_truncated(sorted(idle))}, which has no record to train on.",
+                "Remove data.weights, or that set.",
+            )
         if self.plan.task.needs_classes and not index.classes.names:
             raise DataError(
                 "the data holds no label of any class.", "`interlock inspect` on it shows its keys and values."
@@ -161,8 +167,20 @@ class ResolvedPlan:
             if index.classes.names
             else ""
         )
-        lines = [f"data: {index.contents.task}; {splits}{classes}", *_conversions(index)]
+        lines = [f"data: {index.contents.task}; {splits}{classes}", *self._set_lines(), *_conversions(index)]
         return "\n".join([*lines, table(("stage", "shape", "dtype", "range"), self.stage_rows())])
+
+    def _set_lines(self) -> Iterator[str]:
+        index, quotas = self.index, {quota.name: quota.drawn for quota in set_quotas(self.index, self.members)}
+        for name, part in index.sets.items():
+            own = index.set_records[name]
+            counts = {
+                split: (index.in_split(split) & index.kept)[own.start : own.stop].sum() for split in index.split_names
+            }
+            splits = ", ".join(f"{split} {records:,}" for split, records in counts.items() if records)
+            share = quotas.get(name, 0) / max(len(self.members), 1)
+            scaled = f"; scaled from {show(part.range)}" * (part.range != index.range)
+            yield f"  {name}: {splits or 'no record'}; {share:.0%} of training{scaled}"
 
 
 def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
@@ -171,7 +189,7 @@ def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
     source = plan.data
     if source.group_copies == "auto":
         source = dataclasses.replace(source, group_copies="near" if plan.validate else "exact")
-    return DatasetIndex(
+    return index_of(
         source,
         upright=actions.get("exif_rotated", "fix") == "fix",
         denoise=actions.get("mask_noisy") in ("fix", "error"),

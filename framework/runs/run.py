@@ -125,9 +125,7 @@ class Run:
     def config(self) -> Config:
         """The saved config, with the settings changed on a resume that leave the result alone."""
         config = saved_config.load(self.folder / "config.yaml")
-        for key, value in self.manifest.get("amendments", {}).items():
-            section, _, name = key.partition(".")
-            config[section] = config[section] | {name: value} if name else value
+        saved_config.amend(config, self.manifest.get("amendments", {}))
         return config
 
     def config_at(self, step: int) -> Config:
@@ -135,7 +133,7 @@ class Run:
         for ancestor in self.manifest.get("lineage", []):
             if step <= ancestor["step"]:
                 config = saved_config.load(self.folder / "lineage" / f"{ancestor['step']}.yaml")
-                config["data"]["root"] = self.config["data"]["root"]
+                saved_config.amend(config, saved_config.data_roots(self.config))
                 return config
         return self.config
 

@@ -1,5 +1,6 @@
 """A resolved config as YAML that Hydra can run again, and in which users' text stays text."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -74,6 +75,22 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def is_data_root(key: str) -> bool:
+    """Whether a dotted key says only where the data lies."""
+    return bool(re.fullmatch(r"data(\.sources\.[^.]+)?\.root", key))
+
+
+def data_roots(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in flatten(config).items() if is_data_root(key) and value}
+
+
+def amend(config: Config, values: Mapping[str, Any]) -> None:
+    """Set dotted keys in place, where their sections exist."""
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        functools.reduce(lambda inner, section: inner.get(section, {}), sections, config)[name] = value
 
 
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:

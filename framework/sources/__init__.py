@@ -10,6 +10,7 @@ from framework.sources.image_folder import ImageFolder
 from framework.sources.kitti import Kitti
 from framework.sources.label_studio import LabelStudio
 from framework.sources.labelme import LabelMe
+from framework.sources.mixture import Mixture
 from framework.sources.numpy_files import Numpy
 from framework.sources.pairs.source import PairedFolders
 from framework.sources.recognition import AutoDetect
@@ -34,6 +35,7 @@ __all__ = [
     "Kitti",
     "LabelMe",
     "LabelStudio",
+    "Mixture",
     "Numpy",
     "OdTfrecord",
     "PairedFolders",

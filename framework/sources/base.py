@@ -145,6 +145,10 @@ class Source:
         """A copy with the source's own `auto` settings decided. It goes into the saved config."""
         return dataclasses.replace(self, root=str(self.path)) if self.root else self
 
+    def anchored(self) -> Self:
+        """A copy that finds its data from any working folder."""
+        return dataclasses.replace(self, root=self.resolve().root)
+
     def contents(self) -> Contents:
         raise NotImplementedError
 
@@ -162,6 +166,9 @@ class Source:
     def native_loader(self) -> NativeLoader | None:
         """`load` as TensorFlow ops, from files and row to each field's encoded image or pixels. None if it has none."""
         return file_loader(self.contents().fields) if type(self).load is Source.load else None
+
+    def loads_plain_files(self) -> bool:
+        return type(self).native_loader is Source.native_loader and type(self).load is Source.load
 
     def watched(self) -> list[Path]:
         """Files and folders whose change makes the cached index stale."""

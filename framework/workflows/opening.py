@@ -1,9 +1,14 @@
 """From a saved run back to a plan. A saved config can name code, which runs only on the user's word."""
 
+import re
 from collections.abc import Callable
+from pathlib import Path
 
+from framework.core.errors import DataError, join_truncated
 from framework.core.schema import Config
 from framework.plan.plan import Plan
+from framework.runs.run import Run
+from framework.runs.saved_config import data_roots
 from framework.runs.trust import code_names, refuse_foreign_code
 
 Amend = Callable[[Config], Config]  # applies the user's overrides to a config
@@ -13,3 +18,20 @@ def plan_of(saved: Config, trust: bool, amend: Amend = dict) -> Plan:
     config = amend(saved)
     refuse_foreign_code(config, trust, typed=set(code_names(config)) - set(code_names(saved)))
     return Plan.of(config)
+
+
+def refuse_if_data_is_elsewhere(run: Run, plan: Plan, command: str) -> None:
+    """A run names its data as it lay on the machine that trained it."""
+    saved, roots = data_roots(run.config), data_roots(plan.config())
+    folders = {key: Path(re.sub(r"[^/]*[*?].*", "", root)) for key, root in roots.items() if root == saved.get(key)}
+    if absent := [key for key, folder in folders.items() if folder.is_absolute() and not folder.exists()]:
+        arguments = [
+            f"{key}={'YOUR_COPY' if key in absent else root}"
+            for key, root in roots.items()
+            if key in absent or key not in folders
+        ]
+        raise DataError(
+            f"{run} was trained on {join_truncated(roots[key] for key in absent)}, which does not exist on this machine.",
+            f"Say where the data is: {run.command(command, *arguments)}",
+            "The copy is checked against the run, record by record.",
+        )

@@ -11,7 +11,7 @@ from framework.runs.documents import Difference, Manifest, Reproduction, StepLin
 from framework.runs.run import Run
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
-from framework.workflows.opening import Amend, plan_of
+from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
 from framework.workflows.resume import inherit
 from framework.workflows.train import build_step, create, run_training, writing
 
@@ -57,6 +57,7 @@ class _StepChecker:
 
 def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) -> Reproduction:
     plan, copy = plan_of(run.config, trust, amend), Run(folder)
+    refuse_if_data_is_elsewhere(run, plan, "reproduce")
     index = index_for(plan)
     data_changes, resolved = run.data_changes(index), ResolvedPlan.of(plan, index)
     if data_changes and resolved.findings.errors():

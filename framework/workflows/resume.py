@@ -20,12 +20,11 @@ from framework.runs.run import Run
 from framework.runs.trust import refuse_writing_elsewhere
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
-from framework.workflows.opening import Amend, plan_of
+from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
 from framework.workflows.train import build_step, create, run_training, writing
 
 # These leave the steps taken so far, and those to come, as they would have been.
 _NEUTRAL = (
-    "data.root",
     "train.checkpoint_every",
     "snapshots.",
     "cache.",
@@ -49,6 +48,7 @@ def resume(
     if run.manifest["status"] == "finished" and amend(run.config) == run.config and not (new_data or fork_to):
         say(f"{run} has finished already. To train it further, add train.steps=N with a greater N.")
         return run
+    refuse_if_data_is_elsewhere(run, plan, "resume")
     with writing(run, plan) as written:
         index = index_for(plan)
         data_changes = run.data_changes(index)
@@ -61,7 +61,7 @@ def resume(
         if data_changes and "label_unknown" in resolved.findings.errors():
             raise _has_new_classes(run, resolved)
         changes = saved_config.differences(run.config, resolved.plan.config())
-        if not (data_changes or fork_to) and all(key.startswith(_NEUTRAL) for key in changes):
+        if not (data_changes or fork_to) and all(map(_is_neutral, changes)):
             amendments = {key: new for key, (_, new) in changes.items() if not key.startswith("callbacks")}
             if len(amendments) < len(changes):
                 amendments["callbacks"] = resolved.plan.callbacks
@@ -85,11 +85,15 @@ def resume(
     return fork
 
 
+def _is_neutral(key: str) -> bool:
+    return key.startswith(_NEUTRAL) or saved_config.is_data_root(key)
+
+
 def _has_new_classes(run: Run, resolved: ResolvedPlan) -> DataError:
     """The head must grow, and the optimizer's state would not fit it."""
     findings, folder = resolved.findings, shlex.quote(str(run.folder.resolve()))
     anew = "data.classes=auto" + " data.mask_values=auto" * bool(resolved.index.masks)
-    root = shlex.quote(f"data.root={resolved.plan.data.root}")
+    root = shlex.join(f"{key}={path}" for key, path in saved_config.data_roots(resolved.plan.config()).items())
     return DataError(
         f"the data now has labels that {run} does not know: {findings.describe(findings.errors()['label_unknown'][0])}",
         "If they are new classes, start a run from its weights, in which the known ones keep what they have learnt:",

@@ -175,7 +175,7 @@ def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpo
     device = f"{count(len(names) * devices.workers.size, 'device')} ({names[0].split(':')[-2]})"
     origin = f", from step {start.step:,}" if start else ""
     say(f"train: {count(resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
-    is_small = plan.data.root and len(resolved.index.indices("train")) < _FEW_RECORDS
+    is_small = (plan.data.root or resolved.index.set_records) and len(resolved.index.indices("train")) < _FEW_RECORDS
     has_our_backbone = isinstance(plan.model, Backboned) and not callable(plan.model.backbone)
     if is_small and has_our_backbone and not (start or plan.model.weights):
         say("train: from scratch, on few records. To fine-tune, add model.weights=timm/mobilenetv2_100.ra_in1k")

@@ -1,0 +1,136 @@
+"""The records of several sets, numbered on from one set to the next, and their pixels in one form."""
+
+import dataclasses
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from framework.core import images
+from framework.core.cache import digest
+from framework.core.masks import BAD_MASK_VALUE, MaskKind
+from framework.core.ranges import Range, span
+from framework.index.catalog import Catalog
+from framework.index.columns import Texts
+from framework.index.dataset import DatasetIndex
+from framework.index.image_specs import ImageSpec
+from framework.index.reading import ImageReader
+from framework.index.splits import rehashed
+from framework.sources.base import Payload
+
+_AS_THEY_ARE = "stamps rows pixel_hashes answer_hashes hashes lengths flags shapes turned declared bounds crowds"
+
+
+def starts_of(lengths: Iterable[int]) -> list[int]:
+    """Where each part starts, and where the last ends."""
+    return [0, *itertools.accumulate(lengths)]
+
+
+def joined_splits(parts: Iterable[tuple[list[str], np.ndarray]]) -> tuple[list[str], np.ndarray]:
+    names: dict[str, int] = {}
+    columns = [np.array([names.setdefault(name, len(names)) for name in own], np.int16)[ids] for own, ids in parts]
+    return list(names), np.concatenate(columns)
+
+
+class JoinedCatalog(Catalog):
+    """Held in memory. Its labels are class numbers and its boxes are corners in pixels, whatever the files hold."""
+
+    def __init__(self, sets: Mapping[str, DatasetIndex]) -> None:
+        parts, catalogs = list(sets.values()), [part.catalog for part in sets.values()]
+        starts, salts = starts_of(map(len, parts)), [xxhash.xxh3_64_intdigest(name.encode()) for name in sets]
+        self.folder, self.remarks = Path(digest([own.folder.name for own in catalogs])), []
+        for column in [*_AS_THEY_ARE.split(), "mask_counts", "_stored"]:
+            setattr(self, column, np.concatenate([getattr(own, column) for own in catalogs]))
+        for column in ("box_records", "tag_records", "mask_records"):
+            setattr(self, column, np.concatenate([getattr(own, column) + starts[n] for n, own in enumerate(catalogs)]))
+
+        self.names = Texts.of(f"{name}/{own}" for name, part in sets.items() for own in part.names)
+        self.name_hashes = np.concatenate([rehashed(own.name_hashes, salts[n]) for n, own in enumerate(catalogs)])
+        # A group 7 in one set has nothing to do with a group 7 in another.
+        self.groups = np.concatenate(
+            [rehashed(own.groups, salts[n]) * (own.groups > 0) for n, own in enumerate(catalogs)]
+        )
+        self.paths, files = (
+            Texts.of(path for own in catalogs for path in own.paths),
+            starts_of(len(own.paths) for own in catalogs),
+        )
+        self.file_ids = np.concatenate(
+            [np.where(own.file_ids < 0, own.file_ids, own.file_ids + files[n]) for n, own in enumerate(catalogs)]
+        )
+        splits, self.splits = joined_splits((own.notes["splits"], own.splits) for own in catalogs)
+
+        self.labels = np.concatenate([part.labels for part in parts])
+        self.boxes = np.concatenate([part.boxes for part in parts])
+        self.box_labels = np.concatenate([part.box_classes for part in parts])
+        self.tag_labels = np.concatenate([part.tag_classes for part in parts])
+        found = [part.classes_in(part.masks.found if part.masks else part.catalog.mask_values) for part in parts]
+        self.mask_values = self.mask_colours = np.concatenate(found)
+        self.mask_kinds = np.full(len(self.mask_values), MaskKind.GREY, np.uint8)
+
+        stored = list(dict.fromkeys(name for own in catalogs for name in own.notes["stored"]))
+        entries = [own._stored_entries + np.array([starts[n], 0, 0]) for n, own in enumerate(catalogs)]
+        for own, rows in zip(catalogs, entries, strict=True):
+            rows[:, 1] = np.array([stored.index(name) for name in own.notes["stored"]], int)[rows[:, 1]]
+        self._stored_entries = np.concatenate(entries)
+
+        fields = catalogs[0].notes["fields"]
+        self.notes = {
+            "fields": fields,
+            "splits": splits,
+            "labels": list(parts[0].classes.names) if any(own.notes["labels"] for own in catalogs) else [],
+            "stored": stored,
+            "problems": [
+                (starts[n] + record, *rest) for n, own in enumerate(catalogs) for record, *rest in own.notes["problems"]
+            ],
+        }
+        for key in ("dtypes", "modes"):
+            counts = ([Counter(own.notes[key][slot]) for own in catalogs] for slot in range(len(fields)))
+            self.notes[key] = [sum(own, Counter()) for own in counts]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class JoinedReader(ImageReader):
+    """Each set reads its own records. Inputs are then brought to the common range, and masks to class numbers."""
+
+    parts: tuple[DatasetIndex, ...]
+    range: Range
+
+    def __call__(self, record: int) -> list[np.ndarray]:
+        part, own = self._locate(record)
+        return [self._in_common(part, *pair) for pair in zip(part.read(own), self.fields, strict=True)]
+
+    def payloads(self, record: int) -> list[Payload]:
+        part, own = self._locate(record)
+        return part.read.payloads(own)
+
+    def changed(self) -> list[int]:
+        return [self._starts[n] + record for n, part in enumerate(self.parts) for record in part.read.changed()]
+
+    @functools.cached_property
+    def is_unpacked(self) -> bool:
+        return any(part.read.is_unpacked for part in self.parts)
+
+    @functools.cached_property
+    def key(self) -> str:
+        parts = [(part.read.key, part.range, part.mask_classes) for part in self.parts]
+        return digest(parts, list(map(dataclasses.astuple, self.fields)), self.range)
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        return starts_of(map(len, self.parts))
+
+    def _locate(self, record: int) -> tuple[DatasetIndex, int]:
+        place = int(np.searchsorted(self._starts, record, "right")) - 1
+        return self.parts[place], record - self._starts[place]
+
+    def _in_common(self, part: DatasetIndex, pixels: np.ndarray, field: ImageSpec) -> np.ndarray:
+        if field.role == "mask":
+            return np.where(pixels == BAD_MASK_VALUE, pixels, part.classes_in(pixels))
+        if field.role == "input" and part.range != self.range:
+            factor = span(self.range) / span(part.range)
+            pixels = (pixels.astype(np.float32) - part.range[0]) * factor + self.range[0]
+        return images.conform(pixels, field.channels, field.dtype)
