@@ -75,7 +75,7 @@ def preview_command(options: Options) -> Result:
 
 
 @command(
-    argument("path", "a TFRecord, HDF5 or label file, or a folder", type=Path),
+    argument("path", "a TFRecord, HDF5 or label file, or a folder, here or in a bucket"),
     argument("--record", "also dump this one, counted from 0", type=at_least(0)),
     argument("--sheet", "also write a contact sheet to this PNG file", type=Path),
     JSON,

@@ -19,11 +19,13 @@ from framework.config.registration import CONF, RECIPES, register
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.lazy import environment
-from framework.core.schema import Config, build_target
+from framework.core.schema import Config, build, build_target
 from framework.index.opening import open_source
+from framework.pipeline.frame_cache import CacheSettings
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
 from framework.sources import Mixture, Source
+from framework.sources.remote import local_copy
 from framework.tasks import RECIPE_FOR
 
 
@@ -107,12 +109,17 @@ class Composer:
 
     def _recipe_for(self, prepared: list[str]) -> str:
         named = next((name for name in RECIPE_FOR.values() if f"model={name}" in prepared), None)
-        about_data = [override for override in prepared if grammar.key_of(override).partition(".")[0] == "data"]
+        about_data = [
+            override for override in prepared if grammar.key_of(override).partition(".")[0] in ("data", "cache")
+        ]
         try:
-            with silenced(), environment(grammar.variables_set_by(prepared)):  # a user's source may start TensorFlow
-                source = build_target(Source, self.resolved(self.load(about_data))["data"], "data")
+            with environment(grammar.variables_set_by(prepared)):  # a user's source may start TensorFlow
+                config = self.resolved(self.load(about_data))
+                source = build_target(Source, config["data"], "data")
                 source = next(iter(source.sources.values())) if isinstance(source, Mixture) else source
-                kind = open_source(source).contents.task if source.root else ""
+                source = local_copy(source, build(CacheSettings, config["cache"], "cache").remote_gb)
+                with silenced():
+                    kind = open_source(source).contents.task if source.root else ""
                 return named or RECIPE_FOR.get(kind, "ssd_mobilenet")
         except InterlockError:  # the real pass will say what is wrong
             return named or "ssd_mobilenet"

@@ -15,7 +15,7 @@ from framework.core.errors import DataError
 from framework.core.storage import NO_ROOM, to_json
 
 VARIABLE = "INTERLOCK_CACHE"
-KINDS = ("index", "scan", "frames", "unpacked", "demo")
+KINDS = ("index", "scan", "frames", "unpacked", "demo", "remote")
 _SEAL = ".seal"
 
 

@@ -16,6 +16,7 @@ from framework.core.console import count, say, warn
 from framework.core.errors import DataError, join_truncated
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
+from framework.core.urls import is_remote
 from framework.index.catalog import Flag
 from framework.index.classes import Classes, RenamedClasses, renamed_names
 from framework.index.copies import originals
@@ -27,6 +28,7 @@ from framework.index.pixels import PixelFacts, scan_pixels
 from framework.index.reading import ImageReader, bgr_records
 from framework.index.splits import Candidates, deal_folds, hold_out
 from framework.sources import Source
+from framework.sources.remote import BUDGET_GB, local_copy
 
 ALL = "all"  # as a split, every record
 _REPAIRABLE = ("kept", "labels", "boxes", "box_kept", "box_classes", "tag_classes", "sizes")
@@ -45,13 +47,15 @@ class DatasetIndex:
         upright: bool = True,
         denoise: bool = True,
         earlier_classes: tuple[str, ...] = (),
+        remote_gb: float = BUDGET_GB,
         before_scan: "Callable[[DatasetIndex], None]" = lambda _: None,
     ) -> None:
         """`upright` turns photos as their EXIF says, and `denoise` takes JPEG noise and grey edges out of masks.
 
         `before_scan` sees the index with the files' own splits, since holding out a validation split needs the scan.
         """
-        rename = source.common("rename")
+        self._addresses = {key: value for key, value in source.locations().items() if is_remote(value)}
+        source, rename = local_copy(source, remote_gb), source.common("rename")
         opened = open_source(dataclasses.replace(source, classes="auto") if rename else source)  # they are new names
         declared, self.source, self.native_loader = opened.declared, opened.reader, opened.native_loader
         self.contents = contents = opened.contents
@@ -230,7 +234,7 @@ class DatasetIndex:
         if takes_exclude(declared):
             declared = dataclasses.replace(declared, exclude=tuple(self.names[n] for n in self.excluded.tolist()))
         return dataclasses.replace(
-            declared,
+            declared.relocated(self._addresses),
             range=self.range,
             channels=channels.pop() if len(channels) == 1 else "auto",
             classes=self.classes.names,

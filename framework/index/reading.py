@@ -71,9 +71,10 @@ class ImageReader:
 
     @functools.cached_property
     def is_unpacked(self) -> bool:
-        """Whether the files lie in the cache, which may be cleared at any time."""
-        paths = self.catalog.paths
-        return any(Path(paths[end]).is_relative_to(cache_root().resolve()) for end in (0, len(paths) - 1) if len(paths))
+        """Whether we made the files, in the cache, which may be cleared at any time. A bucket's copy is plain data."""
+        paths, cache = self.catalog.paths, cache_root().resolve()
+        ends = [Path(paths[end]) for end in (0, len(paths) - 1) if len(paths)]
+        return any(end.is_relative_to(cache) and not end.is_relative_to(cache / "remote") for end in ends)
 
     @functools.cached_property
     def key(self) -> str:

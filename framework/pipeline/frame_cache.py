@@ -18,6 +18,7 @@ from framework.core.schema import NonNegative
 from framework.core.shrinking import shrunk, shrunk_sizes
 from framework.index.dataset import DatasetIndex
 from framework.index.pixels import scan_pixels
+from framework.sources.remote import BUDGET_GB
 
 _ALIGNMENT = 64  # TensorFlow slices without copying only at such offsets
 
@@ -28,6 +29,8 @@ class CacheSettings:
     """Keep decoded frames on disk when that saves a run time. This never changes a batch."""
     budget_gb: NonNegative = 20
     """For the frames of all sets together. The least recently used set goes first; what does not fit is decoded."""
+    remote_gb: NonNegative = BUDGET_GB
+    """For the copies of all buckets together. The least recently used goes first; a larger set is refused."""
 
 
 class FrameCache:

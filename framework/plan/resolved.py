@@ -194,6 +194,7 @@ def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
         upright=actions.get("exif_rotated", "fix") == "fix",
         denoise=actions.get("mask_noisy") in ("fix", "error"),
         earlier_classes=earlier_classes(plan.model) if source.classes == "auto" else (),
+        remote_gb=plan.cache.remote_gb,
         before_scan=lambda index: _scan_for_training(plan, index) if training else None,
     )
 

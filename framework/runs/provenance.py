@@ -2,7 +2,10 @@
 
 import importlib.metadata
 import platform
+import re
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 from framework.core.parallel import cpu_count
@@ -19,6 +22,13 @@ def versions() -> dict[str, str | None]:
             return None
 
     return {"python": platform.python_version(), **{package: version(package) for package in _PACKAGES}}
+
+
+def command() -> str:
+    """As it was typed, without the secrets that `hydra.job.env_set` may have been given."""
+    secret = r"""(\w*(?:SECRET|TOKEN|PASSWORD|KEY)\w*\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}]*)"""
+    words = (re.sub(secret, r"\1HIDDEN", word) if "env_set" in word else word for word in sys.argv[1:])
+    return shlex.join([Path(sys.argv[0]).name, *words])
 
 
 def hardware() -> Hardware:

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Unpack, cast
@@ -92,9 +91,7 @@ class Run:
             "hardware": provenance.hardware(),
             "git": provenance.git_state(),
         }
-        write_json(
-            self.folder / "manifest.json", {**manifest, "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])}
-        )
+        write_json(self.folder / "manifest.json", {**manifest, "command": provenance.command()})
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

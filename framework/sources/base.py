@@ -19,6 +19,7 @@ from framework.core.lazy import Tensor, tf
 from framework.core.paths import children
 from framework.core.ranges import Range
 from framework.core.schema import Auto, Count, SettingError, Whole, settings_of
+from framework.core.urls import holds_credentials, is_remote, scheme_of
 from framework.sources.ledger import Ledger
 
 Label = str | int  # a class's name, or its id in the files
@@ -79,7 +80,7 @@ class Source:
     """Subclass this with `contents` and `records`, and with `load` unless each field is an image file."""
 
     root: str | None = None
-    """The data's folder or main file."""
+    """The data's folder or main file: a path, or an `s3://` or `gs://` address."""
     range: Range | Auto = "auto"
     """The pixel range that the source yields."""
     channels: Count | Auto = "auto"
@@ -124,6 +125,7 @@ class Source:
     layout_version: Literal[1, 2] = 2
     """1 is what runs of the first release have: any split word in a name counts, and no split list is looked for."""
 
+    path_settings: ClassVar[tuple[str, ...]] = ("root",)  # any of them may name a bucket
     keeps_ledger: ClassVar[bool] = False  # it enters the files that it reads in `ledger`, so the rest can be reported
 
     def __post_init__(self) -> None:
@@ -131,6 +133,9 @@ class Source:
             raise SettingError("classes names one class twice")
         if any(name is not None and not name.strip() for name in self.common("rename").values()):
             raise SettingError("rename gives a class an empty name. To drop it, write null")
+        for key, value in self.locations().items():
+            if is_remote(value) and holds_credentials(value):
+                raise SettingError(f"{key} holds a credential, which a run would save. Put it in the environment")
         folds, fold = self.common("folds"), self.common("fold")
         if fold and not folds:
             raise SettingError(f"fold={fold} needs the number of folds, as in data.folds={max(fold + 1, 5)}")
@@ -147,7 +152,20 @@ class Source:
 
     def anchored(self) -> Self:
         """A copy that finds its data from any working folder."""
-        return dataclasses.replace(self, root=self.resolve().root)
+        is_local = not any(map(is_remote, self.locations().values()))
+        return dataclasses.replace(self, root=self.resolve().root) if is_local else self
+
+    def locations(self) -> dict[str, str]:
+        """The settings that say where files are, by dotted key."""
+        values = {name: getattr(self, name) for name in self.path_settings}
+        values |= {f"splits.{split}": value for split, value in self.common("splits").items()}
+        return {key: value for key, value in values.items() if value and value != "auto"}
+
+    def relocated(self, locations: Mapping[str, str]) -> Self:
+        changes: dict[str, Any] = {key: value for key, value in locations.items() if key in self.path_settings}
+        if splits := {key.removeprefix("splits."): value for key, value in locations.items() if key not in changes}:
+            changes["splits"] = self.splits | splits
+        return dataclasses.replace(self, **changes)
 
     def contents(self) -> Contents:
         raise NotImplementedError
@@ -202,6 +220,11 @@ class Source:
     def path(self) -> Path:
         if not self.root:
             raise DataError("data.root is not set.", "Set data.root=PATH to the data's folder or main file.")
+        if scheme_of(self.root):
+            raise DataError(
+                f"data.root is {self.root}, which is no local path.",
+                "A run copies s3:// and gs:// roots itself. Copy or mount any other, and set data.root=PATH.",
+            )
         path = Path(os.path.expanduser(self.root)).resolve()  # noqa: PTH111 (Path raises on an unknown ~user)
         if not path.exists():
             neighbours = [entry.name for entry in children(path.parent)]

@@ -14,6 +14,8 @@ class LabelFileSource(ContainerSource):
     images: str = "auto"
     """The folder that file names start from, under the root or absolute."""
 
+    path_settings = ("root", "images")
+
     def finder(self, label_file: Path, names: Sequence[str]) -> Finder:
         return finder_for(label_file, self.folder, names, self.images)
 

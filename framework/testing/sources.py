@@ -6,11 +6,12 @@ from framework.core.lazy import tf
 from framework.index.dataset import DatasetIndex
 from framework.pipeline.decoding import Decoder
 from framework.sources import Source
+from framework.sources.remote import local_copy
 
 
 def assert_source_contract(source: Source, samples: int = 20) -> None:
     """Names are unique, the order is stable, and any record reads alike in Python and in the pipeline, in any order."""
-    reader = source.resolve().underlying()
+    reader = local_copy(source).resolve().underlying()
     names = [record.name for record in reader.records()]
     if names != [record.name for record in reader.records()]:
         raise AssertionError("the records come in another order the second time")

@@ -31,7 +31,7 @@ def refuse_if_data_is_elsewhere(run: Run, plan: Plan, command: str) -> None:
             if key in absent or key not in folders
         ]
         raise DataError(
-            f"{run} was trained on {join_truncated(roots[key] for key in absent)}, which does not exist on this machine.",
+            f"{run} was trained on {join_truncated(roots[key] for key in absent)}, which is not on this machine.",
             f"Say where the data is: {run.command(command, *arguments)}",
             "The copy is checked against the run, record by record.",
         )

@@ -38,6 +38,8 @@ class OdTfrecord(ShardSource):
     label_map: str | None = "auto"
     """A `.pbtxt` file, under the root or absolute. With null, the classes are those that the records name."""
 
+    path_settings = ("root", "label_map")
+
     def resolve(self) -> Self:
         self.samples(1)
         label_map = self.label_map

@@ -8,11 +8,13 @@ import numpy as np
 
 from framework.core.errors import DataError
 from framework.core.paths import fold
+from framework.core.urls import is_remote
 from framework.plan.plan import RECIPE_FOR
 from framework.sources import Source
 from framework.sources.arrays import ArraySource
 from framework.sources.file_kinds import IMAGE
 from framework.sources.recognition import Candidate, files_by_kind, rank, refusal
+from framework.sources.remote import local_copy
 from framework.sources.tfrecords.od import read_label_map
 from framework.sources.tfrecords.shards import ShardSource
 from framework.sources.yolo.lines import holds_boxes, read_objects
@@ -21,7 +23,17 @@ from framework.workflows.inspection.facts import describe_key
 from framework.workflows.inspection.samples import describe_fields, dump_record, load_samples, save_sheet
 
 
-def inspect(path: Path, wanted: int | None = None, sheet: Path | None = None) -> dict[str, Any]:
+def inspect(path: str | Path, wanted: int | None = None, sheet: Path | None = None) -> dict[str, Any]:
+    """A bucket is looked at in its copy, which training then uses."""
+    if not is_remote(path):
+        return _inspect(Path(path), wanted, sheet)
+    document = _inspect(Path(str(local_copy(Source(root=str(path))).root)), wanted, sheet) | {"path": path}
+    for reading in (document, *document["candidates"]):
+        reading["overrides"][2:] = [f"data.root={path}"] if reading["overrides"] else []
+    return document
+
+
+def _inspect(path: Path, wanted: int | None, sheet: Path | None) -> dict[str, Any]:
     """A file or container that no reading explains can still be looked into. A folder of other files is refused."""
     if not path.exists():
         raise DataError(f"{path} does not exist.", "Give a file or folder of data.")

@@ -9,6 +9,7 @@ from typing import Any
 from framework.core.errors import ConfigError
 from framework.core.storage import write_text
 from framework.core.textproto import read_textproto
+from framework.core.urls import is_remote, scheme_of
 from framework.plan.plan import Plan
 from framework.runs.saved_config import dump_yaml, escaped
 from framework.workflows.od_import.augmentation import import_augmentation
@@ -90,10 +91,12 @@ def _import_data(config: Node, beside: Path, notes: list[str]) -> dict[str, Any]
     paths = {split: re.sub(r"@\d+$", "-*", paths[0].replace("\\", "/")) for split, paths in listed.items() if paths}
     label_map = readers["train"].get("label_map_path", readers["val"].get("label_map_path", "")).replace("\\", "/")
     root = posixpath.dirname(next(iter(paths.values()), "")) or "."
-    if "://" in root:
+    if "://" in root and not is_remote(root):
         notes.append(f"the records are not read from {root}: copy them here, and set data.root")
 
     def under_root(path: str) -> str:
+        if scheme_of(path) != scheme_of(root):
+            return path if scheme_of(path) else str((Path(path) if Path(path).exists() else beside / path).resolve())
         return posixpath.relpath(path, root) if posixpath.isabs(path) == posixpath.isabs(root) else path
 
     lies_beside = "://" not in root and not Path(root).exists() and (beside / root).exists()
