@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from numbers import Real
@@ -14,6 +15,7 @@ from framework.core.console import progress
 from framework.core.errors import ConfigError, suggest
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
+from framework.core.retrying import retried
 from framework.core.schema import decided
 from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.large_frames import LargeFrame, in_numpy
@@ -22,6 +24,7 @@ from framework.engine.network import ModelState, Network
 from framework.engine.step import take
 from framework.engine.tiling import Tiling
 from framework.pipeline.batch import Batch
+from framework.pipeline.decoding import is_read_failure
 from framework.pipeline.pipeline import EvaluationPipeline
 from framework.pipeline.stage_runner import StageError
 from framework.plan.resolved import ResolvedPlan
@@ -158,10 +161,18 @@ class Evaluator:
 
     def _whole_frames(self, state: ModelState, records: np.ndarray) -> Iterator[_Scored]:
         pending = dict.fromkeys(records.tolist())
-        batches = iter(self._dataset(records) if pending else ())
+        streams: list[Iterator[Any]] = []
+
+        def next_batch() -> Batch:
+            """After an error, a new stream reads the records that are left."""
+            stream = streams.pop() if streams else iter(self._dataset(np.array([*pending], np.int32)))
+            batch = Batch(next(stream))
+            streams.append(stream)
+            return batch
+
         while pending:
             with _reading(state, pending):
-                batch = Batch(next(batches))
+                batch = retried(next_batch, is_read_failure)
             predictions, losses, pair = self._checked(state, batch)
             examples = [
                 ScoredExample(record, self.pipeline.example(batch, slot), predictions[slot], float(losses[slot]))
@@ -189,7 +200,7 @@ class Evaluator:
     def _large_frame(self, state: ModelState, record: int) -> LargeFrame:
         assert self._tiling
         with _reading(state, [record]):
-            return LargeFrame(self.pipeline, record, self._tiling)
+            return retried(functools.partial(LargeFrame, self.pipeline, record, self._tiling), is_read_failure)
 
     def _tiles(self, state: ModelState, frame: LargeFrame, tiles: list[Tile]) -> tuple[Batch, list[Example]]:
         with _reading(state, [frame.record]):

@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from framework.core.lazy import tf
+from framework.core.retrying import retried
 from framework.engine.devices import is_out_of_memory
 from framework.engine.feed import Feed
 from framework.engine.optimizer import rate_at
 from framework.engine.prefetching import SplitBatch
 from framework.engine.step import Launched, Limits, Outcome, TrainStep
 from framework.pipeline.batch import Batch
+from framework.pipeline.decoding import is_read_failure
 
 
 class _Fetched(NamedTuple):
@@ -69,10 +71,13 @@ class Launcher:
         self._fetched.clear()
 
     def _fetch(self, step: int, quarantine: Collection[int]) -> _Fetched:
-        if self._batches is None:
-            self._batches = self._feed.batches(step, quarantine)
+        def next_batch() -> Batch:
+            batches, self._batches = self._batches or self._feed.batches(step, quarantine), None
+            batch, self._batches = next(batches), batches  # after an error, the stream starts again at this step
+            return batch
+
         try:
-            share = next(self._batches)
+            share = retried(next_batch, is_read_failure)
         except tf.errors.OpError as error:
             if is_out_of_memory(error):  # no record is to blame
                 raise

@@ -45,7 +45,8 @@ def catalog_key(source: Source) -> str | None:
 
 def cached_catalog(key: str, reader: Callable[[], Source]) -> Catalog:
     catalog = Catalog(cached_folder("index", key, lambda folder: _write(reader(), folder)))
-    if next(catalog.touched(), None) is not None:  # the labels may name files that are not watched
+    # The labels may name files that are not watched, and a disk that failed may work again.
+    if next(catalog.touched(), None) is not None or catalog.notes["passing"]:
         shutil.rmtree(catalog.folder, ignore_errors=True)
         catalog = Catalog(cached_folder("index", key, lambda folder: _write(reader(), folder)))
     return catalog

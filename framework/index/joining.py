@@ -107,6 +107,10 @@ class JoinedReader(ImageReader):
         part, own = self._locate(record)
         return part.read.payloads(own)
 
+    def loads(self, record: int) -> bool:
+        part, own = self._locate(record)
+        return part.read.loads(own)
+
     def changed(self) -> list[int]:
         return [self._starts[n] + record for n, part in enumerate(self.parts) for record in part.read.changed()]
 

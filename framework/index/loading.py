@@ -1,6 +1,6 @@
 """From what a source loads to arrays, with each failure put in words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,11 @@ import xxhash
 from framework.core import images
 from framework.core.errors import RecordError, first_line
 from framework.core.masks import RawMask
+from framework.core.retrying import Retrier, may_pass
 from framework.sources import Record, Source
 from framework.sources.base import Payload
+
+_retried = Retrier()
 
 
 class ImageError(RecordError):
@@ -24,12 +27,14 @@ def describe_failure(error: Exception) -> tuple[str, str]:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return "image_missing", f"{error.filename} does not exist"
     if isinstance(error, OSError):
-        return "image_corrupt", f"cannot read {error.filename}: {error.strerror or first_line(error)}"
+        return "image_corrupt", f"cannot read {error.filename or 'it'}: {error.strerror or first_line(error)}"
     return "image_corrupt" if isinstance(error, ImageError) else "record_corrupt", str(error)
 
 
-def load_payloads(source: Source, record: Record, fields: tuple[str, ...]) -> list[Payload]:
-    payloads = list(source.load(record))
+def load_payloads(
+    source: Source, record: Record, fields: tuple[str, ...], is_passing: Callable[[Exception], bool] = may_pass
+) -> list[Payload]:
+    payloads = _retried(lambda: list(source.load(record)), is_passing)
     if len(payloads) != len(fields):
         raise RecordError(f"expected {len(fields)} fields ({', '.join(fields)}), but {len(payloads)} were loaded")
     return [payload if isinstance(payload, bytes) else _as_image(payload) for payload in payloads]

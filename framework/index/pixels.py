@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from framework.index.reading import ImageReader
 
 Keep = Callable[[int, list[np.ndarray]], None]
 _TYPECODES = {"bounds": "f", "bodies": "f", "tints": "f", "tones": "f", "thumbnails": "b"}
+_DISK_FAULT = re.compile(r"^cannot read | does not exist$|\[Errno ")
 _SAMPLED = 4096  # values of an image, for its statistics
 
 
@@ -43,7 +46,13 @@ def is_scanned(reader: ImageReader) -> bool:
 def scan_pixels(reader: ImageReader, keep: Keep = lambda *_: None) -> PixelFacts:
     """`keep` is given each record that is decoded, in some thread."""
     records, fields = len(reader.catalog), len(reader.fields)
-    folder = cached_folder("scan", reader.key, functools.partial(_write, reader, range(records), keep))
+    fill = functools.partial(_write, reader, range(records), keep)
+    folder = cached_folder("scan", reader.key, fill)
+    # A disk that failed may work again, with no file changed.
+    unread = (record for record, _, message in read_json(folder / "problems.json") if _DISK_FAULT.search(message))
+    if any(map(reader.loads, unread)):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder = cached_folder("scan", reader.key, fill)
     column = {name: map_column(folder / name, code) for name, code in _TYPECODES.items()}
     return PixelFacts(
         column["bounds"].reshape(records, fields, 2),

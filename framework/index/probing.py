@@ -7,6 +7,7 @@ import xxhash
 
 from framework.core import images
 from framework.core.errors import RecordError, first_line
+from framework.core.retrying import may_pass
 from framework.index.loading import ImageError, describe_failure, load_payloads, raw_mask
 from framework.index.mask_census import MaskCensus, census_of
 from framework.sources import Contents, Record, Source
@@ -24,6 +25,7 @@ class Probe:
     pixel_hash: int = 0
     answer_hash: int = 0
     problem: tuple[str, str] | None = None
+    may_pass: bool = False  # the problem is the disk's, and not the file's
 
 
 def probe(source: Source, contents: Contents, record: Record) -> Probe:
@@ -49,7 +51,8 @@ def probe(source: Source, contents: Contents, record: Record) -> Probe:
             sizes = ", ".join(f"{name} is {h.width}x{h.height}" for name, h in zip(fields, headers, strict=True))
             raise RecordError(f"its input images differ in size: {sizes}")
     except (RecordError, OSError) as error:
-        return Probe(record, stored=stored, pixel_hash=hashers[0].intdigest(), problem=describe_failure(error))
+        problem, pixel_hash = describe_failure(error), hashers[0].intdigest()
+        return Probe(record, stored=stored, pixel_hash=pixel_hash, problem=problem, may_pass=may_pass(error))
     lengths = [len(payload) if isinstance(payload, bytes) else 0 for payload in payloads]
     bounds = [bound for payload in payloads for bound in _finite_bounds(payload)]
     return Probe(record, headers, lengths, bounds, stored, census, hashers[0].intdigest(), hashers[1].intdigest())

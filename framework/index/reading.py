@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ import xxhash
 from framework.core import images
 from framework.core.cache import cache_root, digest
 from framework.core.errors import ConfigError, RecordError, suggest
+from framework.core.retrying import may_pass
 from framework.index.catalog import Catalog, Flag
 from framework.index.image_specs import ImageSpec
 from framework.index.loading import ImageError, content_hash, load_payloads, raw_mask
@@ -61,13 +62,20 @@ class ImageReader:
             time.sleep(attempt / 2)
             with contextlib.suppress(OSError):
                 collections.deque(self.declared.underlying().records(), maxlen=0)
-        return self._load(record)
+        return self._load(record, _may_come_back)
+
+    def loads(self, record: int) -> bool:
+        try:
+            self._load(record)
+        except (RecordError, OSError):
+            return False
+        return True
 
     def changed(self) -> list[int]:
         """The records that were readable when they were indexed, and now hold something else, or nothing."""
         touched = np.isin(self.catalog.file_ids, list(self.catalog.touched())).any(1)
         suspects = np.flatnonzero(touched & ~self.catalog.flagged(Flag.UNREADABLE)).tolist()
-        return [] if self.is_unpacked else [record for record in suspects if not self._loads(record)]
+        return [] if self.is_unpacked else [record for record in suspects if not self.loads(record)]
 
     @functools.cached_property
     def is_unpacked(self) -> bool:
@@ -94,15 +102,8 @@ class ImageReader:
     def _problems(self) -> dict[int, str]:
         return {record: message for record, _, message in self.catalog.notes["problems"]}
 
-    def _loads(self, record: int) -> bool:
-        try:
-            self._load(record)
-        except (RecordError, OSError):
-            return False
-        return True
-
-    def _load(self, record: int) -> list[Payload]:
-        payloads = load_payloads(self.source, self.catalog.record(record), self._names)
+    def _load(self, record: int, is_passing: Callable[[Exception], bool] = may_pass) -> list[Payload]:
+        payloads = load_payloads(self.source, self.catalog.record(record), self._names, is_passing)
         if self._differs(record, payloads) and list(self.catalog.touched(self.catalog.file_ids[record])):
             raise ChangedError
         return payloads
@@ -120,6 +121,11 @@ class ImageReader:
         if bgr and payload.shape[-1] in (3, 4):
             payload = payload[..., [2, 1, 0, 3][: payload.shape[-1]]]
         return images.conform(payload, field.channels, field.dtype)
+
+
+def _may_come_back(error: Exception) -> bool:
+    """The record was read when it was indexed, so even its absence may be a mount's passing fault."""
+    return isinstance(error, OSError) or may_pass(error)
 
 
 def bgr_records(source: Source, catalog: Catalog) -> np.ndarray:

@@ -32,6 +32,7 @@ class CatalogWriter:
         self._problems: list[tuple[int, str, str]] = []
         self._dtypes: list[Counter[str]] = [Counter() for _ in self._fields]
         self._modes: list[Counter[str]] = [Counter() for _ in self._fields]
+        self._passing: list[int] = []
         self._last_path: str | None = None
 
     def add(self, probe: Probe) -> None:
@@ -43,12 +44,14 @@ class CatalogWriter:
         self._add_mask(probe, position)
         if probe.problem:
             self._problems.append((position, *probe.problem))
+            self._passing += [position] * probe.may_pass
 
     def close(self, remarks: Sequence[Remark]) -> None:
         self._columns.close()
         notes: dict[str, object] = {"fields": self._fields, "splits": list(self._splits), "labels": list(self._labels)}
         notes |= {"stored": list(self._stored), "problems": self._problems, "remarks": list(map(astuple, remarks))}
-        write_json(self._folder / "notes.json", notes | {"dtypes": self._dtypes, "modes": self._modes})
+        notes |= {"passing": self._passing, "dtypes": self._dtypes, "modes": self._modes}
+        write_json(self._folder / "notes.json", notes)
 
     def _add_whereabouts(self, record: Record) -> None:
         add = self._columns.add

@@ -1,6 +1,7 @@
 """From a record's number to its pixels, in TensorFlow's own ops wherever those give what a viewer shows."""
 
 import functools
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,14 @@ from framework.index.dataset import DatasetIndex
 from framework.index.image_specs import ImageSpec
 
 _SMALL_RECORD = 1 << 16  # values: beyond this, reading a record costs more than the call into Python
+
+
+def is_read_failure(error: BaseException | None) -> bool:
+    """Whether one of TensorFlow's own ops could not read a file. Reading in Python tries again by itself."""
+    if isinstance(error, tf.errors.OpError):
+        is_damaged = isinstance(error, tf.errors.InvalidArgumentError | tf.errors.DataLossError)
+        return not is_damaged and bool(re.search(r"ReadFile|DatasetToSingleElement", error.message))
+    return error is not None and is_read_failure(error.__cause__)
 
 
 class Decoder:
