@@ -8,16 +8,15 @@ from typing import Any
 from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
 from framework.reports.comparison_page import comparison_rows, unfinished
-from framework.reports.pages import cell, class_rows
+from framework.reports.pages import cell, class_rows, set_rows
 from framework.runs.documents import Comparison, Scores
 
 
 def scores(metrics: Scores) -> str:
     headline = ", ".join(f"{name} {score_text(value)}" for name, value in metrics.items() if isinstance(value, float))
     lines = [f"{metrics['split']}, {metrics['records']:,} records, weights of step {metrics['step']:,}: {headline}"]
-    if per_class := metrics.get("per_class"):
-        header, *rows = class_rows(per_class)
-        lines.append(table(header, [list(map(cell, row)) for row in rows]))
+    for header, *rows in (set_rows(metrics), class_rows(metrics.get("per_class") or {})):
+        lines += [table(header, [list(map(cell, row)) for row in rows])] if rows else []
     if per_size := metrics.get("per_size"):
         lines.append(table(("size", "map"), [(size, cell(score)) for size, score in per_size.items()]))
     return "\n\n".join(lines)

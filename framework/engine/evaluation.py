@@ -21,6 +21,7 @@ from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.large_frames import LargeFrame, in_numpy
 from framework.engine.metrics import AddedMetrics
 from framework.engine.network import ModelState, Network
+from framework.engine.set_scores import SetScores
 from framework.engine.step import take
 from framework.engine.tiling import Tiling
 from framework.pipeline.batch import Batch
@@ -91,19 +92,21 @@ class Evaluator:
             resolved.plan.task.scorer(resolved.index, resolved.view.scales),
             AddedMetrics(resolved.plan.metrics),
         )
+        by_set = SetScores(resolved)
         with progress("evaluate", total=len(records)) as bar:
             for part in self._from_all_workers(state, records):
                 if part.metric_inputs:
                     added.add_batch(*map(tf.constant, part.metric_inputs))
                 for one in part.examples:
                     scorer.add(one.record, one.prediction, one.example)
+                    by_set.add(one.record, one.prediction, one.example, one.loss)
                     added.add_example(one.record, one.prediction, one.example)
                     losses.append(one.loss)
                     if observe:
                         observe(one)
                 bar.update(len(part.examples))
         loss = float(np.mean(losses)) if losses else None
-        return {"records": len(records), "loss": loss, **scorer.result(), **added.result()}
+        return {"records": len(records), "loss": loss, **scorer.result(), **added.result(), **by_set.result()}
 
     def examples(self, state: ModelState, records: np.ndarray) -> Iterator[ScoredExample]:
         """To be looked at, so a frame that goes in tiles shows only its middle one."""

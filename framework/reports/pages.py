@@ -31,6 +31,13 @@ def class_rows(per_class: dict[str, dict[str, Any]], noun: str = "name") -> list
     return [[noun, *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())]
 
 
+def set_rows(metrics: dict[str, Any]) -> list[list[Any]]:
+    """A header, and for a mixture a row of headline scores for each set."""
+    per_set = metrics.get("per_set", {}).items()
+    plain = {name: {k: v for k, v in scores.items() if not isinstance(v, dict | list)} for name, scores in per_set}
+    return class_rows(plain, "set")
+
+
 def render(template: str, **values: Any) -> str:
     return str(_templates().get_template(f"{template}.html").render(values))
 

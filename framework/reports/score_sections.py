@@ -7,7 +7,7 @@ import numpy as np
 from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
 from framework.reports.galleries import HIGHEST_LOSSES, SAMPLES, Review
-from framework.reports.pages import class_rows
+from framework.reports.pages import class_rows, set_rows
 from framework.runs.documents import Scores
 
 _MATRIX_UP_TO = 25
@@ -24,6 +24,7 @@ def score_sections(resolved: ResolvedPlan, metrics: Scores, metric: str, review:
         "metric": metric,
         "scores": {key: metrics[key] for key in keys if isinstance(metrics.get(key), float)},
         "noun": noun,
+        "per_set": set_rows(metrics),
         "per_class": class_rows(per_class, noun),
         "matrix": [[name, *row] for name, row in named],
         "galleries": review.drawn(resolved.index),

@@ -21,6 +21,7 @@ from framework.engine.progress import Progress
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.copies import originals
 from framework.index.dataset import ALL, DatasetIndex
+from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.reports.evaluation_page import write_evaluation
 from framework.runs.documents import Scores
@@ -40,7 +41,7 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False, out: Path | Non
     # Other data is read into the classes and channels that the model has.
     kept = {name: value for name, value in run.config["data"].items() if name in _OF_THE_MODEL}
     kept = {name: _frozen(value) for name, value in kept.items() if getattr(plan.data, name) == "auto"}
-    resolved = ResolvedPlan.of(dataclasses.replace(plan, data=dataclasses.replace(plan.data, **kept)))
+    resolved = _resolved(run, dataclasses.replace(plan, data=dataclasses.replace(plan.data, **kept)))
     index, changes = resolved.index, run.data_changes(resolved.index)
     split = _split(index, plan.eval.split, changes)
     resolved.findings.about_scoring(split).refuse_errors("")
@@ -69,14 +70,26 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False, out: Path | Non
     return scores
 
 
+def _resolved(run: Run, plan: Plan) -> ResolvedPlan:
+    """The run's fold is a part of its own data, and says nothing of other data."""
+    index = index_for(plan)
+    if plan.data.common("folds") and run.config["data"]["folds"] and _is_other_data(index, run.data_changes(index)):
+        say("data: this is not the run's data, so its folds do not apply.")
+        return ResolvedPlan.of(dataclasses.replace(plan, data=dataclasses.replace(plan.data, folds=None, fold=0)))
+    return ResolvedPlan.of(plan, index)
+
+
+def _is_other_data(index: DatasetIndex, changes: DataChanges | None) -> bool:
+    return changes is not None and len(changes.added) + len(changes.changed) == len(index)
+
+
 def _frozen(value: object) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
 def _split(index: DatasetIndex, wanted: str, changes: DataChanges | None) -> str:
     wanted = wanted if wanted in index.split_names else split_named(wanted) or wanted
-    is_other_data = changes is not None and len(changes.added) + len(changes.changed) == len(index)
-    if wanted == "val" and is_other_data and "val" not in index.catalog.notes["splits"]:
+    if wanted == "val" and _is_other_data(index, changes) and "val" not in index.catalog.notes["splits"]:
         say("data: this is not the run's data, and it has no validation split, so all of it is scored.")
         return ALL
     if not np.any(index.in_split(wanted) & index.kept):
@@ -89,7 +102,7 @@ def _split(index: DatasetIndex, wanted: str, changes: DataChanges | None) -> str
 
 def _refuse_other_colours(trained: Sequence[int] | None, index: DatasetIndex) -> None:
     """The same indices into a palette in another order would be other classes."""
-    found = index.masks.colours if index.masks else ()
+    found = index.mask_colours
     if (
         trained
         and len(found) == len(trained)

@@ -208,6 +208,9 @@ def summary(run: Run) -> str:
     ]
     lines = [f"finished {run}"]
     lines += [f"  val, at step {metrics['step']:,}: {', '.join(scores)}" if scores else "  nothing was scored"]
+    for name, own in metrics.get("per_set", {}).items():
+        if (score := own.get(manifest["metric"])) is not None:
+            lines += [f"    in {name}: {manifest['metric']} {score_text(score)}, on {count(own['records'], 'record')}"]
     if run.incidents:
         lines += [f"  incidents  {len(run.incidents)}, under {run.folder / 'incidents'}"]
     slowest = (

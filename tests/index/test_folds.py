@@ -90,3 +90,12 @@ def test_a_users_own_setting_named_fold_stays_theirs():
         fold: int = 7
 
     assert len(held(DatasetIndex(Mine(root=str(lay_out(each("a/{}.png") | each("b/{}.png"))))))) == 2
+
+
+@pytest.mark.slow
+def test_a_folds_run_scores_its_fold_of_its_own_data_and_the_validation_split_of_other_data(cli):
+    lay_out(each("a/{}.png") | each("b/{}.png"))
+    lay_out(each("train/a/{}.png") | each("train/b/{}.png") | each("val/a/v{}.png", numbers=range(5)), "other")
+    cli(f"train {CLASSIFIER} data=image_folder data.root=data data.folds=4 data.fold=2 hydra.run.dir=run")
+    assert cli("evaluate run --json").json["records"] == 3
+    assert cli("evaluate run data.root=other --json").json["records"] == 5

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import boto3
+import fsspec
 import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
@@ -39,6 +40,8 @@ def client():
         variables |= {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}
         for name, value in (variables | dict.fromkeys(["CONFIG_FILE", "SHARED_CREDENTIALS_FILE"], os.devnull)).items():
             patch.setenv(f"AWS_{name}", value)
+        patch.setenv("BOTO_CONFIG", os.devnull)
+        patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})  # in place of the user's own
         made = boto3.client("s3", endpoint_url=endpoint)
         made.create_bucket(Bucket="sets")
         yield made
