@@ -127,7 +127,7 @@ class MixedIndex(DatasetIndex):
 
 def _open_set(mixture: Mixture, name: str, options: Mapping[str, Any]) -> DatasetIndex:
     source: Source = mixture.sources[name]
-    settings = {"group_copies": mixture.group_copies} if source.group_copies == "auto" else {}
+    settings: dict[str, Any] = {"group_copies": mixture.group_copies} if source.group_copies == "auto" else {}
     say(f"data: the set {name}" + (f", in {source.root}" if source.root else ""))
     try:
         return DatasetIndex(dataclasses.replace(source, **settings, **mixture.handed_down()), **options)

@@ -59,14 +59,14 @@ def test_mask_values_merge_and_a_dropped_one_is_ignored():
 
 
 def test_columns_of_numbers_are_renamed_or_dropped_but_not_merged():
-    table = "file,width,depth\n" + "".join(f"{n}.png,{n}.5,1{n}.25\n" for n in range(6))
+    table = "file,mass,depth\n" + "".join(f"{n}.png,{n}.5,1{n}.25\n" for n in range(6))
     lay_out(each("{}.png") | {"labels.csv": table})
     overrides = "+recipe=regressor input.size=[16,16] data=csv data.root=data data.rename="
-    for resolved in twice(overrides + "{width:null,depth:z}"):
+    for resolved in twice(overrides + "{mass:null,depth:z}"):
         (field,) = resolved.view.fields
         assert field.distributions(resolved.index)["z"].tolist() == [10.25 + n for n in range(6)]
     with pytest.raises(DataError, match="several columns"):
-        building.resolved(overrides + "{width:depth}")
+        building.resolved(overrides + "{mass:depth}")
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def inspect(path: str | Path, wanted: int | None = None, sheet: Path | None = No
     """A bucket is looked at in its copy, which training then uses."""
     if not is_remote(path):
         return _inspect(Path(path), wanted, sheet)
-    document = _inspect(Path(str(local_copy(Source(root=str(path))).root)), wanted, sheet) | {"path": path}
+    document = _inspect(Path(str(local_copy(Source(root=str(path))).root)), wanted, sheet)
+    document["path"] = path
     for reading in (document, *document["candidates"]):
         reading["overrides"][2:] = [f"data.root={path}"] if reading["overrides"] else []
     return document
