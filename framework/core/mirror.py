@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from tqdm import tqdm
 
 from framework.core.cache import VARIABLE, cache_root, digest, folder_bytes, stamp_of
 from framework.core.console import count, progress, say
@@ -168,17 +169,23 @@ class Mirror:
                 file.flush()
         if own.size > _CHUNK and Object.of(own.store, retried(lambda: own.store.info(own.path), is_passing)) != own:
             part.unlink()
-            raise DataError(f"{own.path} changed while it was copied.", "Run the command again once it is written.")
+            raise _changed(own)
         target.parent.mkdir(parents=True, exist_ok=True)
         part.replace(target)
 
 
 def _chunk(own: Object, start: int) -> bytes:
+    """A small object is asked for whole, so that it cannot be cut short if it has grown."""
     end = min(start + _CHUNK, own.size)
-    content: bytes = own.store.cat_file(own.path, start, end) if own.size > _CHUNK else own.store.cat_file(own.path)
-    if len(content) != (end - start if own.size > _CHUNK else own.size):
-        raise OSError(f"{own.path} no longer has the size that was listed")
-    return content if own.size > _CHUNK else content[start:]
+    limits = {} if (start, end) == (0, own.size) else {"start": start, "end": end}
+    content: bytes = own.store.cat_file(own.path, **limits)
+    if len(content) != end - start:
+        raise _changed(own)
+    return content
+
+
+def _changed(own: Object) -> DataError:
+    return DataError(f"{own.path} changed while it was copied.", "Run the command again once it is written.")
 
 
 def _lock_of(folder: Path) -> FileLock:
@@ -197,4 +204,4 @@ def _is_leased(folder: Path, pattern: str) -> bool:
 
 
 def _size(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.2f} MB"
+    return str(tqdm.format_sizeof(size, "B"))

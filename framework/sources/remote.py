@@ -98,7 +98,7 @@ def _store(url: str) -> Any:
 def _listing(store: Any, path: str, with_neighbours: bool) -> Listing:
     """A folder comes whole. A file of labels brings the folder of its images, and any other only its class lists."""
     found: Listing = store.glob(path, detail=True) if _WILD.search(path) else {path: store.info(path)}
-    files = {name: info for name, info in found.items() if info["type"] != "directory"}
+    files = {name: info for name, info in found.items() if info["size"] or (info["type"] == "file" and name != path)}
     folders = [name for name in found if name not in files]
     if with_neighbours and found:
         folder = posixpath.dirname(_WILD.sub("", path)) if files or _WILD.search(path) else path

@@ -170,10 +170,11 @@ def test_a_run_scores_each_set_and_reproduces_once_told_where_a_set_has_moved(cl
     data = mixture(old="ImageFolder", new="AutoDetect")
     cli(f"train {CLASSIFIER} {data} data.weights={{old:1,new:2}} data.val_fraction=0.4 hydra.run.dir=run")
     scores = read("run/metrics.json")
-    alone = cli("evaluate run data=image_folder data.root=new data.val_fraction=0.4 --json").json
+    within = cli("evaluate run eval.split=all --json").json["per_set"]["new"]
+    alone = cli("evaluate run data=image_folder data.root=new eval.split=all --json").json
     assert [own["records"] for own in scores["per_set"].values()] == [4, 4] and scores["records"] == 8
-    assert scores["per_set"]["new"]["accuracy"] == alone["accuracy"]
-    assert scores["per_set"]["new"]["loss"] == pytest.approx(alone["loss"], rel=1e-4)
+    assert within["accuracy"] == alone["accuracy"]
+    assert within["loss"] == pytest.approx(alone["loss"], rel=1e-4)
     shutil.move("new", "moved")
     assert "interlock reproduce run data.sources.new.root=YOUR_COPY" in cli("reproduce run", 3).err
     assert cli("reproduce run data.sources.new.root=moved --json").json["identical"]

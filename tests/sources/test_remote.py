@@ -5,12 +5,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import boto3
-import fsspec
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
-from s3fs import S3FileSystem
 
 from framework.core import mirror
 from framework.core.errors import ConfigError, DataError
@@ -22,12 +18,17 @@ from tests.support import CLASSIFIER, assert_same_run, building, data
 from tests.support.layouts import coco, each, lay_out
 from tests.support.od import PIPELINE
 
+pytestmark = pytest.mark.slow
 SECRET = "dummy-secret-key"
 PHOTOS = each("a/{}.png", numbers=range(3)) | each("b/{}.png", numbers=range(3))
 
 
 @pytest.fixture(scope="module")
 def client():
+    import boto3  # here, since the plain run would pay for these
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
@@ -64,6 +65,8 @@ def upload(client, tmp_path, monkeypatch):
 @pytest.fixture
 def requests(monkeypatch):
     """The file and offset of each request for content. One that is in `requests.failing` fails that many times."""
+
+    from s3fs import S3FileSystem
 
     class Requests(list):
         failing: dict
@@ -143,7 +146,9 @@ def test_the_budget_evicts_an_unused_copy_but_none_that_a_process_reads(upload, 
     root = Path(copied(first, budget_gb=1000e-9))
     with pytest.raises(DataError, match="other runs are reading"):
         copied(second, budget_gb=1000e-9)
-    mirror._leases.popitem()[1].release()  # as when its process ends
+    next(
+        lease for folder, lease in mirror._leases.items() if folder in root.parents
+    ).release()  # as when its process ends
     assert contents(copied(second, budget_gb=1000e-9)) == contents("second") and not root.exists()
 
 
@@ -207,7 +212,6 @@ def test_the_saved_command_hides_secrets(monkeypatch):
     assert SECRET not in provenance.command() and "A:b" in provenance.command()
 
 
-@pytest.mark.slow
 def test_training_from_a_bucket_equals_training_from_a_folder_and_saves_no_credential(upload, cli):
     url = upload(each("a/{}.png") | each("b/{}.png"))
     assert cli(f"inspect {url} --json").json["overrides"][-1] == f"data.root={url}"
