@@ -24,6 +24,7 @@ hydra:
         train +recipe=ssd_mobilenet                           a generated demo
         train +recipe=ssd_mobilenet data=voc data.root=DIR    your own data
         train -m +recipe=ssd_mobilenet seed=1,2,3             a sweep
+        train -m --from RUN --step 500 augment=none,strong    a sweep from one step of a run
 
       Choose from these groups with GROUP=NAME:
 

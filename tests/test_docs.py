@@ -64,9 +64,12 @@ def test_commands_and_code_run(cli, page, monkeypatch):
             status = 3 if "action=error" in command else 0
             if command.startswith("train "):
                 command += TINY + TINY_DETECTOR * ("ssd_mobilenet" in command and "weights" not in command)
-            if re.match("train -m|resume outputs/brightness|train .*search", command):
-                patch.setattr("framework.cli.hydra_app._launch", lambda *_: None)
-                patch.setattr(jobs, "run_apart", lambda *_: None)
+            if command.startswith("ablate "):
+                command += " train.steps=3"
+            if re.match("ablate|train -m|resume outputs/brightness|train .*search", command):
+                patch.setattr("framework.cli.hydra_app.launch", lambda *_: None)
+                patch.setattr(jobs, "run_apart", lambda *_, **__: None)
+                patch.setattr(jobs, "prepare_trunk", lambda _: None)
                 patch.setattr(search, "search", lambda sweep, trust: planned_only(sweep))
                 status = 3 if "search" not in command else 130
             elif command.startswith("train ") and "hydra.run.dir" not in command:

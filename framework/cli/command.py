@@ -49,7 +49,7 @@ class Result:
     document: Any = None
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}.", self.format_usage().strip())
 
@@ -62,7 +62,7 @@ class Command:
     run: Callable[[Options], Result]
 
     def parse(self, arguments: Sequence[str]) -> Options:
-        parser = _Parser(f"interlock {self.name}", description=self.summary, allow_abbrev=False)
+        parser = Parser(f"interlock {self.name}", description=self.summary, allow_abbrev=False)
         for name, settings in self.arguments:
             parser.add_argument(name, **settings)
         return parser.parse_intermixed_args(arguments)

@@ -1,9 +1,11 @@
 """Every command but `train`: its arguments, and how its result is put."""
 
+import argparse
 import shutil
 from pathlib import Path
 
 from framework.cli import wording
+from framework.cli.ablating import start_ablation
 from framework.cli.command import (
     COMMANDS,
     CONFIG_DIR,
@@ -22,8 +24,9 @@ from framework.cli.command import (
     plan_from,
     run_from,
 )
+from framework.cli.origin import FROM
 from framework.cli.process import set_up_process
-from framework.cli.sweeping import conclude
+from framework.cli.sweeping import resume_sweep
 from framework.config.composer import Composer
 from framework.core.cache import KINDS, cache_root, folder_bytes
 from framework.core.console import count, table
@@ -46,7 +49,7 @@ from framework.workflows.preview import preview
 from framework.workflows.replay import replay
 from framework.workflows.reproduce import reproduce
 from framework.workflows.resume import resume
-from framework.workflows.sweeps import comparison, jobs, search
+from framework.workflows.sweeps import ablation, comparison
 from framework.workflows.train import summary
 
 __all__ = ["COMMANDS"]
@@ -93,24 +96,17 @@ def inspect_command(options: Options) -> Result:
     TRUST,
     argument("--new-data", "go on in a fork although the data has changed", action="store_true"),
     argument("--job", "of a sweep, only this one", type=at_least(0)),
+    argument("--seeds", "of a sweep, add this many to every setting", type=at_least(1)),
+    argument("--trunk", argparse.SUPPRESS, action="store_true"),  # how a sweep reaches the step of its --from
 )
 def resume_command(options: Options) -> Result:
     """Continue a run or a sweep. Overrides that change the result fork the run."""
     if Sweep.is_at(options.run):
-        return Result(_resume_sweep(Sweep.open(options.run), options))
+        return resume_sweep(Sweep.open(options.run), options)
+    if options.seeds:
+        raise ConfigError(f"--seeds adds to a sweep, and {options.run} is none.", "Use `train -m ... seed=1,2,3`.")
     run = resume(run_from(options), amend_from(options), options.trust, chosen_folder(options), options.new_data)
     return Result(summary(run))
-
-
-def _resume_sweep(sweep: Sweep, options: Options) -> str:
-    if options.overrides:
-        raise ConfigError("a sweep resumes as it was planned.", "To change one job, resume its own folder.")
-    if options.job is not None:
-        job = jobs.job_numbered(sweep, options.job)
-        run = sweep.run_of(job)
-        set_up_process(run.config if run.exists else job.config)
-        return summary(jobs.run_here(sweep, job, options.trust))
-    return conclude(sweep, lambda: (search.search if sweep.search else jobs.finish)(sweep, options.trust))
 
 
 @command(RUN, OVERRIDES, CONFIG_DIR, OUT, TRUST, JSON)
@@ -134,15 +130,35 @@ def replay_command(options: Options) -> Result:
 
 
 @command(
+    OVERRIDES,
+    argument(
+        "--seeds", "the most to spend on a stage (default: %(default)s)", type=at_least(2), default=ablation.BUDGET
+    ),
+    argument("--stages", "test only these, as in flip,hue", type=lambda text: text.split(","), default=()),
+    *FROM,
+    CONFIG_DIR,
+    OUT,
+    TRUST,
+    JSON,
+)
+def ablate_command(options: Options) -> Result:
+    """Find which augmentation stages help and which hurt, and write the best preset."""
+    return start_ablation(options)
+
+
+@command(
     argument("paths", "runs, or a sweep; the first is the baseline", type=Path, nargs="+"),
     OUT,
     argument("--csv", "print the table as CSV", action="store_true"),
+    argument("--force", "rank runs that were scored on different records or classes", action="store_true"),
     argument("--trust", "not needed: comparing imports nothing", action="store_true"),
     JSON,
 )
 def compare_command(options: Options) -> Result:
     """Rank runs or a sweep's jobs by the settings that differ."""
-    document = comparison.compare(options.paths)
+    document = comparison.compare(options.paths, options.force)
+    if not document["ranked"]:
+        raise ConfigError(str(document["mismatch"]), "Such scores do not compare. To rank them anyway, add --force")
     lone_sweep = len(options.paths) == 1 and Sweep.is_at(options.paths[0])
     folder = options.paths[0] if lone_sweep and not options.out else output_folder(options, "compare")
     write_comparison(folder, document)

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,22 +11,24 @@ from hydra.core.utils import JobRuntime
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from framework.cli.command import TRUST, Parser
+from framework.cli.launching import HYDRA_VERSION, launch, launch_numbered, pinned_folder
+from framework.cli.origin import FROM, Origin
 from framework.cli.process import resolved_after_setup, set_up_process
 from framework.cli.sweeping import conclude
 from framework.config.composer import Composer
-from framework.config.grid import expand, settings_in
+from framework.config.grid import Grid, expand, expand_on, settings_in
 from framework.config.hydra_internals import get_args_parser, run_single_job
-from framework.config.overrides import quoted
+from framework.config.overrides import is_hydras, normalised, quoted
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
-from framework.core.lazy import environment
+from framework.core.schema import Config
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.train import summary, train
 
-_HYDRA_VERSION = "1.3"
 # For a saved config, which has no `hydra` section of its own.
 _AS_IN_OUR_CONFIG = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 
@@ -35,10 +36,11 @@ _AS_IN_OUR_CONFIG = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydr
 def run_app(arguments: Sequence[str]) -> None:
     parser = get_args_parser()
     parser.prog = "train"
+    own_options, arguments = _our_flags().parse_known_args(arguments)
     options = parser.parse_intermixed_args(arguments)
     if options.experimental_rerun:
         raise ConfigError("--experimental-rerun would load a pickle.", "Use: interlock reproduce RUN")
-    hydra.version.setbase(_HYDRA_VERSION)
+    hydra.version.setbase(HYDRA_VERSION)
     JobRuntime().set("name", "train")
     composer = Composer(options.config_dir, options.config_path, options.config_name)
     flags = [
@@ -47,21 +49,38 @@ def run_app(arguments: Sequence[str]) -> None:
         str(composer.home),
     ]
     if options.shell_completion or options.hydra_help or (options.help and not options.overrides):
-        _launch(composer, [*options.overrides, *flags])
+        launch(composer, [*options.overrides, *flags])
+        return
+    origin, only_looks = Origin.of(own_options), options.help or options.cfg or options.info
+    if origin and not (options.multirun or "hydra.mode=MULTIRUN" in options.overrides):
+        raise ConfigError("--from starts the jobs of a sweep.", "Add -m, which runs a single job too.")
+    if base := origin and composer.is_ours and not only_looks and origin.base_for(options.overrides):
+        show_result(_sweep_of_run(composer, options, base, origin))
         return
     overrides = [*([] if composer.is_ours else _AS_IN_OUR_CONFIG), *composer.prepared(options.overrides)]
-    if options.help or options.cfg or options.info:
-        _launch(composer, [*overrides, *flags])
+    if only_looks:
+        launch(composer, [*overrides, *flags])
         return
     sweeps = options.multirun or "hydra.mode=MULTIRUN" in overrides
     config = composer.load(overrides, RunMode.MULTIRUN if sweeps else RunMode.RUN)
     sweeps = sweeps or config.hydra.mode == RunMode.MULTIRUN
+    if origin and "search" in config:
+        raise ConfigError("a search cannot start --from a run.", "List the values, as in seed=1,2,3")
     if "search" in config:
         show_result(_search(composer, options, overrides, sweeps))
     elif sweeps:
-        show_result(_sweep(composer, options, overrides, flags, config))
+        sweep = _sweep(composer, options, config, expand(composer, config), origin)
+        show_result(conclude(sweep, lambda: launch(composer, [*overrides, pinned_folder(sweep), *flags])))
     else:
         show_result(_train(composer, config))
+
+
+def _our_flags() -> Parser:
+    """Those that Hydra does not know."""
+    parser = Parser("train -m", add_help=False, allow_abbrev=False)
+    for name, settings in (*FROM, TRUST):
+        parser.add_argument(name, **settings)
+    return parser
 
 
 def _train(composer: Composer, config: DictConfig) -> str:
@@ -97,27 +116,29 @@ def _remove_if_empty(folder: Path, launched_from: Path) -> None:
 
 
 def _sweep(
-    composer: Composer, options: argparse.Namespace, overrides: list[str], flags: list[str], config: DictConfig
-) -> str:
+    composer: Composer, options: argparse.Namespace, config: DictConfig, grid: Grid, origin: Origin | None
+) -> Sweep:
     with composer.explaining():
         folder = Path(config.hydra.sweep.dir)
     Run(folder).refuse_if_taken()
     sweep = Sweep(folder, [], _config_flags(options))
-    for subfolder, settings, values in expand(composer, config):
+    for subfolder, settings, values in grid:
         sweep.jobs.append(Job(subfolder, settings, jobs.planned(values, " ".join(map("=".join, settings.items())))))
     if len({job.folder for job in sweep.jobs}) < len(sweep.jobs):
         raise ConfigError(
             "hydra.sweep.subdir gives several jobs one folder.", "Leave it out, or add ${hydra.job.num} to it."
         )
+    if origin:
+        origin.attach(sweep, (job.config for job in sweep.jobs))
     sweep.save()
-    pinned = f"hydra.sweep.dir={quoted(str(folder.resolve()))}"  # it may hold the time
-    return conclude(sweep, lambda: _launch(composer, [*overrides, pinned, *flags]))
+    return sweep
 
 
-def _run_job(_config: DictConfig) -> None:
-    """Called by Hydra's launcher, which may be in another process or on another machine."""
-    settings = HydraConfig.get()
-    jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), settings.job.num, modules_in=Path(settings.runtime.cwd))
+def _sweep_of_run(composer: Composer, options: argparse.Namespace, base: Config, origin: Origin | None) -> str:
+    hydras = list(filter(is_hydras, normalised(options.overrides, ())))
+    config = composer.load(hydras, RunMode.MULTIRUN)
+    sweep = _sweep(composer, options, config, expand_on(composer, base, options.overrides), origin)
+    return conclude(sweep, lambda: launch_numbered(sweep, hydras, options.config_dir, range(len(sweep.jobs))))
 
 
 def _search(composer: Composer, options: argparse.Namespace, overrides: list[str], sweeps: bool) -> str:
@@ -149,14 +170,3 @@ def _config_flags(options: argparse.Namespace) -> list[str]:
         "--config-name": options.config_name,
     }
     return [word for flag, value in given.items() if value for word in (flag, value)]
-
-
-def _launch(composer: Composer, arguments: list[str]) -> None:
-    app = hydra.main(str(composer.home), composer.name, version_base=_HYDRA_VERSION)(_run_job)
-    # Hydra reads the process's own arguments, and prints its errors itself unless it is told to raise them.
-    command, sys.argv = sys.argv, ["train", *arguments]
-    try:
-        with environment({"HYDRA_FULL_ERROR": "1"}), composer.explaining():
-            app()
-    finally:
-        sys.argv = command

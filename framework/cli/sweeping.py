@@ -1,25 +1,84 @@
-"""How every sweep ends, whether it was started or resumed."""
+"""How every sweep goes on and ends, whether it was started or resumed."""
 
+import contextlib
+import functools
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from framework.cli import wording
-from framework.core.errors import DataError, NumericError, StoppedError
+from framework.cli.command import Options, Result
+from framework.cli.process import set_up_process
+from framework.core.errors import ConfigError, DataError, NumericError, StoppedError
 from framework.reports.comparison_page import write_comparison
 from framework.runs.sweep import Sweep
+from framework.workflows.sweeps import jobs, search
+from framework.workflows.sweeps.ablation import RunJobs, ablate
+from framework.workflows.sweeps.branching import grow_trunk
 from framework.workflows.sweeps.comparison import compare
+from framework.workflows.sweeps.processes import close_server
+from framework.workflows.sweeps.sequential import with_more_seeds
+from framework.workflows.train import summary
+
+
+@contextlib.contextmanager
+def _running(sweep: Sweep) -> Iterator[None]:
+    try:
+        jobs.prepare_trunk(sweep)
+        yield
+    except KeyboardInterrupt:
+        raise StoppedError(signal.SIGINT, "the sweep was stopped.", f"Continue with: {sweep.resume_command}") from None
+    finally:
+        close_server()
 
 
 def conclude(sweep: Sweep, run_jobs: Callable[[], None]) -> str:
     """A sweep is done if any job finished: finding that a setting diverges is a result."""
-    again = f"Continue with: {sweep.resume_command}"
-    try:
+    with _running(sweep):
         run_jobs()
-    except KeyboardInterrupt:
-        raise StoppedError(signal.SIGINT, "the sweep was stopped.", again) from None
     comparison = compare([sweep.folder])
     write_comparison(sweep.folder, comparison)
     text, statuses = wording.comparison(comparison, sweep.folder), set(map(sweep.status_of, sweep.jobs))
     if "finished" not in statuses:
         raise (NumericError if "halted" in statuses else DataError)(f"no job finished.\n{text}")
-    return text if statuses <= {"finished", "halted", "pruned"} else f"{text}\n{again}"
+    return text if statuses <= {*jobs.DONE} else f"{text}\nContinue with: {sweep.resume_command}"
+
+
+def conclude_ablation(sweep: Sweep, run_jobs: RunJobs | None = None) -> Result:
+    with _running(sweep):
+        report = ablate(sweep, run_jobs or functools.partial(jobs.run_in_turn, sweep))
+    return Result(wording.ablation(report), report)
+
+
+def resume_sweep(sweep: Sweep, options: Options) -> Result:
+    if options.overrides:
+        raise ConfigError("a sweep resumes as it was planned.", "To change one job, resume its own folder.")
+    if options.trunk and sweep.origin:
+        set_up_process(sweep.trunk.config)
+        grow_trunk(sweep, options.trust)
+        return Result(f"reached step {sweep.origin['step']:,}")
+    if options.job is not None:
+        if options.seeds:
+            raise ConfigError("--seeds adds to every setting, and --job runs one job.", "Give one of them.")
+        job = jobs.job_numbered(sweep, options.job)
+        run = sweep.run_of(job)
+        set_up_process(run.config if run.exists else job.config)
+        return Result(summary(jobs.run_here(sweep, job, options.trust)))
+    if options.seeds:
+        _add_seeds(sweep, options.seeds)
+    jobs.refuse_untrusted(sweep, options.trust)
+    if options.seeds:
+        sweep.save()
+    if sweep.ablation:
+        return conclude_ablation(sweep)
+    if sweep.search:
+        return Result(conclude(sweep, lambda: search.search(sweep, options.trust)))
+    return Result(conclude(sweep, lambda: jobs.run_in_turn(sweep, jobs.pending(sweep))))
+
+
+def _add_seeds(sweep: Sweep, more: int) -> None:
+    if sweep.search:
+        raise ConfigError("a search takes no more seeds.", "Rerun its best trial with `train -m ... seed=1,2,3`.")
+    if sweep.ablation:
+        sweep.ablation.looks = with_more_seeds(sweep.ablation.looks, more)
+    else:
+        jobs.add_seeds(sweep, more)

@@ -9,7 +9,8 @@ from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows, set_rows
-from framework.runs.documents import Comparison, Scores
+from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores
+from framework.runs.run import Run
 
 
 def scores(metrics: Scores) -> str:
@@ -26,11 +27,45 @@ def comparison(document: Comparison, folder: Path) -> str:
     header, *rows = comparison_rows(document)
     lines = [table(header, [[_clipped(cell(value)) for value in row] for row in rows]), ""]
     lines += [f"{run['path']}: {run['status']}" for run in unfinished(document)]
-    lines += [
-        document["conclusion"],
-        *([f"To rerun the best: {document['rerun_best']}"] if document["rerun_best"] else []),
-    ]
+    lines += [document["conclusion"], *document["advice"]]
+    if not document["ranked"]:
+        lines.append(f"To rank them anyway: interlock compare {Run(folder)} --force")
+    elif document["mismatch"]:
+        lines.append(f"The ranking was forced: {document['mismatch']}")
+    lines += [f"To rerun the best: {document['rerun_best']}"] if document["rerun_best"] else []
     return "\n".join([*lines, f"With plots: {folder / 'compare.html'}, and as .csv and .json"])
+
+
+def ablation(report: AblationReport) -> str:
+    def row(stage: AblatedStage) -> list[str]:
+        loss, is_open = stage["loss"], stage["verdict"] == "no evidence"
+        figures = [_signed(stage["effect"]), _signed(stage["low"]), _signed(stage["high"]), str(stage["seeds"])]
+        in_loss = f"{_signed(loss['effect'])} ({_signed(loss['low'])} to {_signed(loss['high'])})" if loss else "-"
+        return [stage["stage"], stage["verdict"], *figures, (is_open and stage["limited_by"]) or "-", in_loss]
+
+    stages, preset = report["stages"], report["preset"]
+    header = ("stage", "verdict", "effect", "low", "high", "seeds", "limited by", "effect on loss")
+    lines = [
+        table(header, map(row, stages)),
+        "",
+        f"With every stage, {report['metric']} is {score_text(report['score'])}. A positive effect is a gain from the "
+        f"stage. The chance of any false verdict is at most {report['error_rate']:.0%}.",
+    ]
+    if report["untested"]:
+        lines.append("Not tested: " + ", ".join(f"{name} ({why})" for name, why in report["untested"].items()) + ".")
+    lines += [
+        f"{own['stage']}: left out {count(own['halted'], 'seed')} that halted." for own in stages if own["halted"]
+    ]
+    if sum(stage["verdict"] == "hurts" for stage in stages) > 1:
+        lines.append("The preset drops several stages, which were tested one at a time. Ablate it to confirm it.")
+    if any(stage["verdict"] == "no evidence" and stage["limited_by"] == "seeds" for stage in stages):
+        lines.append(f"To spend more on the open ones: {Run(report['sweep']).command('resume', '--seeds', '6')}")
+    lines.append(f"The best preset: {preset}. Use it with --config-dir {Run(preset.parents[1])} augment={preset.stem}")
+    return "\n".join([*lines, f"Or: {report['rerun_best']}"])
+
+
+def _signed(value: float | None) -> str:
+    return "-" if value is None else f"{value:+.4f}" if abs(value) >= 1e-4 else f"{value:+.2g}" if value else "0"
 
 
 def predictions(entries: list[dict[str, Any]], folder: Path, found: Callable[[dict[str, Any]], str]) -> str:

@@ -19,6 +19,11 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def is_hydras(override: str) -> bool:
+    """Whether it sets how a job is launched, rather than what it trains."""
+    return key_of(override).startswith(("hydra.", "hydra/"))
+
+
 def parse(override: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([override])[0]

@@ -49,14 +49,29 @@ def import_quietly(name: str) -> ModuleType:
         return importlib.import_module(name)
     settings = {key: os.environ.get(key, value) for key, value in IMPORT_SETTINGS.items()}
     with environment(settings | BACKEND | _OFFLINE):
-        if settings["TF_CPP_MIN_LOG_LEVEL"] != "3" or "tensorflow" in sys.modules:
+        if "tensorflow" in sys.modules:
             return importlib.import_module(name)
-        with native_logs_held_back():
+        with logs_held_back():
             module = importlib.import_module(name)
-            if "tensorflow" in sys.modules:
-                sys.modules["tensorflow"].config.list_physical_devices()
-                logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        find_devices_quietly()
         return module
+
+
+def _wants_quiet() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+
+
+def logs_held_back() -> contextlib.AbstractContextManager[None]:
+    """Unless the user has asked for them."""
+    return native_logs_held_back() if _wants_quiet() else contextlib.nullcontext()
+
+
+def find_devices_quietly() -> None:
+    """The first look for GPUs is as noisy as the import."""
+    if "tensorflow" in sys.modules and _wants_quiet():
+        with native_logs_held_back():
+            sys.modules["tensorflow"].config.list_physical_devices()
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
 @contextlib.contextmanager

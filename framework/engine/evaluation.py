@@ -30,6 +30,8 @@ from framework.pipeline.pipeline import EvaluationPipeline
 from framework.pipeline.stage_runner import StageError
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.documents import Scores
+from framework.runs.results import RecordResults
+from framework.tasks.base import Scorer
 from framework.tasks.predictions import Prediction, Tile
 
 
@@ -70,12 +72,24 @@ class Evaluator:
         self._judge = tf.function(self._compute, autograph=False)
         self._datasets: dict[bytes, Any] = {}
         self._element_spec: dict[str, Any] = {}
+        self._latest: tuple[Scorer, dict[int, float]] | None = None  # with each record's loss
 
     def score(
         self, state: ModelState, split: str, quarantine: Collection[int] = (), observe: Observer | None = None
     ) -> Scores:
         records = np.setdiff1d(self._resolved.index.indices(split), list(quarantine))
         return self._score(state, records.astype(np.int32), observe)
+
+    def record_results(self, scores: Scores) -> RecordResults:
+        """Of the latest evaluation, which gave these scores. A scorer of the user's may yield the losses only."""
+        assert self._latest
+        (scorer, losses), metric = self._latest, self._resolved.plan.criterion.metric
+        results, score = {"loss": np.array([*losses.values()])}, scores.get(metric)
+        influence = scorer.influence(metric) if score is not None and hasattr(scorer, "influence") else None
+        if influence is not None:
+            values = score + len(losses) * influence
+            results[metric] = np.where(np.abs(values) < 1e-12 * np.abs(values).max(), 0, values)
+        return RecordResults(np.array([*losses]), results)
 
     def rehearse(self, state: ModelState) -> None:
         """Score two records, so that a metric that cannot work is refused now and not an hour into the run."""
@@ -87,7 +101,7 @@ class Evaluator:
                 raise ConfigError(f"eval.metric={name} is not one number for this data.", suggest(name, numbers))
 
     def _score(self, state: ModelState, records: np.ndarray, observe: Observer | None = None) -> Scores:
-        resolved, losses = self._resolved, []
+        resolved, losses, self._latest = self._resolved, dict[int, float](), None
         scorer, added = (
             resolved.plan.task.scorer(resolved.index, resolved.view.scales),
             AddedMetrics(resolved.plan.metrics),
@@ -101,11 +115,11 @@ class Evaluator:
                     scorer.add(one.record, one.prediction, one.example)
                     by_set.add(one.record, one.prediction, one.example, one.loss)
                     added.add_example(one.record, one.prediction, one.example)
-                    losses.append(one.loss)
+                    losses[one.record] = one.loss
                     if observe:
                         observe(one)
                 bar.update(len(part.examples))
-        loss = float(np.mean(losses)) if losses else None
+        loss, self._latest = float(np.mean([*losses.values()])) if losses else None, (scorer, losses)
         return {"records": len(records), "loss": loss, **scorer.result(), **added.result(), **by_set.result()}
 
     def examples(self, state: ModelState, records: np.ndarray) -> Iterator[ScoredExample]:

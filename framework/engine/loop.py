@@ -235,6 +235,8 @@ class Loop:
         if improved or score == best:  # a tie goes to the longer training
             notes = cast(Notes, {"step": progress.step, "metrics": scores, **self._resolved.inference_notes()})
             Checkpoint(self._train_step.network.arrays(state), notes).save(self._run.checkpoints.best)
+            if self._scored:
+                self._evaluator.record_results(scores).save(self._run.folder, self._resolved.index)
             progress.best_step, progress.best_score = progress.step, score
         progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
 

@@ -14,12 +14,15 @@ from framework.runs.run import Run
 
 def comparison_rows(comparison: Comparison) -> list[list[Any]]:
     """The header, then a row for each group of runs."""
-    figures = [comparison["metric"] or "score", "spread", "seeds", "difference", "95% low", "95% high"]
-    rows: list[list[Any]] = [["rank", *comparison["settings"], *figures, "verdict"]]
+    figures = [comparison["metric"] or "score", "spread", comparison["over"], "difference", "95% low", "95% high"]
+    with_loss = any(group["loss"] for group in comparison["groups"])
+    rows: list[list[Any]] = [["rank", *comparison["settings"], *figures, "verdict", *["in loss"] * with_loss]]
     for rank, group in enumerate(comparison["groups"], 1):
         settings = [None if value is None else str(value) for value in group["settings"].values()]
-        scores = [group["mean"], group["spread"], group["seeds"], group["difference"]]
-        rows.append([rank, *settings, *scores, *(group["interval"] or (None, None)), group["verdict"]])
+        scores = [group["mean"], group["spread"], group[comparison["over"]], group["difference"]]
+        verdicts = [group["verdict"], *[group["loss"]["verdict"] if group["loss"] else None] * with_loss]
+        bounds = group["interval"] or (None, None)
+        rows.append([rank if comparison["ranked"] else None, *settings, *scores, *bounds, *verdicts])
     return rows
 
 
@@ -40,7 +43,7 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
             evaluations[label] = curves(first.evaluations, metric).get(metric, ([], []))
     plots = (
         [
-            charts.strips(f"{metric} of each seed", scores),
+            charts.strips(f"{metric} of each run", scores),
             charts.lines(f"Validation {metric}, first seed", "step", evaluations),
             charts.lines("Training loss, first seed", "step", losses, log=True),
         ]
@@ -48,7 +51,7 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
         else []
     )
     runs = [
-        (rank, run["seed"], run["status"], run["score"], run["path"])
+        (rank, run["seed"], run["fold"], run["status"], run["score"], run["path"])
         for rank, group in enumerate(comparison["groups"], 1)
         for run in group["runs"]
     ]

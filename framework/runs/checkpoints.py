@@ -70,13 +70,17 @@ class Checkpoints:
         self.best = folder / "best.npz"  # the weights that scored best, ready for inference
         self.origin = folder / "origin.npz"  # where a fork, or a run from pretrained weights, started
 
+    def of_step(self, step: int) -> Path:
+        return self.folder / f"step-{step:09d}.npz"
+
     def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.save(self.folder / f"step-{checkpoint.step:09d}.npz")
+        checkpoint.save(self.of_step(checkpoint.step))
         for path in [path for path in self._steps() if int(path.stem[5:]) <= checkpoint.step][:-KEPT]:
             path.unlink()
 
-    def latest(self) -> Checkpoint | None:
-        for path in reversed([*([self.origin] if self.origin.exists() else []), *self._steps()]):
+    def latest(self, until: int | None = None) -> Checkpoint | None:
+        steps = [path for path in self._steps() if until is None or int(path.stem[5:]) <= until]
+        for path in reversed([*([self.origin] if self.origin.exists() else []), *steps]):
             try:
                 return Checkpoint.load(path)
             except ConfigError:

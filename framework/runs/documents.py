@@ -116,20 +116,39 @@ class Reproduction(TypedDict):
 class ComparedRun(TypedDict):
     path: Path
     seed: int
+    fold: int | None
     status: str
     score: float | None
 
 
+class Estimate(TypedDict):
+    difference: float
+    interval: tuple[float, float]
+    verdict: str
+
+
+class Noise(TypedDict):
+    """The two parts of an interval's half-width. They add in squares."""
+
+    seeds: float
+    split: float | None  # None without each record's result
+    limited_by: Literal["seeds", "split"] | None
+    more_seeds: int | None  # that would settle the difference; None if no sane number would
+
+
 class Group(TypedDict):
-    """Runs that differ only in their seeds."""
+    """Runs that differ only in their seeds and folds."""
 
     settings: dict[str, object]
     seeds: int
+    folds: int | None
     mean: float | None
     spread: float | None
     difference: float | None  # from the baseline, over the seeds that they share
     interval: tuple[float, float] | None
     verdict: str
+    noise: Noise | None
+    loss: Estimate | None  # the same comparison, in the validation loss
     rerun: str
     runs: list[ComparedRun]
 
@@ -140,6 +159,38 @@ class Comparison(TypedDict):
     metric: str | None
     direction: Direction
     settings: list[str]  # those that differ
+    over: Literal["seeds", "folds"]  # what means, spreads and intervals are taken over
+    ranked: bool
+    mismatch: str | None  # how the runs differ in what they were scored on
     groups: list[Group]  # the best first
     conclusion: str
+    advice: list[str]
     rerun_best: str | None
+
+
+class AblatedStage(TypedDict):
+    stage: str
+    verdict: str
+    effect: float | None  # what the stage gains in the score: positive is better, in either direction
+    low: float | None
+    high: float | None
+    seeds: int
+    halted: int  # further seeds, left out since one of their two runs halted
+    limited_by: Literal["seeds", "split"] | None
+    loss: dict[str, float | None] | None  # `effect`, `low` and `high` in the validation loss
+
+
+class AblationReport(TypedDict):
+    """`ablation.json`."""
+
+    stages: list[AblatedStage]
+    metric: str
+    direction: Direction
+    score: float  # with every stage
+    error_rate: float  # the chance of any false verdict
+    budget: int  # seeds
+    jobs: int
+    untested: dict[str, str]
+    preset: Path
+    rerun_best: str
+    sweep: Path

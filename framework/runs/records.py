@@ -17,6 +17,11 @@ def write_records(path: Path, index: DatasetIndex) -> None:
             file.write(json.dumps(entry).encode() + b"\n")
 
 
+def names_in_split(path: Path, split: str) -> set[str]:
+    with path.open() as file:
+        return {entry["name"] for entry in map(json.loads, file) if entry["split"] == split}
+
+
 def trained_twins(path: Path, index: DatasetIndex) -> dict[int, str]:
     """The records whose image the run trained on, under any name, each with that name."""
     with path.open() as file:

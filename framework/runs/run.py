@@ -42,7 +42,9 @@ class Run:
     def _needs_trust(self) -> bool:
         if (self.folder / "sweep.json").is_file():
             sweep = self._document("sweep.json")
-            return any(needs_trust(job["config"]) for job in [*sweep["jobs"], sweep["search"]] if job)
+            planned = [*sweep["jobs"], sweep["search"], sweep.get("ablation")]
+            trunks = map(Run, self.folder.glob("from/*"))
+            return any(needs_trust(job["config"]) for job in planned if job) or any(map(Run._needs_trust, trunks))
         return self.exists and needs_trust(self.config)
 
     def stand_in(self, folder: Path) -> "Run":

@@ -1,12 +1,14 @@
 """The output folder of a sweep: `sweep.json`, which holds every job's config, and a run for each job."""
 
 import dataclasses
+import shlex
 from pathlib import Path
 from typing import Any, TypedDict
 
 from framework.core.errors import ConfigError
 from framework.core.schema import Config
 from framework.core.storage import read_json, write_json
+from framework.runs.documents import Parent
 from framework.runs.migration import migrate
 from framework.runs.run import FORMAT, Run
 
@@ -24,12 +26,37 @@ class Search(TypedDict):
     settings: dict[str, str]  # the overrides that all trials share
 
 
+@dataclasses.dataclass(frozen=True)
+class Look:
+    """A moment at which an ablation may give its verdict on a stage."""
+
+    seeds: int
+    share: float  # of the error rate
+    added: bool = False  # after the ablation was planned
+
+
+@dataclasses.dataclass
+class Ablation:
+    config: Config  # with all the stages, and the first seed
+    settings: dict[str, str]  # the overrides that all jobs share
+    stages: list[str]
+    untested: dict[str, str]  # the other stages, and why
+    looks: list[Look]
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "Ablation":
+        looks = [Look(**look) for look in saved["looks"]]
+        return cls(migrate(saved["config"]), saved["settings"], saved["stages"], saved["untested"], looks)
+
+
 @dataclasses.dataclass
 class Sweep:
     folder: Path
     jobs: list[Job]
     flags: list[str] = dataclasses.field(default_factory=list)  # such as --config-dir, to run a job by hand
     search: Search | None = None
+    ablation: Ablation | None = None
+    origin: Parent | None = None  # the run and step from which every job starts
 
     @staticmethod
     def is_at(folder: Path) -> bool:
@@ -46,15 +73,28 @@ class Sweep:
                 )
             jobs = [Job(job["folder"], job["settings"], migrate(job["config"])) for job in saved["jobs"]]
             search = saved["search"] and saved["search"] | {"config": migrate(saved["search"]["config"])}
-            return cls(folder, jobs, saved["flags"], search)
+            ablation = Ablation.of(saved["ablation"]) if saved.get("ablation") else None
+            return cls(folder, jobs, saved["flags"], search, ablation, saved.get("origin"))
         except (ValueError, KeyError, TypeError):
             raise ConfigError(f"{folder / 'sweep.json'} is damaged.", "Restore it from a copy of the sweep.") from None
 
     def save(self) -> None:
-        jobs = list(map(dataclasses.asdict, self.jobs))
-        write_json(
-            self.folder / "sweep.json", {"format": FORMAT, "flags": self.flags, "search": self.search, "jobs": jobs}
+        parts = {name: value for name, value in dataclasses.asdict(self).items() if name != "folder"}
+        write_json(self.folder / "sweep.json", {"format": FORMAT, **parts})
+
+    @property
+    def trunk(self) -> Run:
+        """The sweep's own copy of the run that its jobs start from."""
+        assert self.origin
+        return Run(self.folder / "from" / str(self.origin["step"]))
+
+    def command_for(self, settings: dict[str, str]) -> str:
+        """What trains these overrides by hand."""
+        overrides = (
+            f"{'+' * (key == 'recipe')}{key}={value}".removesuffix("=" * key.startswith("~"))
+            for key, value in settings.items()
         )
+        return shlex.join(["train", *self.flags, *overrides])
 
     @property
     def resume_command(self) -> str:

@@ -22,6 +22,8 @@ NO_GROUND_TRUTH = "no ground truth"
 
 
 class Scorer(Protocol):
+    """It may also have `influence(metric)`, with a value for each record as they were added: see `influence.py`."""
+
     def add(self, record: int, prediction: Prediction, example: Example) -> None: ...
 
     def result(self) -> dict[str, Any]: ...

@@ -20,6 +20,7 @@ from framework.tasks.base import (
     users_loss,
 )
 from framework.tasks.confusion import Confusion
+from framework.tasks.influence import of_ratio
 from framework.tasks.predictions import Prediction, Tensors
 
 
@@ -64,10 +65,15 @@ class Classification(Task):
 class _Accuracy:
     def __init__(self, names: tuple[str, ...]) -> None:
         self._names, self._confusion = names, Confusion(len(names))
+        self._outcomes: list[tuple[Any, Any]] = []  # whether each record was right, and whether it has a label
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
         label = np.asarray(example.label)
         self._confusion.add(np.where(label.any(), label.argmax(), -1), np.asarray(prediction["probabilities"].argmax()))
+        self._outcomes.append((label.any() and label.argmax() == prediction["probabilities"].argmax(), label.any()))
+
+    def influence(self, metric: str) -> np.ndarray | None:
+        return of_ratio(*np.array(self._outcomes, float).T) if metric == "accuracy" else None
 
     def result(self) -> dict[str, Any]:
         totals = self._confusion.totals()

@@ -30,6 +30,9 @@ class Confusion:
                 pairs, counts = np.unique(pairs, return_counts=True)
             self._counts.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
 
+    def merge(self, other: "Confusion") -> None:
+        self._counts.update(other._counts)
+
     def totals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: how often it was rightly said, said at all, and true."""
         true, said, counts = self._entries().T

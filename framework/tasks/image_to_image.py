@@ -22,6 +22,7 @@ from framework.tasks.base import (
     users_loss,
 )
 from framework.tasks.confusion import Confusion
+from framework.tasks.influence import of_mean, of_mean_ratio, of_ratio
 from framework.tasks.predictions import Prediction, Tensors
 
 _BACKGROUNDS = ("background", "bg", "none", "unlabeled", "unlabelled", "0", "#000000")
@@ -108,9 +109,26 @@ class ImageToImage(Task):
 class _Overlap:
     def __init__(self, names: tuple[str, ...]) -> None:
         self._names, self._confusion = names, Confusion(len(names))
+        self._tallies: list[np.ndarray] = []  # for each record: its place, its classes, and their `totals`
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        self._confusion.add(np.asarray(example.mask), prediction["mask"])
+        own = Confusion(len(self._names))
+        own.add(np.asarray(example.mask), prediction["mask"])
+        self._confusion.merge(own)
+        totals = np.array(own.totals())
+        classes = np.flatnonzero(totals.any(0))
+        self._tallies.append(np.vstack([np.full(len(classes), len(self._tallies)), classes, totals[:, classes]]))
+
+    def influence(self, metric: str) -> np.ndarray | None:
+        (records, classes, hits, said, true), size = np.hstack(self._tallies), len(self._tallies)
+        if metric == "pixel_accuracy":
+            return of_ratio(np.bincount(records, hits, size), np.bincount(records, true, size))
+        wholes = dict.fromkeys(("iou", "foreground_iou"), said + true - hits)
+        wholes |= {"precision": said, "recall": true, "f1": (said + true) / 2}
+        counted = np.bincount(classes, true, len(self._names)) > 0
+        if metric != "iou" and (background := _background(self._names)):
+            counted[self._names.index(background)] = False
+        return of_mean_ratio(records, classes, hits, wholes[metric], counted, size) if metric in wholes else None
 
     def result(self) -> dict[str, Any]:
         hits, said, true = self._confusion.totals()
@@ -142,15 +160,19 @@ class _Fidelity:
     """The mean of each image's PSNR, with the target's range as the peak. A perfect image counts as 100 dB."""
 
     def __init__(self, peak: float) -> None:
-        self._peak, self._psnr, self._mae, self._images = peak, 0.0, 0.0, 0
+        self._peak = peak
+        self._each: dict[str, list[float]] = {"psnr": [], "mae": []}
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
         errors = prediction["target"] - np.asarray(example.target)
         known = np.asarray(example.mask) >= 0
-        self._mae += np.abs(errors, errors).mean(dtype=np.float64, where=known)  # in place: a frame may be huge
+        # In place: a frame may be huge.
+        self._each["mae"].append(np.abs(errors, errors).mean(dtype=np.float64, where=known))
         squared = np.square(np.divide(errors, self._peak, errors), errors).mean(dtype=np.float64, where=known)
-        self._psnr -= 10 * math.log10(max(squared, 1e-10))
-        self._images += 1
+        self._each["psnr"].append(-10 * math.log10(max(squared, 1e-10)))
+
+    def influence(self, metric: str) -> np.ndarray | None:
+        return of_mean(np.array(self._each[metric])) if metric in self._each else None
 
     def result(self) -> dict[str, Any]:
-        return {"psnr": ratio(self._psnr, self._images), "mae": ratio(self._mae, self._images)}
+        return {name: ratio(sum(values), len(values)) for name, values in self._each.items()}

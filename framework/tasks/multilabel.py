@@ -20,6 +20,7 @@ from framework.tasks.base import (
     ratio,
     users_loss,
 )
+from framework.tasks.influence import of_average_precision, of_ratio
 from framework.tasks.predictions import Prediction, Tensors
 
 
@@ -72,6 +73,18 @@ class _Ranking:
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
         self._truth.append(np.asarray(example.tags) > 0.5)
         self._chances.append(prediction["probabilities"])
+
+    def influence(self, metric: str) -> np.ndarray | None:
+        truth, chances = np.array(self._truth), np.array(self._chances)
+        chosen, shown = chances >= self._threshold, np.flatnonzero(truth.any(0))
+        parts, wholes = 2.0 * (truth & chosen), 1.0 * truth + chosen
+        if metric == "micro_f1":
+            return of_ratio(parts.sum(1), wholes.sum(1))
+        if metric == "f1":
+            return np.asarray(of_ratio(parts[:, shown], wholes[:, shown]).mean(1))
+        ranked = ((truth[:, n], np.argsort(-chances[:, n], kind="stable")) for n in shown)
+        each = (of_average_precision(true[order], order, true, envelope=False) for true, order in ranked)
+        return np.asarray(sum(each) / len(shown)) if metric == "map" else None
 
     def result(self) -> dict[str, Any]:
         """A label that the split never shows has no score, and is left out of the means."""

@@ -14,6 +14,7 @@ from framework.core.schema import Auto, Positive, decided
 from framework.fields import Field, Numbers
 from framework.index.dataset import DatasetIndex
 from framework.tasks.base import Direction, MetricInputs, Scorer, Task, check_loss_name, ratio, users_loss
+from framework.tasks.influence import of_ratio
 from framework.tasks.predictions import Prediction, Predictions, Tensors
 from framework.tasks.vector_predictions import NumberPredictions
 
@@ -106,6 +107,19 @@ class _Errors:
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
         self._pairs.append((np.asarray(example.numbers), prediction["numbers"]))
+
+    def influence(self, metric: str) -> np.ndarray | None:
+        truth, said = np.array(self._pairs, float).transpose(1, 0, 2)
+        errors, ones, varies = said - truth, np.ones_like(truth), np.ptp(truth, 0) > 0
+        if metric == "mae":
+            each = of_ratio(np.abs(errors), ones)
+        elif metric == "rmse":
+            each = of_ratio(errors**2, ones) / (2 * np.sqrt(np.mean(errors**2, 0)).clip(1e-300))
+        elif metric == "r2":
+            each = -of_ratio(errors[:, varies] ** 2, (truth - truth.mean(0))[:, varies] ** 2)
+        else:
+            return None
+        return np.asarray(each.mean(1))
 
     def result(self) -> dict[str, Any]:
         if not self._pairs:

@@ -15,13 +15,13 @@ from framework.engine.progress import Progress
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
-from framework.runs.documents import Manifest
+from framework.runs.documents import Manifest, Parent
 from framework.runs.run import Run
 from framework.runs.trust import refuse_writing_elsewhere
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
-from framework.workflows.train import build_step, create, run_training, writing
+from framework.workflows.train import Enough, build_step, create, run_training, writing
 
 # These leave the steps taken so far, and those to come, as they would have been.
 _NEUTRAL = (
@@ -41,7 +41,12 @@ _NEUTRAL = (
 
 
 def resume(
-    run: Run, amend: Amend = dict, trust: bool = False, fork_to: Path | None = None, new_data: bool = False
+    run: Run,
+    amend: Amend = dict,
+    trust: bool = False,
+    fork_to: Path | None = None,
+    new_data: bool = False,
+    enough: Enough | None = None,
 ) -> Run:
     plan = plan_of(run.config, trust, amend)
     refuse_writing_elsewhere(run.config, plan.callbacks, trust)
@@ -65,24 +70,37 @@ def resume(
             amendments = {key: new for key, (_, new) in changes.items() if not key.startswith("callbacks")}
             if len(amendments) < len(changes):
                 amendments["callbacks"] = resolved.plan.callbacks
-            _resume_in_place(run, written, resolved, start, amendments)
+            _resume_in_place(run, written, resolved, start, amendments, enough)
             return run
-        fork = Run(fork_to or _free_name(run))
-        say(f"fork: {join_truncated(changes) or 'the data or the folder'} changed, so this goes on as {fork}")
+        child = Run(fork_to or _free_name(run))
+        say(f"fork: {join_truncated(changes) or 'the data or the folder'} changed, so this goes on as {child}")
         if start and start.step > resolved.steps:
             raise ConfigError(
                 f"{run} is at step {start.step:,}, past the new end at {resolved.steps:,}.", "Raise train.steps."
             )
-        with writing(fork, plan) as written:
-            written.refuse_if_taken()
-            devices, reader = preflight(resolved, written.folder, training=True)
-            train_step = build_step(resolved, devices, reader)
-            if start:
-                train_step.restore(start.arrays)  # refuses a model that the weights do not fit
-                start = _as_origin(start, same_data=not data_changes)
-            create(written, resolved, train_step, start, **inherit(run, written, start.step if start else 0))
-            run_training(written, resolved, reader, train_step, start)
-    return fork
+        return fork(run, child, resolved, start and as_origin(start, same_data=not data_changes), enough=enough)
+
+
+def fork(
+    run: Run,
+    child: Run,
+    resolved: ResolvedPlan,
+    start: Checkpoint | None,
+    parent: Parent | None = None,
+    enough: Enough | None = None,
+) -> Run:
+    """`parent` is the run to name as such, if `run` is only a copy of it."""
+    with writing(child, resolved.plan) as written:
+        written.refuse_if_taken()
+        devices, reader = preflight(resolved, written.folder, training=True)
+        train_step = build_step(resolved, devices, reader)
+        if start:
+            train_step.restore(start.arrays)  # refuses a model that the weights do not fit
+        facts = inherit(run, written, start.step if start else 0)
+        facts["parent"] = parent or facts["parent"]
+        create(written, resolved, train_step, start, **facts)
+        run_training(written, resolved, reader, train_step, start, enough)
+    return child
 
 
 def _is_neutral(key: str) -> bool:
@@ -102,7 +120,12 @@ def _has_new_classes(run: Run, resolved: ResolvedPlan) -> DataError:
 
 
 def _resume_in_place(
-    run: Run, written: Run, resolved: ResolvedPlan, start: Checkpoint | None, amendments: dict[str, Any]
+    run: Run,
+    written: Run,
+    resolved: ResolvedPlan,
+    start: Checkpoint | None,
+    amendments: dict[str, Any],
+    enough: Enough | None,
 ) -> None:
     resolved.findings.refuse_errors("")
     devices = Devices.start(resolved.plan.runtime, training=True)
@@ -113,7 +136,7 @@ def _resume_in_place(
     if written is not run:
         create(written, resolved, train_step, None)
     written.note(amendments=run.manifest.get("amendments", {}) | amendments)
-    run_training(written, resolved, reader, train_step, start)
+    run_training(written, resolved, reader, train_step, start, enough)
 
 
 def _free_name(run: Run) -> Path:
@@ -122,13 +145,12 @@ def _free_name(run: Run) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _as_origin(start: Checkpoint, same_data: bool) -> Checkpoint:
-    """A fork earns its own best score and sense of a usual loss."""
+def as_origin(start: Checkpoint, same_data: bool, scored: bool = True) -> Checkpoint:
+    """A fork earns its own best score and sense of a usual loss. If `scored`, its first weights may be evaluated."""
     before = Progress.from_notes(start.notes)
     quarantine = before.quarantine if same_data else []  # records may have been corrected, and their numbers moved
-    progress = Progress(
-        step=before.step, evaluated=max(before.step - 1, 0), quarantine=quarantine, lost_boxes=before.lost_boxes
-    )
+    evaluated = max(before.step - 1, 0) if scored else before.step
+    progress = Progress(step=before.step, evaluated=evaluated, quarantine=quarantine, lost_boxes=before.lost_boxes)
     return Checkpoint(start.arrays, progress.notes())
 
 

@@ -1,19 +1,19 @@
 import csv
 import shlex
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 from framework.config.overrides import parse
-from framework.core.storage import write_json
 from framework.runs.run import Run
-from framework.runs.saved_config import to_yaml
 from framework.runs.sweep import Sweep
-from framework.workflows.sweeps import jobs, search
-from framework.workflows.sweeps.statistics import t_quantile
+from framework.workflows.sweeps import jobs, processes, search
 from tests.support import CLASSIFIER, DEMO, assert_same_run, data, printed_command, read, start, tiny
+from tests.support.sweeps import fake_run
 
 BASE = f"{CLASSIFIER} {DEMO} validate=none"
 LOG = "+callbacks.log={_target_:keras.callbacks.CSVLogger,filename:log.csv}"
@@ -55,18 +55,6 @@ def test_hydras_launchers(launcher):
         (1, "finished"),
         (2, "finished"),
     ]
-
-
-def fake_run(folder, config, score, evaluations=(), **facts):
-    write_json(
-        Path(folder, "manifest.json"),
-        {"format": 1, "status": "finished" if score else "interrupted", "data_fingerprint": "", "steps": 9} | facts,
-    )
-    data.write(f"{folder}/config.yaml", to_yaml(config))
-    if score:
-        write_json(Path(folder, "metrics.json"), {"accuracy": score, "loss": score})
-    for step, value in enumerate(evaluations, 1):
-        Run(folder).evaluations.append({"step": step, "accuracy": value, "loss": value})
 
 
 @pytest.mark.charts
@@ -113,10 +101,6 @@ def test_a_searched_value_is_printed_as_an_override_that_gives_it_back(value):
     assert parse(f"key={search._as_typed(value)}").value() == value
 
 
-def test_t_quantiles_are_those_of_the_tables():
-    assert [t_quantile(freedom) for freedom in (1, 2, 9, 120)] == pytest.approx([12.706, 4.303, 2.262, 1.980], abs=1e-3)
-
-
 @pytest.mark.parametrize("metric, direction", [("accuracy", "max"), ("loss", "min")])
 def test_a_search_prunes_the_worse_trials_and_survives_a_restart(cli, monkeypatch, metric, direction):
     calls, facts = [], {"metric": metric, "direction": direction}
@@ -155,3 +139,32 @@ def test_a_search_runs_real_jobs_and_a_hopeless_one_is_stopped(cli):
     Run("sweep/0").note(status="interrupted")
     jobs.run_apart(sweep, 0, hopeless=lambda: True)
     assert sweep.status_of(sweep.jobs[0]) == "pruned"
+
+
+FAKE_TENSORFLOW = """
+import os, sys, types
+print(os.environ["TF_NUM_INTRAOP_THREADS"], file=open("imports", "a"), flush=True)
+config = types.SimpleNamespace(list_physical_devices=list)
+context = types.SimpleNamespace(_physical_devices=DEVICES, _context_handle=None)
+sys.modules["tensorflow.python.eager.context"] = types.SimpleNamespace(context_safe=lambda: context)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize(
+    "devices, forks, imports", [(None, "1", ["1", "3"]), (["GPU"], "1", ["1", "3"]), (None, "0", [])]
+)
+def test_jobs_share_one_import_unless_their_threads_differ_or_forking_is_unsafe(monkeypatch, devices, forks, imports):
+    data.write("fakes/tensorflow.py", FAKE_TENSORFLOW.replace("DEVICES", str(devices)))
+    data.write("fakes/keras.py", ""), data.write("imports", "")
+    monkeypatch.setenv("INTERLOCK_FORK", forks)
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda words, **more: started.append(words[3]) or popen(words, **more))
+    statuses = [
+        processes.run_process([word], {"runtime": {"threads": threads}}, modules_in=Path("fakes").resolve())
+        for word, threads in [("--version", 1), ("nonsense", 1), ("--version", 3)]
+    ]
+    processes.close_server()
+    assert statuses == [0, 2, 0] and Path("imports").read_text().split() == imports
+    assert started.count("framework") == (3 if devices or forks == "0" else 0)

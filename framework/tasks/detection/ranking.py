@@ -35,6 +35,7 @@ class Ranking:
     coco: np.ndarray  # [detections, sizes, IoUs] of MISS, HIT or IGNORED
     pascal: np.ndarray  # [detections], at IoU 0.5
     counts: np.ndarray  # [sizes]: the boxes that there are to find
+    images: np.ndarray  # [detections]: the place of each one's image
 
     def pascal_hits(self) -> tuple[np.ndarray, np.ndarray, int]:
         counted = self.pascal != IGNORED
@@ -52,11 +53,12 @@ def rankings(frames: Sequence[ImageResult], classes: int) -> Iterator[Ranking]:
         coco[start:end], pascal[start:end] = _outcomes(frame, wanted)
     scores = np.concatenate([np.zeros(0, np.float32), *(frame.scores for frame in frames)])
     labels = np.concatenate([np.zeros(0, np.int32), *(frame.classes for frame in frames)])
+    images = np.repeat(np.arange(len(frames), dtype=np.int32), np.diff(ends))
     order = np.lexsort((-scores, labels))
     starts = np.searchsorted(labels[order], np.arange(classes + 1))
     for number in range(classes):
         own = order[starts[number] : starts[number + 1]]
-        yield Ranking(scores[own], coco[own], pascal[own], counts[number])
+        yield Ranking(scores[own], coco[own], pascal[own], counts[number], images[own])
 
 
 def _outcomes(frame: ImageResult, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from framework.tasks.base import NO_GROUND_TRUTH
 from framework.tasks.box_pairs import pair_up
 from framework.tasks.box_predictions import best_thresholds
 from framework.tasks.confusion import Confusion
+from framework.tasks.detection.influence import influence_on
 from framework.tasks.detection.ranking import HIT, IGNORED, IOUS, SIZES, ImageResult, rankings
 from framework.tasks.predictions import Prediction
 
@@ -39,6 +40,9 @@ class DetectionScorer:
         scores = coco_scores(frames, names)
         scores |= confusion_scores(frames, best_thresholds(scores["per_class"], names))
         return {**scores, **bosch_scores(frames, names)} if isinstance(self._index.source, Bosch) else scores
+
+    def influence(self, metric: str) -> np.ndarray | None:
+        return influence_on(metric, list(self._frames.values()), len(self._index.classes.names))
 
 
 def coco_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:

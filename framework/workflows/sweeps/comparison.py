@@ -1,78 +1,99 @@
-"""Runs side by side: grouped by their settings, ranked, and paired by seed against the first."""
+"""Runs side by side: grouped by their settings, ranked, and paired by seed or fold against the first."""
 
 import dataclasses
-import shlex
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from framework.core.errors import ConfigError, join_truncated
 from framework.core.paths import subfolders
+from framework.core.schema import Config
 from framework.core.storage import to_json
-from framework.plan.criterion import Criterion
-from framework.runs.documents import Comparison, Direction, Group, Scores
+from framework.runs.documents import Comparison, Estimate, Group, Noise
 from framework.runs.run import Run
-from framework.runs.saved_config import flatten
+from framework.runs.saved_config import flatten, is_data_root
 from framework.runs.sweep import Sweep
-from framework.workflows.sweeps.statistics import interval
+from framework.workflows.sweeps import pairing
+from framework.workflows.sweeps.conclusion import advice, conclusion
+from framework.workflows.sweeps.pairing import Pair, ScoredRun
+from framework.workflows.sweeps.statistics import Difference
 
-_FIRST_METRICS = ("map50", "accuracy", "iou", "psnr")  # of runs whose manifest names none
-_MORE_IS_BETTER: Direction = "max"
-_NO_EFFECT = ("seed", "data.root", "snapshots.", "cache.", "train.checkpoint_every", "callbacks.")
-
-
-def criterion_in(run: Run) -> Criterion | None:
-    """None until the run has been scored."""
-    scores, manifest = run.metrics or next(iter(run.evaluations), {}), run.manifest if run.exists else {}
-    names = (manifest["metric"],) if "metric" in manifest else _FIRST_METRICS
-    return next((Criterion(name, manifest.get("direction", _MORE_IS_BETTER)) for name in names if name in scores), None)
-
-
-def score_in(run: Run, scores: Scores) -> float | None:
-    criterion = criterion_in(run)
-    return scores.get(criterion.metric) if criterion else None
+_FOLD = "data.fold"
+_NO_EFFECT = ("seed", "snapshots.", "cache.", "train.checkpoint_every", "callbacks.")
+# A saved config holds what `auto` made of the training records, and each fold has others.
+_FITTED: tuple[str, ...] = ("guard.max_skipped", "eval.every", "train.epochs", "task.centre", "task.spread")
+_FITTED += ("model.anchors", "model.strides", "input.scale", "input.frame_side", "validate.")
 
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
     run: Run
     status: str
-    seed: int
+    config: Config
     settings: dict[str, object]
     rerun: str
+    scored: ScoredRun | None
+
+    @property
+    def seed(self) -> int:
+        return int(self.config["seed"])
+
+    @property
+    def fold(self) -> int | None:
+        data = self.config.get("data", {})
+        return data.get("fold") if data.get("folds") else None
 
     @property
     def score(self) -> float | None:
-        return score_in(self.run, self.run.metrics) if self.status == "finished" else None
+        return self.scored.score if self.scored else None
 
 
-def compare(paths: Sequence[Path]) -> Comparison:
-    entries = _of_sweep(Sweep.open(paths[0])) if len(paths) == 1 and Sweep.is_at(paths[0]) else _of_runs(paths)
-    criteria = {criterion for entry in entries if (criterion := criterion_in(entry.run))}
+Members = list[_Entry]  # they differ only in seed and fold
+
+
+def compare(paths: Sequence[Path], force: bool = False) -> Comparison:
+    """Settings that were scored on different records or classes are not ranked, unless by `force`."""
+    sweep = Sweep.open(paths[0]) if len(paths) == 1 and Sweep.is_at(paths[0]) else None
+    entries = _of_sweep(sweep) if sweep else _of_runs(paths)
+    criteria = {criterion for entry in entries if (criterion := pairing.criterion_in(entry.run))}
     if len(criteria) > 1:
         named = sorted(f"{metric} ({direction})" for metric, direction in criteria)
         raise ConfigError(
             f"these runs are scored differently: by {join_truncated(named)}.",
             "Compare runs of one task, with one eval.metric.",
         )
-    metric, direction = next(iter(criteria)) if criteria else (None, _MORE_IS_BETTER)
-    sign = 1 if direction == "max" else -1
-    keys = dict.fromkeys(key for entry in entries for key in entry.settings)
-    differing = [key for key in keys if len({to_json(entry.settings.get(key)) for entry in entries}) > 1]
-    grouped: dict[str, list[_Entry]] = {}
+    metric, direction = next(iter(criteria)) if criteria else (None, pairing.MORE_IS_BETTER)
+    sign, by_fold = 1 if direction == "max" else -1, len({entry.fold for entry in entries} - {None}) > 1
+    keys = dict.fromkeys(key for entry in entries for key in entry.settings if key != _FOLD)
+    differing = [key for key in keys if _differs(key, entries, within_folds=not sweep and key.startswith(_FITTED))]
+    grouped: dict[str, Members] = {}
     for entry in entries:
         grouped.setdefault(to_json([entry.settings.get(key) for key in differing]), []).append(entry)
-    baseline = next((members for members in grouped.values() if _by_seed(members)), [])
-    groups = [_group(members, baseline, differing, sign) for members in grouped.values()]
-    groups.sort(key=lambda group: (group["mean"] is None, -sign * (group["mean"] or 0)))
+
+    mismatch = _mismatch(list(grouped.values()))
+    ranked = force or not mismatch
+    baseline = next((members for members in grouped.values() if ranked and _scored(members)), [])
+    groups = [_group(members, baseline, differing, sign, by_fold) for members in grouped.values()]
+    if ranked:
+        groups.sort(key=lambda group: (group["mean"] is None, -sign * (group["mean"] or 0)))
+    can_grow = sweep and not (sweep.search or sweep.ablation)
     return {
         "metric": metric,
         "direction": direction,
         "settings": differing,
+        "over": "folds" if by_fold else "seeds",
+        "ranked": ranked,
+        "mismatch": mismatch,
         "groups": groups,
-        "conclusion": _conclusion(groups),
+        "conclusion": conclusion(groups, by_fold) if ranked else f"Nothing is ranked: {mismatch}",
+        "advice": advice(groups, Run(sweep.folder) if sweep and can_grow else None) if ranked else [],
         "rerun_best": groups[0]["rerun"] if baseline else None,
     }
+
+
+def _differs(key: str, entries: list[_Entry], within_folds: bool) -> bool:
+    values = {(entry.fold if within_folds else None, to_json(entry.settings.get(key))) for entry in entries}
+    return len(values) > len({fold for fold, _ in values})
 
 
 def _of_sweep(sweep: Sweep) -> list[_Entry]:
@@ -81,20 +102,10 @@ def _of_sweep(sweep: Sweep) -> list[_Entry]:
         raise ConfigError(f"{sweep.folder} has no job yet.", f"Run it: {sweep.resume_command}")
     entries = []
     for job in sweep.jobs:
-        overrides = [
-            f"{'+' * (key == 'recipe')}{key}={value}".removesuffix("=" * key.startswith("~"))
-            for key, value in job.settings.items()
-        ]
-        settings: dict[str, object] = {key: value for key, value in job.settings.items() if key != "seed"}
-        entries.append(
-            _Entry(
-                sweep.run_of(job),
-                sweep.status_of(job),
-                job.config["seed"],
-                settings,
-                shlex.join(["train", *sweep.flags, *overrides]),
-            )
-        )
+        run, given = sweep.run_of(job), {key: value for key, value in job.settings.items() if key != "seed"}
+        settings: dict[str, object] = {key: "removed" if key[0] == "~" else value for key, value in given.items()}
+        rerun = sweep.command_for(job.settings)
+        entries.append(_Entry(run, sweep.status_of(job), job.config, settings, rerun, ScoredRun.of(run)))
     return entries
 
 
@@ -104,65 +115,103 @@ def _of_runs(paths: Sequence[Path]) -> list[_Entry]:
         inside = [] if Run(path).exists else [folder for folder in subfolders(path) if Run(folder).exists]
         for run in map(Run.open, inside or [path]):
             config, manifest = run.config, run.manifest
-            settings = {key: value for key, value in flatten(config).items() if not key.startswith(_NO_EFFECT)}
+            settings = {key: value for key, value in flatten(config).items() if _has_effect(key)}
             settings["data"] = manifest["data_fingerprint"]
-            entries.append(
-                _Entry(
-                    run, manifest["status"], config["seed"], settings, f"train --config-path {run} --config-name config"
-                )
-            )
+            rerun = f"train --config-path {run} --config-name config"
+            entries.append(_Entry(run, manifest["status"], config, settings, rerun, ScoredRun.of(run)))
     return entries
 
 
-def _by_seed(members: list[_Entry]) -> dict[int, float]:
-    return {entry.seed: entry.score for entry in members if entry.score is not None}
+def _has_effect(key: str) -> bool:
+    return not (key.startswith(_NO_EFFECT) or is_data_root(key))
 
 
-def _group(members: list[_Entry], baseline: list[_Entry], differing: list[str], sign: int) -> Group:
+def _scored(members: Members) -> dict[int | None, dict[int, ScoredRun]]:
+    """By fold, and then by seed."""
+    folds: dict[int | None, dict[int, ScoredRun]] = {}
+    for entry in members:
+        if entry.scored:
+            folds.setdefault(entry.fold, {})[entry.seed] = entry.scored
+    return folds
+
+
+def _mismatch(groups: list[Members]) -> str | None:
+    """Folds differ in their records by design, but each setting needs the same folds."""
+    scored = [folds for members in groups if (folds := _scored(members))]
+    if len(scored) < 2:
+        return None
+    if other := next((folds for folds in scored if folds.keys() != scored[0].keys()), None):
+        one, two = (", ".join(sorted(map(str, folds))).replace("None", "none") for folds in (scored[0], other))
+        return f"the settings were scored on different records: one on the folds {one}, and another on {two}."
+    by_fold = ([run for folds in scored for run in folds[fold].values()] for fold in scored[0])
+    return next(filter(None, map(pairing.first_other_ground, by_fold)), None)
+
+
+def _group(members: Members, baseline: Members, differing: list[str], sign: int, by_fold: bool) -> Group:
     """`sign` is 1 if more is better, and -1 if less is."""
-    scores, reference = _by_seed(members), _by_seed(baseline)
-    differences = (
-        [] if members is baseline else [scores[seed] - reference[seed] for seed in scores if seed in reference]
-    )
-    bounds = interval(differences)
+    folds, reference = _scored(members), {} if members is baseline else _scored(baseline)
+    each = [[run.score for run in seeds.values()] for seeds in folds.values()]
+    scores = list(map(statistics.fmean, each)) if by_fold else [score for own in each for score in own]
+    paired = [
+        pairs
+        for fold, seeds in folds.items()
+        if (pairs := [(run, reference[fold][seed]) for seed, run in seeds.items() if seed in reference.get(fold, ())])
+    ]
+    found, steadier = _differences(paired, members[0].config["data"]["folds"] if by_fold and paired else None)
+    estimate = _estimate(found, sign)
     if not scores:
-        verdict = join_truncated(
-            dict.fromkeys("not scored" if entry.status == "finished" else entry.status for entry in members)
-        )
-    elif members is baseline or not bounds:
-        verdict = "baseline" if members is baseline else "too few shared seeds to tell"
+        statuses = ("not scored" if entry.status == "finished" else entry.status for entry in members)
+        verdict = join_truncated(dict.fromkeys(statuses))
+    elif estimate:
+        verdict = estimate["verdict"]
     else:
-        least, most = sorted(sign * bound for bound in bounds)
-        verdict = "better" if least > 0 else "worse" if most < 0 else "within noise"
+        few = f"too few shared {'folds' if by_fold else 'seeds'} to tell"
+        verdict = "baseline" if members is baseline else few if baseline else "not ranked"
     return {
         "settings": {key: members[0].settings.get(key) for key in differing},
-        "seeds": len(scores),
-        "mean": statistics.fmean(scores.values()) if scores else None,
-        "spread": statistics.stdev(scores.values()) if len(scores) > 1 else None,
-        "difference": statistics.fmean(differences) if differences else None,
-        "interval": bounds,
+        "seeds": len({seed for seeds in folds.values() for seed in seeds}),
+        "folds": len(folds) if by_fold else None,
+        "mean": statistics.fmean(scores) if scores else None,
+        "spread": statistics.stdev(scores) if len(scores) > 1 else None,
+        "difference": found.mean if found else None,
+        "interval": estimate["interval"] if estimate else None,
         "verdict": verdict,
+        "noise": _noise(found) if found and estimate and not by_fold else None,
+        "loss": _estimate(steadier, -1),
         "rerun": max(members, key=lambda entry: (entry.score is not None, sign * (entry.score or 0))).rerun,
         "runs": [
-            {"path": entry.run.folder, "seed": entry.seed, "status": entry.status, "score": entry.score}
-            for entry in members
+            {"path": own.run.folder, "seed": own.seed, "fold": own.fold, "status": own.status, "score": own.score}
+            for own in members
         ],
     }
 
 
-def _conclusion(groups: list[Group]) -> str:
-    best = groups[0]
-    if best["mean"] is None:
-        return "No run has finished with a score."
-    if sum(group["mean"] is not None for group in groups) == 1:
-        return "Only one setting has a score, so there is nothing to rank."
-    lead = groups[1] if best["verdict"] == "baseline" else best
-    who = (
-        "The baseline's lead over the next"
-        if best["verdict"] == "baseline"
-        else "The best setting's lead over the baseline"
+def _differences(paired: list[list[Pair]], folds: int | None) -> tuple[Difference | None, Difference | None]:
+    """In the score, and in the steadier one. `paired` has each fold's pairs."""
+    if not paired:
+        return None, None
+    found = [pairing.difference(pairs, pairs[0][0].criterion.metric) for pairs in paired]
+    if not folds:
+        return found[0], pairing.steadier_difference(paired[0])
+    steadier = [own.mean for own in map(pairing.steadier_difference, paired) if own]
+    return (
+        Difference.over_folds([own.mean for own in found], folds),
+        Difference.over_folds(steadier, folds) if len(steadier) == len(paired) else None,
     )
-    if lead["interval"] is None:
-        return f"{who} may be noise: one seed cannot tell. Add seed=1,2,3."
-    size = "within noise" if lead["verdict"] == "within noise" else "more than noise"
-    return f"{who} is {size}, at 95% over paired seeds."
+
+
+def _estimate(found: Difference | None, sign: int) -> Estimate | None:
+    if not (found and (bounds := found.interval())):
+        return None
+    least, most = sorted(sign * bound for bound in bounds)
+    verdict = "better" if least > 0 else "worse" if most < 0 else "within noise"
+    return {"difference": found.mean, "interval": bounds, "verdict": verdict}
+
+
+def _noise(found: Difference) -> Noise:
+    return {
+        "seeds": found.seed_margin(),
+        "split": None if found.split_error is None else found.split_margin(),
+        "limited_by": found.limited_by(),
+        "more_seeds": found.more_seeds(),
+    }

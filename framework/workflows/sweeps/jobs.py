@@ -1,23 +1,21 @@
-"""Running a sweep's jobs. Each gets a process of its own, since TensorFlow keeps its settings and GPU memory."""
+"""A sweep's jobs: planning them, adding to them, and running each in a process of its own."""
 
-import contextlib
-import os
-import signal
-import subprocess
-import sys
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from framework.core.console import say, silenced
-from framework.core.errors import ConfigError, InterlockError
+from framework.core.errors import ConfigError, DataError, InterlockError
 from framework.core.schema import Config
-from framework.engine.signals import stop_requests
+from framework.core.storage import to_json
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
 from framework.runs.trust import refuse_foreign_code, refuse_writing_elsewhere
 from framework.workflows.opening import plan_of
 from framework.workflows.resume import resume
+from framework.workflows.sweeps.branching import branch, trunk_is_ready
+from framework.workflows.sweeps.processes import run_process
 from framework.workflows.train import train
 
 DONE = ("finished", "halted", "pruned")
@@ -44,10 +42,30 @@ def job_numbered(sweep: Sweep, number: int) -> Job:
     return sweep.jobs[number]
 
 
+def add_seeds(sweep: Sweep, more: int) -> None:
+    """Every setting gets the same new seeds, so that they stay paired."""
+    firsts: dict[str, Job] = {}
+    for job in sweep.jobs:
+        first = firsts.setdefault(to_json(sorted((job.settings | {"seed": ""}).items())), job)
+        names_seed = any("${seed}" in value.replace("\\", "") for value in job.settings.values())  # Hydra escapes it
+        if names_seed or first.config | {"seed": 0} != job.config | {"seed": 0}:
+            raise ConfigError(
+                f"in {sweep.folder}, other settings follow the seed, so its jobs cannot be copied with new ones.",
+                "Run the new seeds as another sweep, and give `interlock compare` both folders.",
+            )
+    start, taken = max(job.config["seed"] for job in sweep.jobs) + 1, {job.folder for job in sweep.jobs}
+    folders = (name for name in map(str, itertools.count(len(sweep.jobs))) if name not in taken)
+    for seed, job in itertools.product(range(start, start + more), firsts.values()):
+        sweep.jobs.append(Job(next(folders), job.settings | {"seed": str(seed)}, job.config | {"seed": seed}))
+
+
 def run_here(sweep: Sweep, job: Job, trust: bool) -> Run:
     run = sweep.run_of(job)
     refuse_untrusted_job(job.config, trust)
-    return resume(run, trust=trust) if run.exists else train(plan_of(job.config, trust), run.folder)
+    if run.exists:
+        return resume(run, trust=trust)
+    plan = plan_of(job.config, trust)
+    return branch(sweep, plan, run.folder) if sweep.origin else train(plan, run.folder)
 
 
 def run_apart(
@@ -55,26 +73,39 @@ def run_apart(
 ) -> None:
     """Whatever ends the job is recorded. Only a signal to us stops the sweep, as KeyboardInterrupt."""
     job = sweep.jobs[number]
-    say(f"\njob {number}: {' '.join(f'{key}={value}' for key, value in job.settings.items())}")
+    say(f"\njob {number}: {' '.join(f'{key}={value}'.removesuffix('=') for key, value in job.settings.items())}")
     sweep.note_ending(job, None)
-    command = [sys.executable, "-P", "-m", "framework", "resume", str(sweep.folder), "--job", str(number), "--trust"]
-    paths = filter(None, [os.environ.get("PYTHONPATH"), modules_in])  # under hydra.job.chdir, the user's are not here
-    pruned, variables = False, os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-    with stop_requests() as signals, subprocess.Popen(command, stdout=2, env=variables) as process:
-        while process.poll() is None:
-            if signals or (pruned := pruned or hopeless()):
-                process.send_signal(signal.SIGTERM)
-                process.wait()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
-    if signals:
-        raise KeyboardInterrupt
-    sweep.note_ending(job, "pruned" if pruned else _ENDINGS.get(process.returncode, "failed"))
+    run, arguments = sweep.run_of(job), ["resume", str(sweep.folder), "--job", str(number), "--trust"]
+    status = run_process(arguments, run.config if run.exists else job.config, hopeless, modules_in)
+    sweep.note_ending(job, "pruned" if status is None else _ENDINGS.get(status, "failed"))
 
 
-def finish(sweep: Sweep, trust: bool) -> None:
-    pending = [number for number, job in enumerate(sweep.jobs) if sweep.status_of(job) not in DONE]
-    for number in pending:
-        refuse_untrusted_job(sweep.jobs[number].config, trust)
-    for number in pending:
+def prepare_trunk(sweep: Sweep) -> None:
+    """In a process of its own too, with the threads and kernels that the run had."""
+    if not trunk_is_ready(sweep):
+        run_process(["resume", str(sweep.folder), "--trunk", "--trust"], sweep.trunk.config)
+    if not trunk_is_ready(sweep):
+        raise DataError(
+            "the step that the jobs start from was not reached, so no job was started.",
+            f"Correct the cause above, and continue with: {sweep.resume_command}",
+        )
+
+
+def pending(sweep: Sweep) -> list[int]:
+    return [number for number, job in enumerate(sweep.jobs) if sweep.status_of(job) not in DONE]
+
+
+def refuse_untrusted(sweep: Sweep, trust: bool) -> None:
+    """All that is yet to run."""
+    configs = [sweep.jobs[number].config for number in pending(sweep)]
+    configs += [sweep.ablation.config] if sweep.ablation else []
+    for config in [*configs, *([] if trunk_is_ready(sweep) else [sweep.trunk.config])]:
+        refuse_untrusted_job(config, trust)
+
+
+def run_in_turn(sweep: Sweep, numbers: Iterable[int]) -> None:
+    """An ablation is no use without each of its jobs, so it stops at the first that fails."""
+    for number in numbers:
         run_apart(sweep, number)
+        if sweep.ablation and sweep.status_of(sweep.jobs[number]) not in DONE:
+            return

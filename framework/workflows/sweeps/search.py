@@ -15,8 +15,8 @@ from framework.core.schema import Config, Count, SettingError, Whole, as_mapping
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.workflows.sweeps.comparison import score_in
 from framework.workflows.sweeps.jobs import DONE, planned, refuse_untrusted_job, run_apart
+from framework.workflows.sweeps.pairing import score_in
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

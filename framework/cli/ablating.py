@@ -1,0 +1,50 @@
+"""`interlock ablate`, from its arguments to a planned sweep."""
+
+import functools
+from pathlib import Path
+
+from framework.cli.command import Options, Result, output_folder
+from framework.cli.launching import launch_numbered
+from framework.cli.origin import Origin
+from framework.cli.process import resolved_after_setup, set_up_process
+from framework.cli.sweeping import conclude_ablation
+from framework.config.composer import Composer
+from framework.config.grid import settings_in
+from framework.config.overrides import ENV_SET, is_hydras, key_of, normalised, parse
+from framework.core.errors import ConfigError
+from framework.runs.run import Run
+from framework.runs.sweep import Sweep
+from framework.workflows.sweeps.ablation import plan_ablation
+
+
+def start_ablation(options: Options) -> Result:
+    composer, origin = Composer(options.config_dir), Origin.of(options)
+    overrides = normalised(options.overrides, composer.loader.list_groups(""))
+    if swept := next((override for override in overrides if parse(override).is_sweep_override()), None):
+        raise ConfigError(
+            f"ablate takes one config, but {swept.lstrip('+')} is a sweep.",
+            "Give one value. `seed` is the first seed, and --seeds the most to use.",
+        )
+    own, hydras = [text for text in overrides if not is_hydras(text)], list(filter(is_hydras, overrides))
+    composer.load(hydras)  # a launcher that is misspelt or missing is refused now
+    folder = _folder(options, hydras)
+    Run(folder).refuse_if_taken()
+    if base := origin and origin.base_for(own):
+        config = composer.amended(base, own)
+        set_up_process(config)
+    else:
+        own = composer.prepared(own)
+        config = resolved_after_setup(composer, composer.load(own))
+    ablation = plan_ablation(config, settings_in(own), options.stages, options.seeds)
+    sweep = Sweep(folder, [], ["--config-dir", options.config_dir] if options.config_dir else [], ablation=ablation)
+    if origin:
+        origin.attach(sweep, [ablation.config])
+    sweep.save()
+    if all(key_of(text).startswith(("hydra.run.dir", "hydra.sweep.dir", ENV_SET)) for text in hydras):
+        return conclude_ablation(sweep)
+    return conclude_ablation(sweep, functools.partial(launch_numbered, sweep, hydras, options.config_dir))
+
+
+def _folder(options: Options, hydras: list[str]) -> Path:
+    named = [Path(str(parse(text).value())) for text in hydras if key_of(text) == "hydra.sweep.dir"]
+    return named[-1] if named and not options.out else output_folder(options, "ablate")

@@ -1,0 +1,58 @@
+"""`--from RUN --step N`, which `train -m` and `ablate` share."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from framework.cli.command import Argument, Options, argument, at_least
+from framework.config.overrides import key_of
+from framework.core.console import silenced
+from framework.core.errors import ConfigError
+from framework.core.schema import Config
+from framework.core.storage import to_json
+from framework.plan.plan import Plan
+from framework.runs.documents import Parent
+from framework.runs.run import Run
+from framework.runs.sweep import Sweep
+from framework.runs.trust import code_names, refuse_foreign_code, refuse_writing_elsewhere
+from framework.workflows.sweeps.branching import branch_point, copy_trunk, refuse_misfit_branch
+
+FROM: tuple[Argument, ...] = (
+    argument("--from", "start every job from a step of this run", dest="origin", metavar="RUN", type=Path),
+    argument("--step", "with --from; by default, that of its last checkpoint", type=at_least(1)),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    run: Run
+    point: Parent
+    trust: bool
+
+    @classmethod
+    def of(cls, options: Options) -> "Origin | None":
+        if options.step and not options.origin:
+            raise ConfigError("--step needs the run to start from.", "Add --from RUN")
+        run = Run.open(options.origin) if options.origin else None
+        return cls(run, branch_point(run, options.step), options.trust) if run else None
+
+    def base_for(self, overrides: Sequence[str]) -> Config | None:
+        """The run's config, for overrides to amend. None if they name a recipe, and so say everything themselves."""
+        if {"recipe", "recipes"} & set(map(key_of, overrides)):
+            return None
+        config = self.run.config
+        refuse_foreign_code(config, self.trust)
+        refuse_writing_elsewhere(config, config.get("callbacks", {}), self.trust)
+        return config
+
+    def attach(self, sweep: Sweep, configs: Iterable[Config]) -> None:
+        """Check that these planned configs can go on from the step, and give the sweep its copy of the run."""
+        distinct = list({to_json(config | {"seed": 0}): config for config in configs}.values())
+        typed = {name for config in distinct for name in code_names(config)}
+        refuse_foreign_code(self.run.config | {"callbacks": {}}, self.trust, typed)
+        for config in distinct:
+            with silenced():
+                refuse_misfit_branch(Plan.of(config), self.run, self.point["step"])
+        sweep.origin = self.point
+        sweep.flags += ["--from", str(self.run.folder), "--step", str(self.point["step"]), *["--trust"] * self.trust]
+        copy_trunk(sweep, distinct[0])
