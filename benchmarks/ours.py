@@ -108,7 +108,7 @@ def accelerator_busy(folder: Path) -> Round:
     """From the first step's start to the last one's end. The batches are small, so that two cores keep up."""
     resolved = resolve(folder, f"{BOSCH} input.size=[64,64] train.batch_size=4 train.steps=250 eval.recalibrate=0")
     step, feed = step_and_feed(resolved, training=True)
-    report, spans = step.launch(next(feed.batches(1, ())), 0.0).report, []
+    report, spans = step.launch(step.arguments(next(feed.batches(1, ())), 0.0)).report, []
 
     def wait() -> None:
         began = time.perf_counter()
@@ -169,8 +169,8 @@ def end_to_end(folder: Path) -> Round:
     loop = loop_for(resolved, *step_and_feed(resolved, training=True), folder)
 
     def steps() -> int:
-        for _ in range(20):
-            loop._step()
+        for left in range(20, 0, -1):
+            loop._step(ahead=left > 1)
         loop._logger.flush()
         return 20 * BATCH
 

@@ -53,13 +53,14 @@ class Devices:
         local = tuple(device.name for device in (devices if several else devices[:1]))
         # As Keras decides: under determinism XLA does not autotune cuDNN, and lacks some ops.
         suits_xla = bool(gpus) and len(local) == 1 and not cluster and not runtime.deterministic
+        steps_ahead = _GPU_STEPS_AHEAD if gpus else 0 if cluster else 1
         return cls(
             names=tuple(cluster.extended.worker_devices) if cluster else local,
             cluster=cluster,
             workers=WorkerGroup(rank, size, runtime.timeout),
             xla=suits_xla if runtime.xla == "auto" else runtime.xla,
             tf32=runtime.tf32,
-            steps_ahead=_GPU_STEPS_AHEAD * bool(gpus) if runtime.steps_ahead == "auto" else runtime.steps_ahead,
+            steps_ahead=steps_ahead if runtime.steps_ahead == "auto" else runtime.steps_ahead,
             precision="float32" if runtime.precision == "auto" else runtime.precision,
             sync_batch_norm=runtime.sync_batch_norm and (several or cluster is not None),
         )

@@ -1,8 +1,13 @@
-"""Keeping the device busy: steps are launched ahead, and their outcomes are read late and in order."""
+"""Keeping the device busy: steps are launched ahead, and their outcomes are read late and in order.
+
+Calling a step blocks its thread, on a CPU to the step's end. So a thread of its own does that and nothing else, while
+the loop's thread reads the step before and fetches the next.
+"""
 
 import collections
 import time
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from framework.core.lazy import tf
@@ -11,7 +16,7 @@ from framework.engine.devices import is_out_of_memory
 from framework.engine.feed import Feed
 from framework.engine.optimizer import rate_at
 from framework.engine.prefetching import SplitBatch
-from framework.engine.step import Launched, Limits, Outcome, TrainStep
+from framework.engine.step import Arguments, Launched, Limits, Outcome, TrainStep
 from framework.pipeline.batch import Batch
 from framework.pipeline.decoding import is_read_failure
 
@@ -28,7 +33,8 @@ class Launcher:
         self._batches: Iterator[Batch] | None = None
         # From the next step to be read. The first so many of the batches have been launched.
         self._fetched: collections.deque[_Fetched] = collections.deque()
-        self._launched: collections.deque[Launched] = collections.deque()
+        self._launched: collections.deque[Future[Launched]] = collections.deque()
+        self._thread, self._last_returned = ThreadPoolExecutor(1, "steps"), 0.0
         self._warmed_up = False  # the first step traces and compiles, so it is not timed
         self.input_error: Exception | None = None  # why the last batch that could not be made was not
         self.seconds = {"input": 0.0, "step": 0.0}
@@ -47,15 +53,14 @@ class Launcher:
             if len(self._fetched) == len(self._launched):
                 asked = time.perf_counter()
                 self._fetched.append(self._fetch(coming, quarantine))
-                waited += time.perf_counter() - asked
+                if not self._launched or self._launched[-1].done():  # or else the device had work meanwhile
+                    waited += time.perf_counter() - max(asked, self._last_returned)
             share, is_valid = self._fetched[len(self._launched)]
             if share is None or not is_valid:
                 break
             rate = rate_at(self._train_step.plan.optimizer, coming, self._total)
-            self._launched.append(self._train_step.launch(share, rate, limits))
-        outcome = self._train_step.read(self._launched.popleft()) if self._launched else None
-        if outcome and not outcome.updated:
-            self._launched.clear()  # the device has passed over these
+            self._queue(self._train_step.arguments(share, rate, limits), is_alone=last == step)
+        outcome = self._read() if self._launched else None
         if self._warmed_up:
             self.seconds["input"] += waited
             self.seconds["step"] += time.perf_counter() - began - waited
@@ -67,8 +72,29 @@ class Launcher:
 
     def reset(self) -> None:
         """Drop the batches in hand, so that the next are made anew."""
+        wait(self._launched)
         self._batches = None
         self._fetched.clear()
+
+    def _queue(self, arguments: Arguments, is_alone: bool) -> None:
+        # Tracing needs Keras's settings, which belong to the loop's thread. So do a cluster's collectives.
+        if self._warmed_up and not self._train_step.devices.cluster and (self._launched or not is_alone):
+            self._launched.append(self._thread.submit(self._launch, arguments))
+        else:
+            done: Future[Launched] = Future()
+            done.set_result(self._launch(arguments))
+            self._launched.append(done)
+
+    def _launch(self, arguments: Arguments) -> Launched:
+        launched, self._last_returned = self._train_step.launch(arguments), time.perf_counter()
+        return launched
+
+    def _read(self) -> Outcome:
+        launched = self._launched.popleft().result()
+        if not launched.updated:  # the device passes over the later ones, and must be done before its flag is lowered
+            while self._launched:
+                self._launched.popleft().result()
+        return self._train_step.read(launched)
 
     def _fetch(self, step: int, quarantine: Collection[int]) -> _Fetched:
         def next_batch() -> Batch:

@@ -81,12 +81,22 @@ class Report(NamedTuple):
     terms: dict[str, Tensor]
 
 
-class Launched(NamedTuple):
-    """A step whose outcome the host has not read yet."""
+class Arguments(NamedTuple):
+    """All that a step takes besides the state."""
 
     shares: Sequence[dict[str, Any]]
     controls: Tensor
+
+
+class Launched(NamedTuple):
+    """A step whose outcome the host has not read yet."""
+
+    arguments: Arguments
     report: Report | Exception
+
+    @property
+    def updated(self) -> bool:
+        return not isinstance(self.report, Exception) and bool(self.report.figures.numpy()[:2].all())
 
 
 def model_inputs(batch: Batch) -> dict[str, Any]:
@@ -149,25 +159,28 @@ class TrainStep:
         refuse_stateful_draws("the loss", lambda inputs: self.terms(self.state.model, inputs, 1.0)[0], inputs)
 
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
-        return self.read(self.launch(batch, rate, limits))
+        return self.read(self.launch(self.arguments(batch, rate, limits)))
 
-    def launch(self, batch: Batch, rate: float, limits: Limits | None = None) -> Launched:
-        """Queue a step on the device, without waiting for it."""
+    def arguments(self, batch: Batch, rate: float, limits: Limits | None = None) -> Arguments:
         if isinstance(batch, SplitBatch):
             shares = tuple(map(model_inputs, batch.parts))
         else:
             shares = self.replicas.shares(model_inputs(batch))
         with tf.device(self.devices.names[0]):
-            controls = tf.constant([rate, *(limits or Limits())], tf.float32)
+            return Arguments(shares, tf.constant([rate, *(limits or Limits())], tf.float32))
+
+    def launch(self, arguments: Arguments) -> Launched:
+        """On a GPU, this returns once the step's kernels are queued."""
+        with tf.device(self.devices.names[0]):
             try:
-                self.states, report = self._call_step(self.states, shares, controls)
+                self.states, report = self._call_step(self.states, *arguments)
             except Exception as error:
                 # The other workers would not hear of it.
                 if isinstance(error, InterlockError) or is_out_of_memory(error) or self.devices.cluster:
                     raise
                 self._set(faulted=True)
                 report = error
-        return Launched(shares, controls, report)
+        return Launched(arguments, report)
 
     def read(self, launched: Launched) -> Outcome:
         """Read in the order of launching. After a step that did not update, those launched since it are void."""
@@ -191,7 +204,7 @@ class TrainStep:
         if float(self.state.loss_scale) <= 1:
             return False
         with tf.device(self.devices.names[0]):
-            return bool(self._step(self._with(loss_scale=1.0), launched.shares, launched.controls)[1].figures[1])
+            return bool(self._step(self._with(loss_scale=1.0), *launched.arguments)[1].figures[1])
 
     def _set(self, **values: float) -> None:
         self.states = self._with(**values)
@@ -278,7 +291,7 @@ class TrainStep:
         figures = tf.stack([tf.cast(forward_valid, tf.float32), tf.cast(finite, tf.float32), norm, rate, weight_norm])
 
         keep, before = forward_valid & finite & ~state.faulted, state._replace(faulted=tf.constant(True))
-        if self.devices.steps_ahead:  # a branch would make the host wait for the flag
+        if self.devices.on_gpu:  # a branch would make the host wait for the flag
             kept = tf.nest.map_structure(lambda new, old: tf.where(keep, new, old), after, before)
         else:  # and a selection copies the whole state
             kept = tf.cond(keep, lambda: after, lambda: before)

@@ -23,9 +23,12 @@ def assert_same_arrays(one, other):
     assert one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
 
 
-@pytest.mark.parametrize("more", ["", AHEAD, f"{AHEAD} +optimizer.keras={{_target_:keras.optimizers.Adam}}"])
-def test_after_a_bad_step_nothing_changes_until_the_host_has_read_it(more):
+@pytest.mark.parametrize(
+    ("on_gpu", "more"), [(False, ""), (True, ""), (True, "+optimizer.keras={_target_:keras.optimizers.Adam}")]
+)
+def test_after_a_bad_step_nothing_changes_until_the_host_has_read_it(on_gpu, more, monkeypatch):
     train_step, *batches = building.step_and_batches(f"{tiny('rooted')} {more}", 3)
+    monkeypatch.setattr(type(train_step.devices), "on_gpu", on_gpu)
     start = train_step.arrays()
     train_step.step(batches[0], 0.1)
     after_one = train_step.arrays()
@@ -34,7 +37,8 @@ def test_after_a_bad_step_nothing_changes_until_the_host_has_read_it(more):
     assert not np.array_equal(after_one["optimizer/average"], undisturbed["optimizer/average"])
 
     train_step.restore(start)
-    launched = [train_step.launch(batch, 0.1) for batch in (batches[0], spoilt(batches[1]), batches[2])]
+    in_turn = batches[0], spoilt(batches[1]), batches[2]
+    launched = [train_step.launch(train_step.arguments(batch, 0.1)) for batch in in_turn]
     assert [train_step.read(one).is_valid for one in launched[:2]] == [True, False]
     assert_same_arrays(train_step.arrays(), after_one)
     train_step.step(batches[2], 0.1)
@@ -47,7 +51,7 @@ def test_reading_late_skips_the_same_records_and_saves_the_batch_and_state_that_
     in_model, in_data = sampler.records_at(range(9, 14, 4))  # in steps 3 and 4
     x[in_model, 0, 0], x[in_data, 0, 0] = 0.99, np.nan
     overrides = f"{tiny('rooted', x)} data.val_fraction=0 guard.on_fault=skip train.steps=9 train.checkpoint_every=7"
-    cli(f"train {overrides} hydra.run.dir=lockstep")
+    cli(f"train {overrides} runtime.steps_ahead=0 hydra.run.dir=lockstep")
     cli(f"train {overrides} {AHEAD} hydra.run.dir=late")
     assert_same_run("lockstep", "late")
     assert [incident["step"] for incident in Run("late").incidents.values()] == [3, 4]
@@ -67,7 +71,7 @@ def test_reading_late_skips_the_same_records_and_saves_the_batch_and_state_that_
 )
 def test_reading_late_halts_a_divergence_and_lowers_the_loss_scale_at_the_same_steps(cli, more, status):
     overrides = f"{tiny('linear')} task.loss=tests.support.code.steep_loss train.steps=60 {more}"
-    cli(f"train {overrides} hydra.run.dir=lockstep", status)
+    cli(f"train {overrides} runtime.steps_ahead=0 hydra.run.dir=lockstep", status)
     cli(f"train {overrides} {AHEAD} hydra.run.dir=late", status)
     assert read("late/steps.jsonl") == read("lockstep/steps.jsonl")
     assert_same_arrays(*(Run(run).checkpoints.latest().arrays for run in ("late", "lockstep")))
