@@ -99,6 +99,7 @@ class Callbacks:
 
     def _train_end(self) -> None:
         self._assign(self._shown)  # a Keras optimizer may have used the variables since
+        self._optimizer.learning_rate = self._rate
         self._call("on_train_end", logs=self._logs)
 
     def _begin_epoch(self, step: int) -> None:
