@@ -35,6 +35,7 @@ BOSCH = f"+recipe=ssd_mobilenet model.width=1 input.fit=crop input.size=[{CROP},
 STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256] train.batch_size=8"
 SMALL = "+recipe=ssd_mobilenet_small"
 SMALLEST = f"+recipe=classifier model.width=0.25 augment=none train.batch_size=2 train.steps={SMALL_STEPS} data=numpy"
+_STEP_MS = 20
 
 
 class Accelerator(Devices):
@@ -108,26 +109,40 @@ def accelerator_busy(folder: Path) -> Round:
     """From the first step's start to the last one's end. The batches are small, so that two cores keep up."""
     resolved = resolve(folder, f"{BOSCH} input.size=[64,64] train.batch_size=4 train.steps=250 eval.recalibrate=0")
     step, feed = step_and_feed(resolved, training=True)
-    report, spans = step.launch(step.arguments(next(feed.batches(1, ())), 0.0)).report, []
+    report, calls = step.launch(step.arguments(next(feed.batches(1, ())), 0.0)).report, []
+    ticks = tf.data.Dataset.from_tensors(0).repeat()
+    asleep = tf.raw_ops.SleepDataset(
+        input_dataset=ticks._variant_tensor, sleep_microseconds=_STEP_MS * 1000, **ticks._flat_structure
+    )
+    sleeper = iter(tf.data.experimental.from_variant(asleep, ticks.element_spec).with_options(_no_prefetch()))
 
-    def wait() -> None:
-        began = time.perf_counter()
-        time.sleep(0.02)
-        spans.append((began, time.perf_counter()))
-
+    @called_directly
     @tf.function(autograph=False)
     def stand_in(states: tuple[State, ...], _shares: tuple, _controls: tf.Tensor) -> tuple:
-        """It is a graph, so that the cost of calling one counts as idle time."""
-        tf.numpy_function(wait, [], [])
+        """It is a graph, so that the cost of calling one counts as idle time. Like a device, it needs no GIL."""
+        sleeper.get_next()
         return states, report
 
-    def one_round() -> Done:
-        spans.clear()
-        loop_for(resolved, step, feed, folder).run()
-        return Done(sum(end - start for start, end in spans), spans[-1][1] - spans[0][0])
+    def timed(*arguments: object) -> tuple:
+        began, result = time.perf_counter(), stand_in(*arguments)
+        calls.append((began, time.perf_counter()))
+        return result
 
-    step._call_step = called_directly(stand_in)
+    def one_round() -> Done:
+        calls.clear()
+        loop_for(resolved, step, feed, folder).run()
+        if min(end - start for start, end in calls) < _STEP_MS / 1000:
+            raise RuntimeError("the stand-in did not wait inside its step")
+        return Done(len(calls) * _STEP_MS / 1000, calls[-1][1] - calls[0][0])
+
+    step._call_step = timed
     return one_round
+
+
+def _no_prefetch() -> "tf.data.Options":
+    options = tf.data.Options()
+    options.autotune.enabled, options.experimental_optimization.inject_prefetch = False, False
+    return options
 
 
 def small_step(folder: Path) -> Round:
