@@ -1,5 +1,6 @@
 """One huge but finite value, such as 9999999 for "missing", can throw the weights so far that they overflow."""
 
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,7 +27,9 @@ def outlier_among(steps: Sequence[PastStep]) -> tuple[Verdict, PastStep] | None:
         if step.number > 1 and not (place and abs(step.loss) > _LEAP * abs(steps[place - 1].loss)):
             continue
         for field, values in step.fields.items():
-            usual = max((_largest(other.fields.get(field)) for other in steps if other is not step), default=0)
+            # Not the greatest: in a short epoch, the same record comes again.
+            others = [_largest(other.fields[field]) for other in steps if other is not step and field in other.fields]
+            usual = statistics.median_low(others or [0])
             if 0 < _LEAP * usual < _largest(values):
                 return _verdict(step, field, usual), step
         if step.number > 1:
@@ -34,8 +37,8 @@ def outlier_among(steps: Sequence[PastStep]) -> tuple[Verdict, PastStep] | None:
     return None
 
 
-def _largest(values: np.ndarray | None) -> float:
-    is_numeric = values is not None and values.ndim and values.dtype.kind in "fiu"
+def _largest(values: np.ndarray) -> float:
+    is_numeric = values.ndim and values.dtype.kind in "fiu"
     return float(np.nanmax(np.abs(np.asarray(values, np.float64)), initial=0)) if is_numeric else 0.0
 
 
@@ -47,7 +50,7 @@ def _verdict(step: PastStep, field: str, usual: float) -> Verdict:
     return Verdict(
         cause="record",
         summary=f"training blew up after step {step.number:,}, whose loss was {step.loss:.3g}. In that batch, "
-        f"{field}{position} is {value:g}, where the batches around it reach {usual:.3g}.",
+        f"{field}{position} is {value:g}, where the batches around it mostly reach {usual:.3g}.",
         advice="Correct or clip that value, and start from earlier weights: these have been trained on it.",
         examples=rows,
         records=file_names(step.fields, len(values), rows),

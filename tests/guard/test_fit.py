@@ -6,6 +6,7 @@ import pytest
 from framework import guard
 from framework.core.errors import InterlockError
 from framework.core.lazy import keras, tf
+from framework.guard.outliers import PastStep, outlier_among
 from tests.guard.models import VICTIM, Adversaries, L, network, root, state_of, table
 from tests.support import read
 
@@ -179,6 +180,12 @@ def test_an_outlier_that_blows_training_up_is_named_and_the_rate_is_not_blamed()
     model.compile("sgd", "mse")
     incident = halt(model, x, y, epochs=2, on_fault="skip", **IN_ORDER)
     assert [incident[key] for key in ("cause", "outlier_step", "field", "rows")] == ["record", 4, "y", [VICTIM]]
+
+
+def test_an_outlier_is_named_although_the_next_epoch_brings_it_again():
+    labels = [[1, 1e6], [0, 1], [1, 0], [1e6, 0]]
+    steps = [PastStep(number, 1e9, {"y": np.array(y)}) for number, y in enumerate(labels, 1)]
+    assert outlier_among(steps)[0].details == {"outlier_step": 1, "field": "y", "position": [1], "value": 1e6}
 
 
 def test_nan_in_a_column_that_the_model_never_reads_is_no_fault():
