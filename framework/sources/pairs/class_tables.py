@@ -12,6 +12,7 @@ from framework.core.text import read_lines, whole_number
 
 _NAMED = re.compile(r"_?(class(es)?|labels?)[_-]?(dict|map|names|colou?rs)?(_seg)?\.(csv|txt)")
 _VOID = 255
+IGNORED_CLASS = "__ignore__"  # LabelMe's name for pixels of no class
 
 
 def mask_classes(root: Path, seen: set[int]) -> tuple[list[Path], dict[int, str]]:
@@ -31,7 +32,7 @@ def _readings(path: Path) -> Iterator[dict[int, str]]:
     """By value or colour, and then by line, since masks with a palette hold the line's number."""
     with contextlib.suppress(DataError, ValueError, IndexError, KeyError):
         if fold(path.suffix) == ".txt":  # a name a line; CVAT adds `:r,g,b::`
-            rows = [line.split(":") for line in read_lines(path) if not line.startswith(("#", "__ignore__"))]
+            rows = [line.split(":") for line in read_lines(path) if not line.startswith(("#", IGNORED_CLASS))]
             names, values = [row[0] for row in rows], [row[1].split(",") for row in rows if len(row) > 1]
         else:
             header, *rows = (cells for _, cells in Table.read(path).rows())

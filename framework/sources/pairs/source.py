@@ -13,7 +13,7 @@ from framework.core.errors import DataError
 from framework.core.paths import fold, name_under, split_named
 from framework.core.schema import Auto, decided
 from framework.sources.base import Contents, Record, Source
-from framework.sources.pairs.class_tables import mask_classes
+from framework.sources.pairs.class_tables import IGNORED_CLASS, mask_classes
 from framework.sources.pairs.looks import are_flat, are_photos, samples
 from framework.sources.pairs.matching import plain_stem
 from framework.sources.pairs.pairing import Pairing, find_pairing
@@ -44,7 +44,9 @@ class PairedFolders(Source):
             task = "segmentation" if holds_masks(pairing) else "regression"
         inputs = " and ".join(map(_shown, pairing.partners))
         say(f"data: {task} from {inputs} to {_shown(pairing.target)}.")
-        return dataclasses.replace(super().resolve(), inputs=tuple(pairing.partners), target=pairing.target, task=task)
+        own = dataclasses.replace(super().resolve(), inputs=tuple(pairing.partners), target=pairing.target, task=task)
+        void = [value for value, name in own._class_table[1].items() if name == IGNORED_CLASS]
+        return dataclasses.replace(own, mask_ignore=void[0]) if void and own.mask_ignore is None else own
 
     def contents(self) -> Contents:
         ids = self._class_table[1]

@@ -1,0 +1,176 @@
+"""The conversion itself. The copy appears whole, and only once its reader has found in it what was written."""
+
+import dataclasses
+import shlex
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.core.console import count, progress, silenced, warn
+from framework.core.errors import ConfigError, DataError, RecordError, join_truncated
+from framework.core.paths import split_named
+from framework.core.ranges import BYTE
+from framework.index.dataset import ALL, DatasetIndex
+from framework.plan.plan import Plan
+from framework.plan.resolved import ResolvedPlan
+from framework.sources import Source
+from framework.sources.outlines import OutlineSource
+from framework.sources.reading import Reading
+from framework.sources.recognition import READERS
+from framework.workflows.convert import writers
+from framework.workflows.convert.changes import FILE, Changes
+from framework.workflows.convert.items import Item, Items, Names
+
+_USUAL_SPLITS = ("train", "val", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    write: Callable[[Path, Iterable[Item], Items], None]
+    kinds: tuple[str, ...] = ("detection",)
+    other_splits: Callable[[str], bool] = lambda _: False  # whether it can hold one of this name
+    crowds: bool = True
+    any_image: bool = True
+
+
+def _as_a_folder(split: str) -> bool:
+    return split_named(split, 2) is None and Names().take(split) == split
+
+
+DATA_FORMATS = {
+    "coco": Format(writers.write_coco),
+    "yolo": Format(writers.write_yolo, crowds=False),
+    "voc": Format(writers.write_voc, other_splits="unlisted".__eq__),
+    "od_tfrecord": Format(writers.write_od_tfrecord, any_image=False),
+    "image_folder": Format(writers.write_image_folder, ("classification",), _as_a_folder),
+    "paired_folders": Format(writers.write_paired_folders, ("segmentation", "regression"), _as_a_folder),
+}
+
+
+def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
+    target, changes = DATA_FORMATS[name], Changes()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ConfigError(f"{out} is not an empty folder, and a copy overwrites nothing.", "Choose another --out.")
+    resolved = ResolvedPlan.of(plan)
+    index = resolved.index
+    _refuse_misfits(index, name)
+    sources = [own.read.declared for own in index.sets.values() or [index]]
+    for source in sources:
+        _refuse_writing_into(source, out)
+    resolved.findings.about_scoring(ALL).refuse_errors("`interlock check` with the same overrides shows every finding.")
+    changes.add_repairs(resolved.findings)
+    for source in sources if index.contents.task == "detection" else ():
+        _note_outlines(source, changes)
+    records, items = _records(index, name, changes), Items(index, changes, target.crowds, target.any_image)
+    written: dict[str, Counter[str]] = {}
+
+    def counted() -> Iterator[Item]:
+        for item in progress("convert", items.of(records), total=len(records)):
+            written.setdefault(item.split, Counter()).update(records=1, boxes=len(item.boxes))
+            yield item
+
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out.resolve().parent) as scratch:
+        draft = Path(scratch).resolve() / "copy"
+        draft.mkdir()
+        try:
+            target.write(draft, counted(), items)
+        except RecordError as error:
+            raise DataError(f"a record cannot be read: {error}.", "`interlock check` names it.") from None
+        changes.write(draft)
+        reader = _read_back(name, draft, written)
+        overrides = [f"data={name}", f"data.root={out}", *_further_settings(reader, items)]
+        draft.replace(out.resolve())
+    return {
+        "format": name,
+        "out": out,
+        "overrides": shlex.join(overrides),
+        "splits": written,
+        "changelog": out / FILE,
+        "counts": changes.counts(),
+        "changes": [change._asdict() for change in changes],
+    }
+
+
+def _refuse_misfits(index: DatasetIndex, name: str) -> None:
+    kind, inputs = index.contents.task, len(index.contents.inputs)
+    if kind not in DATA_FORMATS[name].kinds:
+        fitting = [other for other, target in DATA_FORMATS.items() if kind in target.kinds]
+        raise ConfigError(
+            f"{name} holds {' or '.join(DATA_FORMATS[name].kinds)} data, but this is read as {kind} data.",
+            f"Use --format {' or '.join(fitting)}" if fitting else "No format here holds that.",
+            "To paint outlines as masks, add +recipe=unet" * (name == "paired_folders" and kind == "detection"),
+        )
+    if inputs > 1 and name != "paired_folders":
+        raise ConfigError(f"{name} has one image for each record, and this data has {inputs}.", "Choose one of them.")
+
+
+def _refuse_writing_into(source: Source, out: Path) -> None:
+    for home in [*([source.path] if source.root else []), *source.watched()]:
+        if home.is_dir() and out.resolve().is_relative_to(home.resolve()):
+            raise ConfigError(
+                f"{out} lies within the data at {home}, which would then hold every record twice.",
+                "Choose an --out beside it.",
+            )
+
+
+def _note_outlines(source: Source, changes: Changes) -> None:
+    if isinstance(source, OutlineSource):
+        with silenced():
+            outlined = sum(any(record.outlines) for record in source.skim())
+        if outlined:
+            message = f"the objects of {count(outlined, 'record')} have outlines, of which only the boxes are copied"
+            changes.add(None, "outlines", "drop", message)
+
+
+def _records(index: DatasetIndex, name: str, changes: Changes) -> np.ndarray:
+    """Split by split."""
+    kept = []
+    for split in index.split_names:
+        own = index.indices(split)
+        if split in _USUAL_SPLITS or DATA_FORMATS[name].other_splits(split):
+            kept += own.tolist()
+        elif len(own):
+            warn(f"{name} cannot hold the split {split}, so its {len(own):,} are left out. data.splits can rename it.")
+            for record in own.tolist():
+                changes.add(index.names[record], "split", "drop", f"{name} cannot hold the split {split}")
+    if not kept:
+        raise DataError("no record is left to write.", "`interlock check` says what became of them.")
+    for record in kept:
+        if index.split_of(record) != index.catalog.notes["splits"][index.catalog.splits[record]]:
+            changes.add(index.names[record], "split", "move", f"it is in {index.split_of(record)}, as for training")
+    return np.array(kept)
+
+
+def _read_back(name: str, folder: Path, written: dict[str, Counter[str]]) -> Source:
+    found: dict[str, Counter[str]] = {}
+    with silenced():
+        reader = READERS[name][0](root=str(folder)).resolve()
+        for record in Reading(reader).records(skim=True):
+            found.setdefault(record.split, Counter()).update(records=not record.problem, boxes=len(record.boxes))
+    if found != written and not (len(written) == 1 and list(found.values()) == list(written.values())):
+        wrote, read = (
+            join_truncated(f"{split} {dict(own)}" for split, own in both.items()) for both in (written, found)
+        )
+        raise DataError(
+            f"as {name}, this data would not read back as it is: written were {wrote}, but read are {read}.",
+            "Nothing was kept. A name of a file, class or split may mean something to that reader: try another format.",
+        )
+    return reader
+
+
+def _further_settings(reader: Source, items: Items) -> Iterator[str]:
+    """What no file of the format can say."""
+    index = items.index
+    if reader.contents().task != index.contents.task:
+        yield f"data.task={index.contents.task}"
+    if items.has_void and reader.mask_ignore != items.void:
+        yield f"data.mask_ignore={items.void}"
+    if index.range != BYTE:
+        yield "data.range=[{:g},{:g}]".format(*index.range)
+    if (channels := index.read.declared.channels) != "auto":
+        yield f"data.channels={channels}"

@@ -1,0 +1,158 @@
+"""Checked records as the writers take them: files, and labels that the format can hold."""
+
+import dataclasses
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from framework.core.masks import mask_picture
+from framework.core.paths import fold
+from framework.index.catalog import Flag
+from framework.index.dataset import DatasetIndex
+from framework.sources.base import Payload
+from framework.sources.file_kinds import is_image
+from framework.workflows.convert.changes import Changes, box_text
+
+_SIGNATURES = {b"\x89PNG": ".png", b"\xff\xd8": ".jpg"}
+_LONGEST_NAME = 200  # bytes
+_VOID, _VOID_COLOUR = 255, 0xE0E0C0  # as in VOC
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    split: str
+    stem: str  # unique in the copy
+    files: list[tuple[str, bytes]]  # the suffix and content of each input, and then of the mask or target
+    width: int
+    height: int
+    label: int
+    boxes: np.ndarray
+    classes: np.ndarray
+    crowds: np.ndarray
+
+    @property
+    def file_name(self) -> str:
+        return self.stem + self.files[0][0]
+
+
+class Names:
+    """Names that any file system takes, and that differ even where it ignores case."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def take(self, wanted: str) -> str:
+        safe = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "_", wanted)
+        safe = safe.encode()[-_LONGEST_NAME:].decode(errors="ignore").strip(" .") or "_"
+        options = itertools.chain([safe], (f"{safe}_{number}" for number in itertools.count(len(self._taken))))
+        name = next(name for name in options if fold(name) not in self._taken)
+        self._taken.add(fold(name))
+        return name
+
+
+@dataclasses.dataclass
+class Items:
+    index: DatasetIndex
+    changes: Changes
+    holds_crowds: bool = True
+    any_image: bool = True  # or else only PNG and JPEG
+    has_void: bool = False  # some mask has pixels of no class
+
+    def __post_init__(self) -> None:
+        index, values = self.index, self.index.mask_values
+        self._stems, self._rescaled = Names(), {name for name, own in index.sets.items() if own.range != index.range}
+        numbers = tuple(range(len(index.classes.names))) if index.masks else ()
+        one_each = tuple(index.mask_classes[value] for value in values) == numbers  # `data.rename` may merge them
+        fits = one_each and all(0 <= value <= 255 for value in values) and list(values) == sorted(values)
+        self.mask_values, self._colours = (
+            values if fits else numbers,
+            index.masks.colours if index.masks and one_each else (),
+        )
+        self.void = max(set(range(_VOID + 1)) - set(self.mask_values))
+        if index.masks and (index.set_records or not fits):
+            self.changes.add(None, "mask_values", "rename", "the masks now hold each class's number, from 0")
+
+    def of(self, records: np.ndarray) -> Iterator[Item]:
+        index = self.index
+        for record in records.tolist():
+            name, label = index.names[record], int(index.labels[record])
+            if index.contents.task == "classification" and label < 0:
+                self.changes.add(name, "label_unknown", "drop", "it has no known class, and so no folder")
+                continue
+            own, (height, width) = self._boxes(record), index.sizes[record].tolist()
+            labels = label, index.boxes[own].astype(float), index.box_classes[own], index.catalog.crowds[own]
+            yield Item(index.split_of(record), self._stem(name), self._files(record), width, height, *labels)
+
+    def _stem(self, name: str) -> str:
+        """Several formats tell records apart by the stem alone, and some readers cut a second suffix from it."""
+        path = PurePosixPath(name)
+        wanted = path.stem if is_image(name) else path.name.replace("#", "_")
+        stem = self._stems.take(re.sub(r"(?i)\.(jpg|png|xml)$", r"_\1", wanted))
+        if stem != path.stem:
+            self.changes.add(name, "file_name", "rename", f"it is now {stem}")
+        return stem
+
+    def _boxes(self, record: int) -> list[int]:
+        index, kept = self.index, []
+        for box in index.boxes_of(record).tolist():
+            shown = box_text(index, box)
+            if index.box_classes[box] < 0:
+                self.changes.add(index.names[record], "label_unknown", "drop", f"{shown} has no known class")
+            elif not np.isfinite(index.boxes[box]).all():
+                self.changes.add(index.names[record], "box_not_finite", "drop", f"{shown} is not finite")
+            elif index.catalog.crowds[box] and not self.holds_crowds:
+                message = f"{shown} is a crowd or is marked difficult, which this format cannot say"
+                self.changes.add(index.names[record], "crowd", "drop", message)
+            else:
+                kept.append(box)
+        return kept
+
+    def _files(self, record: int) -> list[tuple[str, bytes]]:
+        """The original bytes, unless another reader would see other pixels in them than training does."""
+        index, files = self.index, list[tuple[str, bytes]]()
+        differs = bool(index.catalog.flags[record] & Flag.ROTATED.value or index.read.bgr[record])
+        differs |= index.set_of(record) in self._rescaled
+        payloads = index.read.payloads(record)
+        suffixes = [None if differs else self._suffix(record, slot, own) for slot, own in enumerate(payloads)]
+        pixels = index.read(record) if index.masks or None in suffixes else []
+        for slot, (payload, suffix) in enumerate(zip(payloads, suffixes, strict=True)):
+            if index.fields[slot].role == "mask":
+                files.append((".png", self._mask(pixels[slot][..., 0])))
+            elif suffix and isinstance(payload, bytes):
+                files.append((suffix, payload))
+            else:
+                files.append(_encoded(pixels[slot]))
+                if isinstance(payload, bytes) or differs:
+                    message = f"its pixels, as training reads them, are saved without loss as {files[-1][0]}"
+                    self.changes.add(index.names[record], "image", "encode", message)
+        return files
+
+    def _suffix(self, record: int, slot: int, payload: Payload) -> str | None:
+        if not isinstance(payload, bytes):
+            return None
+        files = self.index.catalog.record(record).files
+        if self.any_image and slot < len(files) and is_image(files[slot]):
+            return PurePosixPath(files[slot]).suffix
+        return next((suffix for start, suffix in _SIGNATURES.items() if payload.startswith(start)), None)
+
+    def _mask(self, values: np.ndarray) -> bytes:
+        numbers, content = self.index.classes_in(values), io.BytesIO()  # -1 for void, which comes last
+        self.has_void |= bool((numbers < 0).any())
+        colours = self._colours and (*self._colours, _VOID_COLOUR)
+        mask_picture(numbers, (*self.mask_values, self.void), colours).save(content, "PNG")
+        return content.getvalue()
+
+
+def _encoded(pixels: np.ndarray) -> tuple[str, bytes]:
+    if pixels.dtype.kind == "u" and pixels.shape[-1] in (1, 3):
+        return ".png", bytes(imagecodecs.png_encode(pixels))
+    content, bands = io.BytesIO(), pixels.shape[-1]
+    photometric, layout = "rgb" if bands == 3 else "minisblack", "contig" if bands > 1 else None
+    tifffile.imwrite(content, pixels if bands > 1 else pixels[..., 0], photometric=photometric, planarconfig=layout)
+    return ".tif", content.getvalue()

@@ -1,0 +1,172 @@
+"""Each format's usual layout. A writer gets the items of one split after those of another."""
+
+import itertools
+import json
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import yaml
+
+from framework.core.errors import DataError
+from framework.core.lazy import tf
+from framework.core.paths import natural_order
+from framework.core.tables import to_csv
+from framework.sources.pairs.class_tables import IGNORED_CLASS
+from framework.sources.roles import in_input_order, is_answer
+from framework.sources.tfrecords.od import CORNERS, IMAGE
+from framework.workflows.convert.items import Item, Items, Names
+
+
+def write_coco(folder: Path, items: Iterable[Item], about: Items) -> None:
+    ids, image_ids, box_ids = _class_ids(about), itertools.count(1), itertools.count(1)
+    categories = [{"id": key, "name": name} for key, name in zip(ids, about.index.classes.names, strict=True)]
+    for split, own in _by_split(items):
+        images, annotations = [], []
+        for item, image_id in zip(own, image_ids, strict=False):
+            _write(folder / "images" / split / item.file_name, item.files[0][1])
+            images.append({"id": image_id, "file_name": item.file_name, "width": item.width, "height": item.height})
+            for (x0, y0, x1, y1), number, crowd in zip(item.boxes.tolist(), item.classes, item.crowds, strict=True):
+                box = [round(value, 3) for value in (x0, y0, x1 - x0, y1 - y0)]
+                about_box = {"bbox": box, "area": round(box[2] * box[3], 3), "iscrowd": int(crowd)}
+                annotations.append({"id": next(box_ids), "image_id": image_id, "category_id": ids[number], **about_box})
+        document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        _write(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+
+
+def write_yolo(folder: Path, items: Iterable[Item], about: Items) -> None:
+    description: dict[str, Any] = {}
+    for item in items:
+        description[item.split] = f"images/{item.split}"
+        low, high = np.split(item.boxes / np.tile([item.width, item.height], 2), 2, 1)
+        rows = zip(item.classes, np.hstack([(low + high) / 2, high - low]), strict=True)
+        lines = (f"{number} {' '.join(_decimal(value, 8) for value in box)}\n" for number, box in rows)
+        _write(folder / "images" / item.split / item.file_name, item.files[0][1])
+        _write(folder / "labels" / item.split / f"{item.stem}.txt", "".join(lines))
+    description["names"] = dict(enumerate(about.index.classes.names))
+    _write(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
+
+
+def write_voc(folder: Path, items: Iterable[Item], about: Items) -> None:
+    names, used = about.index.classes.names, set[int]()
+    for split, own in _by_split(items):
+        stems = []
+        for item in own:
+            size = {"width": item.width, "height": item.height, "depth": about.index.fields[0].channels}
+            root = _element("annotation", {"folder": "JPEGImages", "filename": item.file_name, "size": size})
+            for box, number, crowd in zip(item.boxes, item.classes, item.crowds, strict=True):
+                corners = {
+                    tag: _decimal(own, 3) for tag, own in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
+                }
+                root.append(_element("object", {"name": names[number], "difficult": int(crowd), "bndbox": corners}))
+            ElementTree.indent(root)
+            _write(folder / "JPEGImages" / item.file_name, item.files[0][1])
+            _write(folder / "Annotations" / f"{item.stem}.xml", ElementTree.tostring(root, "unicode") + "\n")
+            stems.append(item.stem)
+            used.update(item.classes.tolist())
+        if split != "unlisted":
+            _write(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(f"{stem}\n" for stem in stems))
+    _note_order(about, [names[number] for number in sorted(used)])
+
+
+def write_od_tfrecord(folder: Path, items: Iterable[Item], about: Items) -> None:
+    ids, names = _class_ids(about), about.index.classes.names
+    for split, own in _by_split(items):
+        with tf.io.TFRecordWriter(str(folder / f"{split}.record")) as writer:
+            for item in own:
+                writer.write(_od_example(item, ids, names).SerializeToString(deterministic=True))
+    quoted = (json.dumps(name, ensure_ascii=False) for name in names)
+    entries = (f"item {{\n  id: {key}\n  name: {name}\n}}\n" for key, name in zip(ids, quoted, strict=True))
+    _write(folder / "label_map.pbtxt", "".join(entries))
+
+
+def write_image_folder(folder: Path, items: Iterable[Item], about: Items) -> None:
+    names, used = about.index.classes.names, set[int]()
+    folders = list(map(Names().take, names))
+    for name, own in zip(names, folders, strict=True):
+        if own != name:
+            about.changes.add(None, "class_name", "rename", f"{name} is now {own}, since it must name a folder")
+    for item in items:
+        _write(folder / item.split / folders[item.label] / item.file_name, item.files[0][1])
+        used.add(item.label)
+    _note_order(about, [folders[number] for number in sorted(used)])
+
+
+def write_paired_folders(folder: Path, items: Iterable[Item], about: Items) -> None:
+    index = about.index
+    inputs = index.contents.inputs
+    if len(inputs) == 1:
+        inputs = ("image",)
+    elif inputs != in_input_order(inputs) or any(is_answer(name) or not name.isalnum() for name in inputs):
+        inputs = tuple(f"input{number:02}" for number in range(1, len(inputs) + 1))
+    for item in items:
+        for role, (suffix, content) in zip((*inputs, index.contents.fields[-1]), item.files, strict=True):
+            _write(folder / item.split / role / f"{item.stem}{suffix}", content)
+    if index.masks and (about.has_void or index.classes.names != tuple(map(str, about.mask_values))):
+        rows = [
+            *zip(index.classes.names, about.mask_values, strict=True),
+            *[(IGNORED_CLASS, about.void)] * about.has_void,
+        ]
+        _write(folder / "classes.csv", to_csv([("name", "value"), *rows]))
+
+
+def _od_example(item: Item, ids: Sequence[int], names: Sequence[str]) -> Any:
+    suffix, content = item.files[0]
+    if suffix not in (".png", ".jpg"):
+        raise DataError(f"od_tfrecord holds PNG and JPEG, and the pixels of {item.stem} fit neither.", "Use coco.")
+    fractions = item.boxes / np.tile([item.width, item.height], 2)
+    texts = {
+        IMAGE: [content],
+        "image/format": [b"png" if suffix == ".png" else b"jpeg"],
+        "image/filename": [item.file_name.encode()],
+        "image/source_id": [item.stem.encode()],
+        "image/object/class/text": [names[number].encode() for number in item.classes],
+    }
+    whole_numbers = {
+        "image/width": [item.width],
+        "image/height": [item.height],
+        "image/object/class/label": [ids[number] for number in item.classes],
+        "image/object/is_crowd": item.crowds.astype(int).tolist(),
+    }
+    features = {key: {"bytes_list": {"value": values}} for key, values in texts.items()}
+    features |= {key: {"int64_list": {"value": values}} for key, values in whole_numbers.items()}
+    features |= {key: {"float_list": {"value": own.tolist()}} for key, own in zip(CORNERS, fractions.T, strict=True)}
+    return tf.train.Example(features={"feature": features})
+
+
+def _class_ids(about: Items) -> list[int]:
+    """The original's, where other tools can take them: from 1, and in the order of the classes."""
+    ids = about.index.classes.output_ids
+    return ids if ids == sorted(set(ids) - {0}) and min(ids, default=1) > 0 else list(range(1, len(ids) + 1))
+
+
+def _note_order(about: Items, used: list[str]) -> None:
+    """For the formats that have no list of classes."""
+    ordered = sorted(used, key=lambda name: (natural_order(name), name))
+    if ordered != used or len(used) < len(about.index.classes.names):
+        about.changes.add(None, "class_order", "rename", f"the classes now read as {', '.join(ordered)}")
+
+
+def _by_split(items: Iterable[Item]) -> Iterator[tuple[str, Iterator[Item]]]:
+    return itertools.groupby(items, operator.attrgetter("split"))
+
+
+def _element(tag: str, content: Any) -> ElementTree.Element:
+    element = ElementTree.Element(tag)
+    if isinstance(content, dict):
+        element.extend(itertools.starmap(_element, content.items()))
+    else:
+        element.text = str(content)
+    return element
+
+
+def _decimal(value: float, places: int) -> str:
+    return np.format_float_positional(value, places, trim="-")
+
+
+def _write(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
