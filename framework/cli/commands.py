@@ -37,7 +37,10 @@ from framework.plan.resolved import ResolvedPlan
 from framework.reports.comparison_page import comparison_rows, write_comparison
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
+from framework.workflows.audit.audit import PICTURED, audit
+from framework.workflows.audit.judges import runs_at
 from framework.workflows.check import preflight
+from framework.workflows.convert.convert import DATA_FORMATS, convert
 from framework.workflows.doctor import doctor
 from framework.workflows.evaluate import evaluate
 from framework.workflows.export.export import FORMATS, export
@@ -211,6 +214,36 @@ def export_command(options: Options) -> Result:
     return Result(
         f"wrote {options.out}\n  greatest difference from the checkpoint, on {document['checked_on']}: {gaps}", document
     )
+
+
+@command(
+    argument("run", "a run's folder, or a sweep of folds", type=Path),
+    OVERRIDES,
+    argument("--pictures", f"of so many records; the default is {PICTURED}", type=at_least(0), default=PICTURED),
+    CONFIG_DIR,
+    OUT,
+    TRUST,
+    JSON,
+)
+def audit_command(options: Options) -> Result:
+    """Rank every record by how likely its label is wrong, with the model's suggestions."""
+    runs, amend, folder = runs_at(options.run), amend_from(options), output_folder(options, "audit")
+    set_up_process(amend(runs[0].config))
+    document = audit(runs, folder, amend, options.trust, options.pictures)
+    return Result(wording.audit(document, folder), document)
+
+
+@command(
+    OVERRIDES,
+    argument("--format", "what to write", choices=tuple(DATA_FORMATS), required=True),
+    argument("--out", "a new folder, outside the data", type=Path, required=True),
+    CONFIG_DIR,
+    JSON,
+)
+def convert_command(options: Options) -> Result:
+    """Write a copy of the data with the checks' repairs applied, and a list of every change."""
+    document = convert(plan_from(options), options.format, options.out)
+    return Result(wording.conversion(document), document)
 
 
 @command(

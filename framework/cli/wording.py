@@ -7,6 +7,7 @@ from typing import Any
 
 from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
+from framework.reports.audit_page import in_words, suspects_by_kind
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows, set_rows
 from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores
@@ -66,6 +67,28 @@ def ablation(report: AblationReport) -> str:
 
 def _signed(value: float | None) -> str:
     return "-" if value is None else f"{value:+.4f}" if abs(value) >= 1e-4 else f"{value:+.2g}" if value else "0"
+
+
+def audit(document: dict[str, Any], folder: Path) -> str:
+    entries, unranked = document["records"], document["unranked"]
+    rows = [
+        (one["record"], f"{one['score']:.2f}", one["kind"], in_words(one["label"]), in_words(one["suggestion"]))
+        for one in entries[:10]
+    ]
+    kinds = ", ".join(f"{number:,} {kind}" for kind, number in suspects_by_kind(document).items()) or "none"
+    lines = [table(("record", "score", "kind", "label", "suggestion (model-labelled)"), rows), ""]
+    lines += [f"ranked {count(len(entries), 'record')}; suspect: {kinds}. No label was changed."]
+    if unranked:
+        lines += [f"  not ranked  {len(unranked):,} excluded, dropped or quarantined: {join_truncated(unranked, 3)}"]
+    lines += [f"  pictures    {folder / 'audit.html'}", f"  table       {folder / 'audit.csv'}"]
+    return "\n".join([*lines, "  next        keep the rows that are wrong, and train with data.exclude=FILE"])
+
+
+def conversion(document: dict[str, Any]) -> str:
+    splits = ", ".join(f"{split} {counts['records']:,}" for split, counts in document["splits"].items())
+    lines = [f"wrote {document['out']} as {document['format']}: {splits}"]
+    lines += [table(("change", "action", "count"), document["counts"]) if document["counts"] else "  nothing changed"]
+    return "\n".join([*lines, f"Every change: {document['changelog']}", f"Read it with: {document['overrides']}"])
 
 
 def predictions(entries: list[dict[str, Any]], folder: Path, found: Callable[[dict[str, Any]], str]) -> str:

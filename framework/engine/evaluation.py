@@ -134,6 +134,10 @@ class Evaluator:
             (prediction,), (loss,), _ = self._checked(state, batch)
             yield ScoredExample(record, in_numpy(example), prediction, float(loss))
 
+    def whole_examples(self, state: ModelState, records: np.ndarray) -> Iterator[ScoredExample]:
+        """As they are scored, so a frame that goes in tiles comes stitched."""
+        return (one for part in self._scored(state, records) for one in part.examples)
+
     def _from_all_workers(self, state: ModelState, records: np.ndarray) -> Iterator[_Scored]:
         """Each worker reads and predicts its share. All hear every prediction, so any scorer works, and all agree."""
         workers = self._devices.workers

@@ -13,6 +13,7 @@ from framework.core.schema import NOT_CONFIG, SettingError, Size, function_named
 from framework.fields import Field
 from framework.index.dataset import DatasetIndex
 from framework.models import Model, Problem
+from framework.tasks.auditing.base import Auditor
 from framework.tasks.kinds import KINDS, DefaultFraming, Kind
 from framework.tasks.predictions import Prediction, Predictions, Tensors
 
@@ -155,6 +156,10 @@ class Task:
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         """`scales` holds how much each record's x and y were magnified."""
         raise NotImplementedError
+
+    def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
+        """What `interlock audit` judges the labels with. This one goes by the loss alone."""
+        return Auditor(self.predictions)
 
     def _kind(self, name: str) -> Kind:
         if name not in KINDS:

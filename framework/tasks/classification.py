@@ -10,6 +10,8 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction
 from framework.index.dataset import DatasetIndex
+from framework.tasks.auditing.base import Auditor
+from framework.tasks.auditing.vectors import ClassAuditor
 from framework.tasks.base import (
     Direction,
     MetricInputs,
@@ -60,6 +62,9 @@ class Classification(Task):
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Accuracy(self.problem.class_names)
+
+    def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
+        return ClassAuditor(self.predictions)
 
 
 class _Accuracy:

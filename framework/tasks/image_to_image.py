@@ -11,6 +11,8 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle, span
 from framework.index.dataset import DatasetIndex
+from framework.tasks.auditing.base import Auditor
+from framework.tasks.auditing.masks import MaskAuditor
 from framework.tasks.base import (
     Direction,
     MetricInputs,
@@ -100,6 +102,9 @@ class ImageToImage(Task):
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Overlap(self.problem.class_names) if self._segments else _Fidelity(span(self.problem.target_range))
+
+    def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
+        return MaskAuditor(self.predictions) if self._segments else Auditor(self.predictions, "wrong_target")
 
     def _as_pixels(self, scaled: Tensor) -> Tensor:
         bounds = self.problem.target_range

@@ -10,6 +10,8 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Positive
 from framework.index.dataset import DatasetIndex
+from framework.tasks.auditing.base import Auditor
+from framework.tasks.auditing.vectors import TagAuditor
 from framework.tasks.base import (
     NO_GROUND_TRUTH,
     Direction,
@@ -62,6 +64,9 @@ class Multilabel(Task):
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Ranking(self.problem.class_names, self.predictions.min_score)
+
+    def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
+        return TagAuditor(self.predictions)
 
 
 class _Ranking:

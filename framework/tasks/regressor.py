@@ -13,6 +13,8 @@ from framework.core.lazy import Tensor, tf
 from framework.core.schema import Auto, Positive, decided
 from framework.fields import Field, Numbers
 from framework.index.dataset import DatasetIndex
+from framework.tasks.auditing.base import Auditor
+from framework.tasks.auditing.vectors import NumberAuditor
 from framework.tasks.base import Direction, MetricInputs, Scorer, Task, check_loss_name, ratio, users_loss
 from framework.tasks.influence import of_ratio
 from framework.tasks.predictions import Prediction, Predictions, Tensors
@@ -93,6 +95,9 @@ class Regressor(Task):
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return _Errors(self.problem.class_names, decided(self.centre))
+
+    def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
+        return NumberAuditor(self.predictions, decided(self.spread))
 
     def _in_own_units(self, standardised: Tensor) -> Tensor:
         return standardised * self.spread + self.centre

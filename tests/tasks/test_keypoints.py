@@ -76,7 +76,7 @@ def test_points_stay_on_their_dots_and_the_left_eye_stays_left(stages):
 
 
 @pytest.mark.slow
-def test_it_learns_previews_predicts_and_exports(cli):
+def test_it_learns_previews_predicts_exports_and_audits(cli):
     cli(f"preview --config-dir {CONF} {SMALL} --out pictures")
     cli(f"train --config-dir {CONF} {SMALL} augment=none train.steps=120 hydra.run.dir=run")
     assert read("run/metrics.json")["pck"] > 0.8
@@ -85,6 +85,9 @@ def test_it_learns_previews_predicts_and_exports(cli):
     truth = np.loadtxt("pose/labels/val/0.txt")[5:].reshape(3, 3)[:, :2] * [96, 64]
     np.testing.assert_allclose(found["keypoints"][0], truth, atol=5)
     assert max(cli("export run --trust --format tflite --out model --json").json["difference"].values()) < 1e-2
+    data.write("pose/labels/train/4.txt", "0 .5 .5 .4 .4 .8 .1 2 .9 .9 2 .7 .5 2")
+    first = cli("audit run --trust --pictures 2 --json").json["records"][0]
+    assert (first["record"], first["kind"]) == ("images/train/4.png", "high_loss")
 
 
 @pytest.mark.slow

@@ -14,6 +14,8 @@ from framework.core.schema import Count, Fraction, decided
 from framework.index.dataset import DatasetIndex
 from framework.models import Detector, Model
 from framework.models.multibox.detector import AnchorDetector, AnchorSettings
+from framework.tasks.auditing.base import Auditor
+from framework.tasks.auditing.boxes import BoxAuditor
 from framework.tasks.base import Direction, Scorer, Task
 from framework.tasks.box_predictions import BoxPredictions
 from framework.tasks.detection.scoring import DetectionScorer
@@ -99,6 +101,9 @@ class Detection(AnchorSettings, Task):
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         return DetectionScorer(index, scales)
+
+    def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
+        return BoxAuditor(self.predictions, index, scales)
 
     def _candidates(self, outputs: Any, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self._detector.decode(outputs, image, self)

@@ -1,0 +1,1 @@
+"""Ranking records by how likely their labels are wrong."""

@@ -1,0 +1,101 @@
+"""The audit itself: every record through its judge, and the ranking."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.core.console import progress
+from framework.core.errors import ConfigError
+from framework.core.storage import read_json, write_json, write_text
+from framework.core.tables import to_csv
+from framework.reports.audit_page import SUSPECT, Shown, audit_rows, write_audit_page
+from framework.reports.drawing import draw
+from framework.runs.run import Run
+from framework.tasks.auditing.base import Auditor, Doubt
+from framework.workflows.audit.judges import Judge, judges_of
+from framework.workflows.opening import Amend
+
+_NOTABLE = 0.05  # below this score, a doubt is not put in words
+PICTURED = 60
+
+
+def audit(
+    runs: Sequence[Run], folder: Path, amend: Amend = dict, trust: bool = False, shown: int = PICTURED
+) -> dict[str, Any]:
+    """Writes `audit.csv`, `audit.html` and `audit.json`."""
+    _refuse_overwriting(folder)
+    judges = judges_of(runs, amend, trust)
+    index, auditor = judges[0].resolved.index, heard_by(judges)
+    training = {record: excess for judge in judges for record, excess in judge.training().items()}
+    doubts = auditor.doubts(training)
+    ranking = sorted(doubts, key=lambda record: (-doubts[record][0].score if doubts[record] else 0, record))
+    # Which fold was `val` differs from job to job, so a sweep shows the splits of the files.
+    names, splits = (
+        (index.catalog.notes["splits"], index.catalog.splits) if len(judges) > 1 else (index.split_names, index.splits)
+    )
+    entries = [
+        {"record": index.names[record], **_entry(doubts[record])}
+        | {"split": names[splits[record]], "held_out": record not in training}
+        for record in ranking
+    ]
+    document = {
+        "runs": [judge.run.folder for judge in judges],
+        "suggestions": "model-labelled",
+        "suspects": sum(entry["score"] >= SUSPECT for entry in entries),
+        "unranked": [name for record, name in enumerate(index.names) if record not in doubts],
+        "records": entries,
+    }
+    write_text(folder / "audit.csv", to_csv(audit_rows(document)))
+    write_json(folder / "audit.json", document)
+    pictured = {record: entry for record, entry in zip(ranking[:shown], entries, strict=False) if doubts[record]}
+    pictures = dict(_pictures(judges, auditor, {record: doubts[record][0] for record in pictured}))
+    write_audit_page(
+        folder / "audit.html", document, [Shown(pictured[record], pictures[record]) for record in pictured]
+    )
+    return document
+
+
+def heard_by(judges: Sequence[Judge]) -> Auditor:
+    """The task's auditor, once it has every record's prediction."""
+    first = judges[0].resolved
+    scales = np.array(first.view.scales)
+    for judge in judges:
+        scales[judge.records] = judge.resolved.view.scales[judge.records]
+    auditor = first.plan.task.auditor(first.index, scales)
+    examples = (one for judge in judges for one in judge.examples(judge.records))
+    for one in progress("audit", examples, total=sum(len(judge.records) for judge in judges)):
+        auditor.add(one.record, one.prediction, one.example, one.loss)
+    return auditor
+
+
+def _entry(doubts: Sequence[Doubt]) -> dict[str, Any]:
+    first, *others = doubts or [Doubt(0.0, "none")]
+    stated = first if first.score >= _NOTABLE else Doubt(first.score, "none")
+    return _plain(stated) | {"also": [_plain(doubt) for doubt in others if doubt.score >= SUSPECT]}
+
+
+def _plain(doubt: Doubt) -> dict[str, Any]:
+    return dataclasses.asdict(doubt) | {"score": round(float(doubt.score), 6)}
+
+
+def _pictures(judges: Sequence[Judge], auditor: Auditor, doubts: dict[int, Doubt]) -> Iterator[tuple[int, Any]]:
+    for judge in judges:
+        for one in judge.examples(np.intersect1d(judge.records, list(doubts)).astype(np.int32)):
+            views = auditor.views(one.record, one.prediction, one.example, doubts[one.record])
+            yield one.record, {caption: draw(view, 260 if len(views) > 1 else 200) for caption, view in views.items()}
+
+
+def _refuse_overwriting(folder: Path) -> None:
+    """People trim the CSV by hand, which takes far longer than an audit."""
+    table = folder / "audit.csv"
+    if not table.exists():
+        return
+    try:
+        written = to_csv(audit_rows(read_json(folder / "audit.json"))).encode(errors="backslashreplace")
+    except (OSError, ValueError, KeyError, TypeError):
+        written = None
+    if table.read_bytes() != written:
+        raise ConfigError(f"{table} has been edited, and would be lost.", "Rename it, or choose another --out.")
