@@ -142,7 +142,7 @@ def decode_mask(content: bytes, upright: bool = True) -> RawMask:
 
 def _plain_bands(image: Image.Image, content: bytes) -> np.ndarray | None:
     """What Pillow would give for the commonest files, three times as fast. Pillow is left to judge any odd one."""
-    if image.mode not in ("L", "RGB") or "transparency" in image.info:
+    if image.mode not in ("L", "RGB", "RGBA") or "transparency" in image.info:
         return None
     with contextlib.suppress(RuntimeError, ValueError):
         if image.format == "PNG" and content[24] == 8:
@@ -159,24 +159,31 @@ def _bands(image: Image.Image, content: bytes) -> np.ndarray:
     if image.mode.startswith(("I", "F")):
         return np.asarray(image).astype(np.uint16 if "16" in image.mode else np.float32)[..., None]
     mode = ("L" if image.mode in _GREY_MODES else "RGB") + ("A" if image.has_transparency_data else "")
-    return np.atleast_3d(np.asarray(image.convert(mode)))
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
 def _over_white(pixels: np.ndarray) -> np.ndarray:
     if pixels.shape[-1] in (1, 3):
         return pixels
-    white = np.iinfo(pixels.dtype).max
+    white, (height, width, bands) = np.iinfo(pixels.dtype).max, pixels.shape
 
     def blend(strip: np.ndarray) -> np.ndarray:
         opacity = strip[..., -1:] / white
         return np.asarray(np.rint(strip[..., :-1] * opacity + white * (1 - opacity)))
 
-    return in_strips(blend, pixels, pixels.shape[-1] - 1, pixels.dtype.name)
+    if not pixels.flags.writeable:
+        return in_strips(blend, pixels, bands - 1, pixels.dtype.name)
+    # In place: each strip of the result ends before the next strip of the source begins.
+    return _fill(pixels.ravel()[: height * width * (bands - 1)].reshape(height, width, -1), blend, pixels)
 
 
 def in_strips(convert: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, bands: int, dtype: str) -> np.ndarray:
     """NumPy computes in float64, so each temporary of a whole image would be eight times its size."""
-    result, rows = np.empty((*pixels.shape[:2], bands), dtype), max(_STRIP // pixels.shape[1], 1)
+    return _fill(np.empty((*pixels.shape[:2], bands), dtype), convert, pixels)
+
+
+def _fill(result: np.ndarray, convert: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    rows = max(_STRIP // pixels.shape[1], 1)
     with np.errstate(over="ignore", invalid="ignore"):
         for top in range(0, len(pixels), rows):
             result[top : top + rows] = convert(pixels[top : top + rows])

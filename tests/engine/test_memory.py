@@ -135,7 +135,7 @@ def test_transparency_and_conversions_take_little_more_than_the_image():
     content, deep = png(pixels), pixels[..., :3].astype(np.uint16) * 257
     expected = Image.alpha_composite(Image.new("RGBA", (2000, 2000), "white"), Image.fromarray(pixels))
     assert np.abs(images.decode(content) - np.asarray(expected, np.int16)[..., :3]).max() <= 1
-    assert peak(lambda: images.decode(content)) < 4 * pixels.nbytes
+    assert peak(lambda: images.decode(content)) < 2.5 * pixels.nbytes
     assert peak(lambda: images.conform(deep, 1, "uint8")) < 2 * deep.nbytes
 
 
