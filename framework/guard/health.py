@@ -26,6 +26,7 @@ _STUCK: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 _STUCK_SHARE = 0.98
 _SHUFFLES = 6
+_LEAST_GAIN = 0.001  # of the loss. Where most frames are empty, a good model gains little
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,10 +116,10 @@ def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], flo
         losses = [loss_of(random.permutation(size)) for _ in range(_SHUFFLES)]
         examples, own, shuffled = examples + size, own + loss_of(np.arange(size)), shuffled + float(np.mean(losses))
         variance += float(np.var(losses, ddof=1))
-        if shuffled - own > max(4 * math.sqrt(variance), 0.02 * abs(shuffled)):
+        if shuffled - own > max(4 * math.sqrt(variance), _LEAST_GAIN * abs(shuffled)):
             return []
     gain = shuffled - own
-    is_clear = gain > max(2 * math.sqrt(variance), 0.001 * abs(shuffled)) or gain > abs(shuffled) / 4
+    is_clear = gain > max(2 * math.sqrt(variance), _LEAST_GAIN * abs(shuffled)) or gain > abs(shuffled) / 4
     if examples < FEWEST_EXAMPLES or is_clear or not math.isfinite(gain):
         return []
     message = (

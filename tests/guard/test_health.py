@@ -60,3 +60,9 @@ def test_the_chance_test_warns_of_noise_and_never_of_a_modest_signal(signal, lea
         return bool(no_better_than_chance(losses, "training"))
 
     assert least <= sum(map(warns, range(100))) <= most
+
+
+def test_a_clear_gain_counts_although_most_of_the_loss_does_not_depend_on_the_labels():
+    y = np.random.RandomState(0).normal(size=64)
+    clear, noisy = (lambda order: 200 + np.mean((y[order] - y) ** 2)), (lambda order: 200.0 + order[0] % 2 * 20)
+    assert not no_better_than_chance([(64, clear), (64, noisy)], "training")
