@@ -39,11 +39,12 @@ class ClassInOneSet(Check):
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         if not index.set_records or (index.labels >= 0).any():  # with one label a record, nothing is background
             return
-        names = np.array(list(index.set_records))
-        counts = np.array([class_counts(part, ALL) for part in index.sets.values()])
+        names, sets = np.array(list(index.set_records)), index.sets.values()
+        counts = np.array([class_counts(part, ALL) for part in sets])
+        teaches = np.array([len(part.indices("train")) > 0 for part in sets])
         for label, uses in zip(index.classes.names, counts.T, strict=True):
-            if uses.any() and not uses.all():
+            if uses.any() and (silent := teaches & (uses == 0)).any():
                 yield Fault(
                     f"{label} is labelled only in {join_truncated(names[uses > 0])} ({uses.sum():,}), "
-                    f"so it is taught as background in {join_truncated(names[uses == 0])}"
+                    f"so it is taught as background in {join_truncated(names[silent])}"
                 )

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -19,12 +20,15 @@ from framework.cli.sweeping import conclude
 from framework.config.composer import Composer
 from framework.config.grid import Grid, expand, expand_on, settings_in
 from framework.config.hydra_internals import get_args_parser, run_single_job
-from framework.config.overrides import is_hydras, normalised, quoted
+from framework.config.overrides import is_hydras, normalised, quoted, variables_set_by
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
 from framework.core.schema import Config
+from framework.core.urls import is_remote
 from framework.plan.plan import Plan
+from framework.runs.provenance import SECRET_NAME
 from framework.runs.run import Run
+from framework.runs.saved_config import data_roots
 from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.train import summary, train
@@ -130,6 +134,7 @@ def _sweep(
         )
     if origin:
         origin.attach(sweep, (job.config for job in sweep.jobs))
+    _refuse_secrets(overrides, sweep)
     sweep.save()
     return sweep
 
@@ -139,6 +144,22 @@ def _sweep_of_run(composer: Composer, options: argparse.Namespace, base: Config,
     config = composer.load(hydras, RunMode.MULTIRUN)
     sweep = _sweep(composer, options, config, expand_on(composer, base, options.overrides), origin)
     return conclude(sweep, lambda: launch_numbered(sweep, hydras, options.config_dir, range(len(sweep.jobs))))
+
+
+def _refuse_secrets(overrides: list[str], sweep: Sweep) -> None:
+    """Hydra writes a sweep's overrides to multirun.yaml."""
+    typed = variables_set_by(overrides).items()
+    secrets = [name for name, value in typed if re.fullmatch(SECRET_NAME, name) and not value.startswith("${")]
+    if secrets and any(is_remote(root) for job in sweep.jobs for root in data_roots(job.config).values()):
+        raise ConfigError(
+            f"hydra.job.env_set would save {secrets[0]} in the sweep's folder.", "Export it in the shell instead."
+        )
+
+
+def _run_job(_config: DictConfig) -> None:
+    """Called by Hydra's launcher, which may be in another process or on another machine."""
+    settings = HydraConfig.get()
+    jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), settings.job.num, modules_in=Path(settings.runtime.cwd))
 
 
 def _search(composer: Composer, options: argparse.Namespace, overrides: list[str], sweeps: bool) -> str:

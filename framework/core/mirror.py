@@ -175,11 +175,9 @@ class Mirror:
 
 
 def _chunk(own: Object, start: int) -> bytes:
-    """A small object is asked for whole, so that it cannot be cut short if it has grown."""
-    end = min(start + _CHUNK, own.size)
-    limits = {} if (start, end) == (0, own.size) else {"start": start, "end": end}
-    content: bytes = own.store.cat_file(own.path, **limits)
-    if len(content) != end - start:
+    """The last range reaches past the end, so that an object that has grown is noticed."""
+    content: bytes = own.store.cat_file(own.path, start=start, end=start + _CHUNK)
+    if len(content) != min(_CHUNK, own.size - start):
         raise _changed(own)
     return content
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from framework.core.parallel import cpu_count
 from framework.runs.documents import GitState, Hardware
 
+SECRET_NAME = r"\w*(?:SECRET|TOKEN|PASSWORD|KEY)\w*"  # of an environment variable
 _PACKAGES = ("interlock-train", "tensorflow", "keras", "numpy", "pillow", "hydra-core", "h5py")
 
 
@@ -26,7 +27,7 @@ def versions() -> dict[str, str | None]:
 
 def command() -> str:
     """As it was typed, without the secrets that `hydra.job.env_set` may have been given."""
-    secret = r"""(\w*(?:SECRET|TOKEN|PASSWORD|KEY)\w*\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}]*)"""
+    secret = rf"""({SECRET_NAME}\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}}]*)"""
     words = (re.sub(secret, r"\1HIDDEN", word) if "env_set" in word else word for word in sys.argv[1:])
     return shlex.join([Path(sys.argv[0]).name, *words])
 

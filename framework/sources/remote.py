@@ -1,7 +1,6 @@
 """Sources in object storage: which objects a source needs, and the same source over a local copy of them."""
 
 import contextlib
-import functools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from typing import Any, TypeVar
 from framework.core.cache import VARIABLE, digest
 from framework.core.errors import DataError, InterlockError, first_line, missing_extra
 from framework.core.mirror import Mirror, Object, is_passing
-from framework.core.retrying import retried
 from framework.core.storage import NO_ROOM
 from framework.core.urls import EXTRAS, is_remote, scheme_of
 from framework.sources.base import Source
@@ -39,7 +37,7 @@ def local_copy(source: S, budget_gb: float = BUDGET_GB) -> S:
     for url, with_neighbours in wanted.items():
         with _explained(url):
             store = _store(url)
-            listing = retried(functools.partial(_listing, store, _path_of(url), with_neighbours), is_passing)
+            listing = _listing(store, _path_of(url), with_neighbours)  # the client retries these few requests itself
         for path, info in listing.items():
             if info["type"] == "directory" or path.endswith("/"):
                 folders.add(_safe(path.rstrip("/")))

@@ -59,6 +59,7 @@ def test_formats_join_with_their_own_names_splits_and_boxes_and_classes_merge_by
     assert (old.boxes.tolist(), old.classes.tolist()) == ([[2, 3, 12, 20]], [0])
     assert (new.boxes.tolist(), new.classes.tolist()) == ([[12, 6, 20, 18], [4, 3, 12, 9]], [0, 1])
     assert np.array_equal(new.image, Image.open("new/images/3.png"))
+    assert resolved.index.native_loader()  # plain files stay on the fast path
     (finding,) = (one for one in resolved.findings.all if one.code == "class_in_one_set")
     assert finding.fault.message == "dog is labelled only in new (5), so it is taught as background in old"
 
