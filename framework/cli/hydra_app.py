@@ -134,7 +134,7 @@ def _sweep(
         )
     if origin:
         origin.attach(sweep, (job.config for job in sweep.jobs))
-    _refuse_secrets(overrides, sweep)
+    _refuse_secrets(options.overrides, sweep)
     sweep.save()
     return sweep
 
@@ -154,12 +154,6 @@ def _refuse_secrets(overrides: list[str], sweep: Sweep) -> None:
         raise ConfigError(
             f"hydra.job.env_set would save {secrets[0]} in the sweep's folder.", "Export it in the shell instead."
         )
-
-
-def _run_job(_config: DictConfig) -> None:
-    """Called by Hydra's launcher, which may be in another process or on another machine."""
-    settings = HydraConfig.get()
-    jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), settings.job.num, modules_in=Path(settings.runtime.cwd))
 
 
 def _search(composer: Composer, options: argparse.Namespace, overrides: list[str], sweeps: bool) -> str:

@@ -15,6 +15,7 @@ from framework.pipeline.keys import key_for
 from framework.pipeline.sampler import Quota, Sampler
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
+from framework.runs.run import Run
 from tests.support import CLASSIFIER, DETECTOR, UNET, building, read
 from tests.support.layouts import HEIGHT, WIDTH, each, lay_out, voc
 
@@ -179,3 +180,7 @@ def test_a_run_scores_each_set_and_reproduces_once_told_where_a_set_has_moved(cl
     shutil.move("new", "moved")
     assert "interlock reproduce run data.sources.new.root=YOUR_COPY" in cli("reproduce run", 3).err
     assert cli("reproduce run data.sources.new.root=moved --json").json["identical"]
+    building.stopped(f"{CLASSIFIER} {data} data.sources.new.root=moved data.weights={{old:1,new:2}}", "cut")
+    shutil.move("moved", "back")
+    assert "fork" not in cli("resume cut data.sources.new.root=back").err
+    assert Run.open("cut").config["data"]["sources"]["new"]["root"].endswith("back")

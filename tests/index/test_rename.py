@@ -7,7 +7,7 @@ from framework.core.errors import ConfigError, DataError
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from tests.support import CLASSIFIER, DETECTOR, UNET, building
-from tests.support.layouts import HEIGHT, WIDTH, each, lay_out
+from tests.support.layouts import HEIGHT, WIDTH, coco, each, lay_out
 
 LINES = "0 .3 .3 .3 .3\n1 .6 .6 .3 .3\n2 .5 .5 .8 .8\n"
 
@@ -56,6 +56,22 @@ def test_mask_values_merge_and_a_dropped_one_is_ignored():
         assert resolved.index.classes.names == ("ground", "cell")
         read = building.pipeline(resolved).trace(0)[0][0].example.mask
         assert np.array_equal(np.asarray(read)[..., 0], np.array([0, -1, 1, 1])[mask])
+
+
+def test_outlines_are_painted_under_their_new_names():
+    lay_out(each("{}.png") | {"train.json": coco(category=2, segmentation=[[2, 3, 12, 3, 12, 19, 2, 19]])})
+    for resolved in twice(f"{UNET} data=coco data.root=data data.rename={{cat:background,dog:pet}}"):
+        index = resolved.index
+        assert index.classes.names == ("background", "pet") and index.classes_in(index.read(0)[1]).sum() == 160
+
+
+def test_tags_merge_and_a_dropped_one_is_not_unknown():
+    lay_out(
+        each("{}.png") | {"labels.csv": "file,tags\n" + "".join(f"{n}.png,{'a b' if n else 'c'} d\n" for n in range(6))}
+    )
+    for resolved in twice("+recipe=multilabel input.size=[16,16] data=csv data.root=data data.rename={b:a,d:null}"):
+        assert resolved.index.classes.names == ("a", "c")
+        assert building.pipeline(resolved).trace(1)[0][0].example.tags.numpy().tolist() == [1, 0]
 
 
 def test_columns_of_numbers_are_renamed_or_dropped_but_not_merged():
