@@ -71,7 +71,7 @@ def test_tags_merge_and_a_dropped_one_is_not_unknown():
     )
     for resolved in twice("+recipe=multilabel input.size=[16,16] data=csv data.root=data data.rename={b:a,d:null}"):
         assert resolved.index.classes.names == ("a", "c")
-        assert building.pipeline(resolved).trace(1)[0][0].example.tags.numpy().tolist() == [1, 0]
+        assert building.pipeline(resolved).trace(1)[0][0].example.tags.tolist() == [1, 0]
 
 
 def test_columns_of_numbers_are_renamed_or_dropped_but_not_merged():
