@@ -15,6 +15,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from framework.core.lazy import Tensor, tf
+
 SMALL = ["+recipe=classifier", "data.val_fraction=0.2", "train.steps=200", "eval.every=200"]
 SMALL += ["augment=none", "validate=none", "runtime.threads=1"]
 CONVNET = ["model.width=0.5"]
@@ -51,11 +53,17 @@ def upside_down_digits_hurt(data: Path) -> bool:
     return ablate("upside_down", *digits(data), *CONVNET, stage("upside_down", "VerticalFlip")) == "hurts"
 
 
+def red_to_green(image: Tensor, key: Tensor) -> Tensor:
+    """A third of the way round the colour wheel."""
+    return tf.roll(image, 1, -1)
+
+
 def turning_red_lights_green_hurts(data: Path) -> bool:
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(data / "light_crops" / "training.zip") as archive:
         archive.extractall(scratch, [name for name in archive.namelist() if name.startswith("training/")])
         lights = ["data=image_folder", f"data.root={scratch}/training", "input.size=[32,16]"]
-        return ablate("hue", *lights, *CONVNET, stage("hue", "Hue", ",input_range:[0,255],max_delta:0.5")) == "hurts"
+        turn = stage("hue", "Apply", ",fn:benchmarks.ablations.red_to_green,input_range:[0,255]")
+        return ablate("hue", *lights, *CONVNET, turn) == "hurts"
 
 
 def a_second_flip_gets_no_verdict(data: Path, tries: range) -> bool:

@@ -1,5 +1,6 @@
 """The manual's commands and code, run on tiny data."""
 
+import gzip
 import importlib
 import re
 import runpy
@@ -36,6 +37,8 @@ def write_examples():
         data.voc(boxes, root)
     data.yolo(["0 .5 .5 .4 .4"] * 10, "[cat]", "lights")
     data.picture("photos/a.png")
+    rows = (",".join(map(str, [*data.noise(28, 28, 1).ravel(), row % 2])) for row in range(20))
+    data.write("digits.csv.gz", gzip.compress("\n".join(rows).encode()))
     for split in ("train", "test"):
         data.picture(f"bstld/rgb/{split}/0.png", 64, 64)
         data.write(
