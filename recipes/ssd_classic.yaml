@@ -1,6 +1,6 @@
 # @package _global_
-# The SSD paper's method on a MobileNet, with anchors fitted to the data: 300x300, multibox heads on six levels,
-# IoU matching and hard-negative mining.
+# Classic multibox training on a MobileNet: 300x300, plain heads on six levels, IoU matching and hard-negative mining.
+# Unlike the SSD paper, it fits its anchors to the data and scores each class with a sigmoid.
 defaults:
   - override /model: ssd
   - override /task: detection
