@@ -116,6 +116,13 @@ def test_masks_keep_their_inputs_names_and_void(cli):
 
 
 @pytest.mark.slow
+def test_targets_of_fractions_come_back_as_pictures(cli):
+    overrides = data.hdf5("set.h5", {"data": data.floats(12, 8, 8, 1), "label": data.floats(12, 8, 8, 1)})
+    cli(f"convert {overrides} --format paired_folders --out copy")
+    assert_reads_back(overrides)
+
+
+@pytest.mark.slow
 def test_a_mixture_becomes_one_set_under_its_new_class_names(cli):
     data.voc([_CLEAN] * 5, "old")
     data.yolo(["0 .5 .5 .25 .25"] * 3, "[kitten]", "new")

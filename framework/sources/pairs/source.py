@@ -111,7 +111,8 @@ class PairedFolders(Source):
 
 def holds_masks(pairing: Pairing) -> bool:
     targets = pairing.paths()[1]
-    if looks_like_mask(samples(targets, as_mask=True)):
+    has_fractions = any(np.nan_to_num(own % 1).any() for own in samples(targets) if own.dtype.kind == "f")
+    if not has_fractions and looks_like_mask(samples(targets, as_mask=True)):  # as masks, fractions are cut off
         return True
     if "mask" in fold(pairing.target) and are_photos(targets):
         raise DataError(
