@@ -59,6 +59,12 @@ def test_each_fault_of_a_box_is_told_apart_and_corrected_whatever_the_scale_of_t
     ]
 
 
+def test_a_box_is_never_moved_onto_an_object_of_another_class():
+    frames = list(scenes(np.random.default_rng(0), 1.0))
+    frames[0] = relabelled(frames[0], [*_BOXES[:2], [60, 130, 120, 170]], [0, 1, 1])
+    assert box_doubts(frames, NAMES)[0][0].kind == "spurious_box"
+
+
 def test_a_detector_that_finds_nothing_of_a_class_accuses_none_of_its_labels():
     blind = {"boxes": slice(1, 3), "classes": slice(1, 3), "scores": slice(1, 3)}
     frames = [

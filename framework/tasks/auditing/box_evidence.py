@@ -14,7 +14,7 @@ from framework.tasks.auditing.base import Doubt
 from framework.tasks.auditing.calibration import beyond_trend, fitted_chances, tail_chances
 from framework.tasks.detection.ranking import ImageResult
 
-_SAME_OBJECT, _RELATED = 0.5, 0.1  # IoUs
+_SAME_OBJECT, _RELATED = 0.5, 0.15  # IoUs
 _FLOOR = 0.01  # for scores that the detector held back
 _MOST = 20  # doubts about one image
 
@@ -117,7 +117,7 @@ def _odds(pairs: np.ndarray) -> dict[str, np.ndarray]:
         "missed_object": 0.03 * ~labelled * real / (1 - real),
         "spurious_box": 0.006 * labelled * (1 - real * ious) ** 4 / unsupported,
         "wrong_class": 0.03 * (on_it & (margin > 0)) * real * agreed / (1 - agreed),
-        "loose_box": 0.12 * paired * (real * (1 - ious)) ** 2 / ill_fitting,
+        "loose_box": 0.12 * (paired & (pairs["found"] == labels)) * (real * (1 - ious)) ** 2 / ill_fitting,
     }
 
 
