@@ -149,7 +149,7 @@ def test_a_killed_worker_ends_the_others_and_the_run_resumes_exactly():
     (message,) = ended([chief], 6)
     ended(whole)
     assert "interlock resume run" in message and "Traceback" not in message
-    ended(workers("resume run"))
+    ended(workers("resume run --trust"))
     assert_same_run("whole", "run")
 
 
@@ -383,7 +383,9 @@ def test_each_accelerator_is_sent_its_own_rows_and_the_run_is_as_from_the_host(c
 
     def noting(*arguments):
         launched = launch(*arguments)
-        homes.add(tuple((share["image"].backing_device[-1], len(share["image"])) for share in launched.shares))
+        homes.add(
+            tuple((share["image"].backing_device[-1], len(share["image"])) for share in launched.arguments.shares)
+        )
         return launched
 
     monkeypatch.setattr(TrainStep, "launch", noting)

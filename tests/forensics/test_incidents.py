@@ -101,10 +101,10 @@ def test_skipping_quarantines_resumes_reproduces_and_replays(cli):
         "a.h5#9",
     ]
     assert "guard.on_fault=skip" in cli(f"train {overrides} hydra.run.dir=run", 4).err
-    cli("resume run guard.on_fault=skip")
+    cli("resume run guard.on_fault=skip --trust")
     assert_same_run("whole", "run")
-    assert cli("reproduce run --json").json["identical"]
-    later = cli(f"replay run --step {[line['step'] for line in lines if 'blanked' in line][-1]} --json").json
+    assert cli("reproduce run --json --trust").json["identical"]
+    later = cli(f"replay run --step {[line['step'] for line in lines if 'blanked' in line][-1]} --json --trust").json
     assert later["matches_snapshot"] and later["cause"] is None
 
 
@@ -114,7 +114,7 @@ def test_skipping_stops_at_its_budget(cli):
         "budget of 2"
         in cli(f"train {poisoned([1, 5, 9])} guard.on_fault=skip guard.max_skipped=2 hydra.run.dir=run", 4).err
     )
-    assert cli("reproduce run --json").json["identical"]
+    assert cli("reproduce run --json --trust").json["identical"]
 
 
 @slow
