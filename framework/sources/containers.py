@@ -33,8 +33,9 @@ class ContainerSource(Source):
         """Each container with its split."""
         if self.splits and not self.record_splits():
             return self._chosen
-        candidates = matching(self.folder, self._pattern, "data.root") if self._pattern else list(walk(self.path))
-        found = {path: self._split_of(path) for path in candidates if path == self.path or self.is_container(path)}
+        root = self.path  # each look at it asks the disk
+        candidates = matching(self.folder, self._pattern, "data.root") if self._pattern else list(walk(root))
+        found = {path: self._split_of(path) for path in candidates if path == root or self.is_container(path)}
         if not found:
             raise self.not_found(f"{type(self).__name__} files")
         return found if len(set(found.values())) > 1 else dict.fromkeys(found, "train")
