@@ -165,11 +165,22 @@ def test_under_float16_overflow_is_routine_and_a_nan_gradient_is_not():
 
 @pytest.mark.slow
 def test_replicas_are_undone_and_their_shares_explained():
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    # Without collectives, whose keys would clash with those of other tests' strategies.
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice()).scope():
         model = network(keras.Input([3]), root())
     incident = halt(model, *table(0.99), **IN_ORDER)
     assert (incident["layer"], incident["rows"], model.optimizer.iterations.numpy()) == ("root", [VICTIM], 3)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_an_aborted_collective_is_not_blamed_on_the_code_that_met_it():
+    def aborted(truth, said):
+        raise tf.errors.InvalidArgumentError(None, None, "Collective ops is aborted by: Shape mismatch")
+
+    model = keras.Sequential([keras.Input([3]), L.Dense(1)])
+    model.compile("sgd", aborted, run_eagerly=True)
+    incident = halt(model, *table(), **IN_ORDER)
+    assert incident["cause"] == "unknown" and "could not exchange" in incident["summary"]
 
 
 def test_an_outlier_that_blows_training_up_is_named_and_the_rate_is_not_blamed():
