@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -16,7 +15,7 @@ from pydantic import Field
 from framework.core.boxes import BoxFormat, BoxUnits
 from framework.core.errors import DataError, suggest
 from framework.core.lazy import Tensor, tf
-from framework.core.paths import children
+from framework.core.paths import children, expanded
 from framework.core.ranges import Range
 from framework.core.schema import Auto, Count, SettingError, Whole, settings_of
 from framework.core.urls import holds_credentials, is_remote, scheme_of
@@ -225,7 +224,7 @@ class Source:
                 f"data.root is {self.root}, which is no local path.",
                 "A run copies s3:// and gs:// roots itself. Copy or mount any other, and set data.root=PATH.",
             )
-        path = Path(os.path.expanduser(self.root)).resolve()  # noqa: PTH111 (Path raises on an unknown ~user)
+        path = expanded(self.root).resolve()
         if not path.exists():
             neighbours = [entry.name for entry in children(path.parent)]
             raise DataError(
