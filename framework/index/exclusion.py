@@ -8,7 +8,7 @@ import numpy as np
 
 from framework.core.console import count, say, warn
 from framework.core.errors import DataError, join_truncated, nearest
-from framework.core.paths import fold
+from framework.core.paths import expanded, fold
 from framework.core.schema import settings_of
 from framework.core.tables import Table, column_key
 from framework.core.text import read_text
@@ -46,7 +46,7 @@ def takes_exclude(source: Source) -> bool:
 
 
 def _located(text: str, source: Source) -> Path:
-    places = [Path(text).expanduser(), *([source.folder / text] if source.root else [])]
+    places = [expanded(text), *([source.folder / text] if source.root else [])]
     if found := next(filter(Path.is_file, places), None):
         return found
     raise DataError(

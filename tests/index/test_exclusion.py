@@ -4,6 +4,8 @@ import pytest
 
 from framework.core.errors import DataError
 from framework.core.tables import to_csv
+from framework.index.exclusion import excluded_records
+from framework.sources import Source
 from tests.support import CLASSIFIER, building, data, read
 
 _TABLE = "record,split,score\r\na/1.png,train,0.9\r\nb/2.png,train,0.8\r\n"
@@ -55,6 +57,11 @@ def test_a_list_that_cannot_be_followed_is_refused(content, message):
         data.write("out.txt", content)
     with pytest.raises(DataError, match=message):
         left_out(f"{data.folders()} data.exclude=out.txt")
+
+
+def test_a_list_named_like_an_unknown_users_home_is_read():
+    data.write("~nobody-at-all.txt", "a/1.png")
+    assert excluded_records(Source(exclude="~nobody-at-all.txt"), ["a/0.png", "a/1.png"]).tolist() == [1]
 
 
 def test_an_excluded_record_raises_no_finding_and_moves_no_other():
