@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -18,12 +17,11 @@ from framework.core.storage import read_json, write_json
 from framework.index.catalog import Flag
 from framework.index.columns import ColumnWriter, map_column
 from framework.index.likeness import CELLS, thumbnail
-from framework.index.loading import describe_failure
+from framework.index.loading import ImageError, describe_failure
 from framework.index.reading import ImageReader
 
 Keep = Callable[[int, list[np.ndarray]], None]
-_TYPECODES = {"bounds": "f", "bodies": "f", "tints": "f", "tones": "f", "thumbnails": "b"}
-_DISK_FAULT = re.compile(r"^cannot read | does not exist$|\[Errno ")
+_TYPECODES = {"bounds": "f", "bodies": "f", "tints": "f", "tones": "f", "thumbnails": "b", "load_failed": "B"}
 _SAMPLED = 4096  # values of an image, for its statistics
 
 
@@ -49,8 +47,7 @@ def scan_pixels(reader: ImageReader, keep: Keep = lambda *_: None) -> PixelFacts
     fill = functools.partial(_write, reader, range(records), keep)
     folder = cached_folder("scan", reader.key, fill)
     # A disk that failed may work again, with no file changed.
-    unread = (record for record, _, message in read_json(folder / "problems.json") if _DISK_FAULT.search(message))
-    if any(map(reader.loads, unread)):
+    if any(map(reader.loads, np.flatnonzero(map_column(folder / "load_failed", "B")).tolist())):
         shutil.rmtree(folder, ignore_errors=True)
         folder = cached_folder("scan", reader.key, fill)
     column = {name: map_column(folder / name, code) for name, code in _TYPECODES.items()}
@@ -90,6 +87,7 @@ def _write(reader: ImageReader, records: range, keep: Keep, folder: Path) -> Non
         "tints": [np.nan],
         "tones": [np.nan] * 2,
         "thumbnails": [0] * CELLS,
+        "load_failed": [False],
     }
     columns, problems = ColumnWriter(folder, _TYPECODES), []
     results = thread_map(lambda number: _examine(reader, number, keep), records, _chunk(reader))
@@ -112,7 +110,7 @@ def _examine(reader: ImageReader, number: int, keep: Keep) -> tuple[dict[str, li
     try:
         arrays = reader(number)
     except (RecordError, OSError) as error:
-        return {}, describe_failure(error)
+        return {"load_failed": [not isinstance(error, ImageError)]}, describe_failure(error)
     keep(number, arrays)
     facts: dict[str, list[float]] = {"bounds": [], "bodies": []}
     problem = None

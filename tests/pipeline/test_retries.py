@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from framework.core import retrying
+from framework.core.errors import RecordError
 from framework.core.lazy import tf
 from framework.engine.evaluation import Evaluator
 from framework.engine.loop import Loop
@@ -52,6 +53,17 @@ def test_an_outage_is_reported_but_not_remembered(source):
     FAILURES["b/0.png"] = 99
     assert index.readable.all() and [record for record, *_ in index.pixels.problems] == [6]
     FAILURES.clear()
+    assert not DatasetIndex(source).pixels.problems
+
+
+def test_the_scan_forgets_a_failure_to_load_however_it_is_worded(source, monkeypatch):
+    def refuse(self, record):
+        raise RecordError("the server is busy")
+
+    index = DatasetIndex(source)
+    with monkeypatch.context() as patch:
+        patch.setattr(OnABadDisk, "load", refuse)
+        assert len(index.pixels.problems) == 12
     assert not DatasetIndex(source).pixels.problems
 
 
