@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from framework.core.console import say
 from framework.core.errors import DataError
+from framework.core.paths import expanded
 from framework.core.storage import NO_ROOM, to_json
 
 VARIABLE = "INTERLOCK_CACHE"
@@ -20,7 +21,7 @@ _SEAL = ".seal"
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get(VARIABLE) or platformdirs.user_cache_dir("interlock")).absolute()
+    return expanded(os.environ.get(VARIABLE) or platformdirs.user_cache_dir("interlock")).resolve()
 
 
 def digest(*parts: object) -> str:

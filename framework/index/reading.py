@@ -73,14 +73,16 @@ class ImageReader:
 
     def changed(self) -> list[int]:
         """The records that were readable when they were indexed, and now hold something else, or nothing."""
+        if self.is_unpacked:
+            return []
         touched = np.isin(self.catalog.file_ids, list(self.catalog.touched())).any(1)
         suspects = np.flatnonzero(touched & ~self.catalog.flagged(Flag.UNREADABLE)).tolist()
-        return [] if self.is_unpacked else [record for record in suspects if not self.loads(record)]
+        return [record for record in suspects if not self.loads(record)]
 
     @functools.cached_property
     def is_unpacked(self) -> bool:
         """Whether we made the files, in the cache, which may be cleared at any time. A bucket's copy is plain data."""
-        paths, cache = self.catalog.paths, cache_root().resolve()
+        paths, cache = self.catalog.paths, cache_root()
         ends = [Path(paths[end]) for end in (0, len(paths) - 1) if len(paths)]
         return any(end.is_relative_to(cache) and not end.is_relative_to(cache / "remote") for end in ends)
 

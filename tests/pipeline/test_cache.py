@@ -93,6 +93,14 @@ def test_unpacked_files_that_are_lost_during_a_run_accuse_no_record(archive, how
     assert digests(pipeline) == expected and not pipeline.index.read.changed()
 
 
+def test_a_shard_is_unpacked_again_into_a_cache_behind_a_link(tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "cache").symlink_to("disk")
+    index = building.index(f"{PLAIN} {data.shard('train.tfrecord', data.labelled(), 'GZIP')}")
+    spoil("unpacked", "removed")
+    assert index.read(0)[0].any()
+
+
 @on_linux
 def test_a_mapped_file_takes_no_private_memory():
     def private_kilobytes():
