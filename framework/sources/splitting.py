@@ -31,11 +31,12 @@ def matching(folder: Path, pattern: str, setting: str) -> list[Path]:
 
 
 def with_splits(source: Source, records: Iterator[Record]) -> Iterable[Record]:
+    if not (first := next(records, None)):
+        return ()
+    records = itertools.chain([first], records)
     if source.record_splits():
         return _as_chosen(source, list(records))
-    first = next(records, None)
-    records = itertools.chain([first] if first else [], records)
-    if source.layout_version < 2 or not (first and source.keeps_ledger and is_image(first.name)):
+    if source.layout_version < 2 or not (source.keeps_ledger and is_image(first.name)):
         return records
     lists = [path for path in walk(source.path, LIST_SUFFIXES) if is_split_list(path)]
     lists = [path for path in lists if str(path) not in source.ledger.used]

@@ -4,7 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from framework.core.errors import DataError
 from framework.index.building import catalog_of
+from framework.index.dataset import DatasetIndex
+from framework.sources import Coco
 from framework.testing import assert_source_contract
 from tests.support import CLASSIFIER, building, data, read
 from tests.support.code import Ramps
@@ -141,3 +144,10 @@ def test_a_source_without_files_leaves_one_index_and_its_changes_are_seen(monkey
     first, second = (catalog_of(Ramps()) for _ in range(2))
     monkeypatch.setattr(Ramps, "load", lambda *_: [data.noise(8, 8)])
     assert first.folder == second.folder != catalog_of(Ramps()).folder
+
+
+def test_splits_of_a_set_without_records_are_refused_for_that():
+    data.write("data/labels.json", '{"images": [], "annotations": [], "categories": []}')
+    data.write("data/val.txt", "a.png")
+    with pytest.raises(DataError, match="holds no records"):
+        DatasetIndex(Coco(root="data", splits={"val": "val.txt"}))
