@@ -157,7 +157,7 @@ class ArraySource(ContainerSource):
             else:
                 yield dataclasses.replace(whole, problem=f"it has no {missing[0]}, only {listed(part.arrays)}")
             return
-        for name in filter(_may_qualify_labels, part.arrays.keys() - set(wanted)):
+        for name in sorted(filter(_may_qualify_labels, part.arrays.keys() - set(wanted))):
             self.ledger.remark("label_detail_unread", f"the array {name} is not read", whole.name)
         lengths = {name: len(part.arrays[name]) for name in wanted}
         rows, names = min(lengths.values()), self.contents().classes if self.task == "multilabel" else ()

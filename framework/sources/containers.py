@@ -72,7 +72,7 @@ class ContainerSource(Source):
         parts = {path: list(read(path, self._split_of(path))) for path in named}
         taken = {record.name for records in parts.values() for record in records}
         has_train = any(self._split_of(path) == "train" for path in named)
-        for path in files.keys() - parts.keys():
+        for path in (path for path in files if path not in named):
             parts[path] = records = list(read(path, files[path]))
             if repeated := sum(record.name in taken for record in records):
                 say(f"data: {path.name} repeats {repeated:,} records of the splits' own files, which decide.")

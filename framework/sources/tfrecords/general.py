@@ -85,7 +85,7 @@ class Tfrecord(ShardSource):
         return Contents(decided(self.task), inputs=decided(self.inputs), classes=self._class_names())
 
     def labels(self, features: Features) -> dict[str, Any]:
-        for key in features.keys() - {*decided(self.inputs), self.target}:
+        for key in sorted(features.keys() - {*decided(self.inputs), self.target}):
             if _MAY_QUALIFY.search(key) and len(features[key]):
                 self.ledger.remark("label_detail_unread", f"the key {key} is not read")
         paths = [one_string(features, key).decode(errors="replace") for key in self._path_keys]
