@@ -55,13 +55,13 @@ class BoxFormatSuspect(Check):
         best_share, best_format, best_units = self._best_reading(numbers, extents, source.box_format)
         # Reading sizes as corners breaks only the boxes that lie further in than they are wide.
         telling = failing.mean() > self.share or (failing.sum() >= 10 and failing.mean() > 0.2 and best_share < 0.02)
+        if not telling:
+            return
         problem = (
             f"{failing.sum():,} of {len(boxes):,} boxes are inverted, outside the image or under a pixel "
             f"when read as {_MEANINGS[source.box_format]} in {source.box_units}"
         )
         declared = index.catalog.declared[index.box_records[judged], ::-1]
-        if not telling:
-            return
         if best_share <= _FITS:
             yield Fault(
                 f"{problem}. They fit as {_MEANINGS[best_format]} in {best_units}: "

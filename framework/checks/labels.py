@@ -136,7 +136,7 @@ def _unknown_mask_values(index: DatasetIndex, masks: Masks) -> Iterator[Fault]:
     for value, number in index.mask_classes.items():
         if number == IGNORE and (name := index.classes.name_of(value)):
             yield Fault(f"the masks' class {name!r} is none of {join_truncated(index.classes.names, 10)}")
-    known = [*index.mask_values, BAD_MASK_VALUE, *filter(lambda value: value is not None, [index.source.mask_ignore])]
+    known = [value for value in (*index.mask_values, BAD_MASK_VALUE, index.source.mask_ignore) if value is not None]
     values, records = masks.found, index.catalog.mask_records
     unknown = ~np.isin(values, np.array(known)) & (not masks.snaps)
     for record in np.unique(records[unknown]).tolist():

@@ -25,7 +25,7 @@ def input_bounds(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
 
 def _fitting_range(low: float, high: float) -> str:
     fitting = [
-        bounds for bounds in _DEPTHS if bounds[0] <= low and high <= bounds[1] and span(bounds) < 14 * (high - low)
+        bounds for bounds in _DEPTHS if bounds[0] <= low and high <= bounds[1] and span(bounds) < _FAR * (high - low)
     ]
     unit = min(10 ** np.floor(np.log10(high - low) - 1), 1) if high > low else 1
     rounded = np.floor(low / unit) * unit, max(np.ceil(high / unit), np.floor(low / unit) + 1) * unit

@@ -2,18 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar
 
 import numpy as np
 
 from framework.checks.base import Check, Fault, ModelView
 from framework.index.dataset import DatasetIndex
 from framework.sources import plausibility
+from framework.sources.ledger import Code
 
 _INSPECT = "`interlock inspect` on data.root ranks the ways to read it."
-
-
-def _remarks(index: DatasetIndex, code: str) -> Iterator[Fault]:
-    return (Fault(remark.message) for remark in index.catalog.remarks if remark.code == code)
 
 
 def _judged(index: DatasetIndex, judge: Callable[[Mapping[str, int]], str | None]) -> Iterator[Fault]:
@@ -24,65 +22,55 @@ def _judged(index: DatasetIndex, judge: Callable[[Mapping[str, int]], str | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelsUnused(Check):
+class _FromTheLedger(Check):
+    """Reports what the reader noted under `code` while the data was indexed."""
+
+    code: ClassVar[Code]
+    advice = _INSPECT
+    can_drop = False
+    of_each_set = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return (Fault(remark.message) for remark in index.catalog.remarks if remark.code == self.code)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelsUnused(_FromTheLedger):
     """Label files or columns that this reading would lose, or that match no image."""
 
-    advice = _INSPECT
-    can_drop = False
-    of_each_set = True
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        return _remarks(index, "labels_unused")
+    code = "labels_unused"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelsConflict(Check):
+class LabelsConflict(_FromTheLedger):
     """The same images are read several times with different labels, as when a folder holds two versions of them."""
 
-    advice = _INSPECT
-    can_drop = False
-    of_each_set = True
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        return _remarks(index, "labels_conflict")
+    code = "labels_conflict"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelUnsupported(Check):
+class LabelUnsupported(_FromTheLedger):
     """Labels of a kind that cannot be trained on, and that would be wrong or absent as read."""
 
     advice = "Export the labels as boxes, polygons or masks."
-    can_drop = False
-    of_each_set = True
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        return _remarks(index, "label_unsupported")
+    code = "label_unsupported"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelDetailUnread(Check):
+class LabelDetailUnread(_FromTheLedger):
     """A column, key, attribute or list that could change what a label means, and that is not followed."""
 
     usual_action = "warn"
     advice = "Look at the labels with `interlock preview`."
-    can_drop = False
-    of_each_set = True
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        return _remarks(index, "label_detail_unread")
+    code = "label_detail_unread"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FilesUnused(Check):
+class FilesUnused(_FromTheLedger):
     """Files under the root that are neither used nor known clutter."""
 
     usual_action = "warn"
-    advice = _INSPECT
-    can_drop = False
-    of_each_set = True
-
-    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        return _remarks(index, "files_unused")
+    code = "files_unused"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from framework.checks.reading import LabelsUnused, LabelUnsupported
 from framework.core.console import count, say
 from framework.fields import Field
 from framework.index.dataset import DatasetIndex
+from framework.sources.ledger import UNPAIRED
 
 _ON_BOXES = (BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsideImage, BoxTiny, AnchorCoverage)
 _ON_EMPTINESS = (LabelsAbsent, ValUnlabelled)
@@ -62,15 +63,13 @@ def scan(
         view = _DeferredView(fit, fitted_to or index, fields)
         faults = [] if check.chosen_action == "ignore" or isinstance(check, skipped) else _find(check, index, view)
         faults = [fault for fault in faults if fault.record not in excluded]
-        yields = (
-            faults and isinstance(check, BoxFormatSuspect) and check.action == "auto" and _chose_box_actions(checks)
-        )
-        settled[code] = dataclasses.replace(check, action="warn" if yields else check.chosen_action)
+        action = "warn" if faults and _is_overruled(check, checks) else check.chosen_action
+        settled[code] = dataclasses.replace(check, action=action)
         checked, actions = settled[code].act(index, faults)
         fitted_to = fitted_to or (index if view.consulted and checked is not index else None)
         found += [Finding(code, action, fault) for action, fault in zip(actions, faults, strict=True)]
         if "error" in actions:
-            unpaired = any("these names do not pair up" in fault.message for fault in faults)
+            unpaired = any(UNPAIRED in fault.message for fault in faults)
             skipped += _SYMPTOMS.get(type(check), ()) + (ImageMissing,) * unpaired
         index = checked
     if checks and not any(finding.action == "error" for finding in found):
@@ -85,8 +84,10 @@ def _find(check: Check, index: DatasetIndex, view: ModelView) -> list[Fault]:
     )
 
 
-def _chose_box_actions(checks: dict[str, Check]) -> bool:
-    return any(isinstance(check, BoxInverted | BoxOutsideImage) and check.action != "auto" for check in checks.values())
+def _is_overruled(check: Check, checks: dict[str, Check]) -> bool:
+    """A user who has said what to do with bad boxes is only warned that their format looks wrong."""
+    has_chosen = any(isinstance(own, BoxInverted | BoxOutsideImage) and own.action != "auto" for own in checks.values())
+    return has_chosen and isinstance(check, BoxFormatSuspect) and check.action == "auto"
 
 
 def _without_unreadable(index: DatasetIndex) -> DatasetIndex:

@@ -11,7 +11,7 @@ from framework.core.errors import join_truncated
 from framework.core.paths import fold, name_under, walk
 from framework.core.text import read_start
 from framework.sources.file_kinds import CLUTTER, IMAGE, LIST, TABLE, is_image, kind_of
-from framework.sources.ledger import Ledger, Remark
+from framework.sources.ledger import UNPAIRED, Ledger, Remark
 from framework.sources.namesakes import Namesakes
 
 _PER_IMAGE = ("VOC", "YOLO", "KITTI", "LabelMe", "Supervisely", "DOTA")
@@ -64,7 +64,7 @@ class _Unused:
         if spare and len(missing) > self._in_use and len(spare) >= len(missing) / 2:
             yield Remark(
                 "labels_unused",
-                f"these names do not pair up: the labels want {join_truncated(missing, 2)}, "
+                f"{UNPAIRED}: the labels want {join_truncated(missing, 2)}, "
                 f"and the images are {join_truncated((name_under(self._root, path) for path in spare), 2)}",
             )
         for kind, files in unused.items():

@@ -11,6 +11,7 @@ from framework.core.errors import join_truncated
 
 Code = Literal["labels_unused", "labels_conflict", "label_unsupported", "label_detail_unread", "files_unused"]
 REFUSING: tuple[Code, ...] = ("labels_unused", "labels_conflict", "label_unsupported")
+UNPAIRED = "these names do not pair up"  # after a remark with these words, no image is reported as missing
 
 
 @dataclasses.dataclass(frozen=True)

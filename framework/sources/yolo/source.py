@@ -23,6 +23,7 @@ from framework.core.paths import (
 from framework.core.text import read_lines
 from framework.sources.base import Contents, Record
 from framework.sources.file_kinds import is_split_list
+from framework.sources.ledger import UNPAIRED
 from framework.sources.namesakes import Namesakes
 from framework.sources.outlines import OutlineSource, Shape, labels_of
 from framework.sources.yolo.description import Description, describe
@@ -214,9 +215,8 @@ class Yolo(OutlineSource):
 
     def _mismatch(self, images: list[str], labels: Path) -> str:
         return (
-            "these names do not pair up: label files such as "
-            f"{name_under(self.folder, labels)} share no name with images such as "
-            f"{name_under(self.folder, Path(images[0]))}"
+            f"{UNPAIRED}: label files such as {name_under(self.folder, labels)} "
+            f"share no name with images such as {name_under(self.folder, Path(images[0]))}"
         )
 
     def _record(self, image: Path, split: str, label_file: Path | None) -> Record:
