@@ -38,6 +38,10 @@ class Header:
     lossy: bool = False
     pages: int = 1
 
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.orientation >= 5 else (self.height, self.width)
+
 
 @contextlib.contextmanager
 def _decoding(content: bytes) -> Iterator[None]:

@@ -62,7 +62,7 @@ def _wants_quiet() -> bool:
 
 
 def logs_held_back() -> contextlib.AbstractContextManager[None]:
-    """Unless the user has asked for them."""
+    """Holds back TensorFlow's native logs, unless the user has asked for them."""
     return native_logs_held_back() if _wants_quiet() else contextlib.nullcontext()
 
 
@@ -97,7 +97,7 @@ def onednn_is_on() -> bool:
 
 
 def op_threads() -> int:
-    """Likewise."""
+    """The threads that one op may use: as TensorFlow started, or as it is going to."""
     chosen = tf.config.threading.get_intra_op_parallelism_threads() if "tensorflow" in sys.modules else 0
     return chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cpu_count()
 

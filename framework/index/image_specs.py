@@ -29,8 +29,10 @@ def image_specs(source: Source, contents: Contents, catalog: Catalog) -> tuple[I
         # Among ordinary images, a 16-bit one is shown at 8 bits. A set of them keeps its depth.
         dtype = "float32" if "float32" in dtypes else Counter(dtypes).most_common(1)[0][0] if dtypes else "uint8"
         counts = np.bincount(catalog.shapes[:, slot, 2], minlength=4)
-        counts[0] = 0
-        channels = 1 if counts.argmax() == 1 and not counts[3] else 3 if counts.argmax() <= 1 else int(counts.argmax())
+        counts[0] = 0  # unreadable
+        channels = int(counts.argmax())
+        if channels == 0 or (channels == 1 and counts[3]):  # one colour image makes a grey set colour
+            channels = 3
         if slot < len(contents.inputs):
             fields.append(ImageSpec(name, "input", channels if source.channels == "auto" else source.channels, dtype))
         else:

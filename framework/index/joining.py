@@ -54,10 +54,8 @@ class JoinedCatalog(Catalog):
         self.groups = np.concatenate(
             [rehashed(own.groups, salts[n]) * (own.groups > 0) for n, own in enumerate(catalogs)]
         )
-        self.paths, files = (
-            Texts.of(path for own in catalogs for path in own.paths),
-            starts_of(len(own.paths) for own in catalogs),
-        )
+        self.paths = Texts.of(path for own in catalogs for path in own.paths)
+        files = starts_of(len(own.paths) for own in catalogs)
         self.file_ids = np.concatenate(
             [np.where(own.file_ids < 0, own.file_ids, own.file_ids + files[n]) for n, own in enumerate(catalogs)]
         )

@@ -39,8 +39,8 @@ class MixedIndex(DatasetIndex):
         self._alone = alone = {name: _open_set(mixture, name, options) for name in mixture.sources}
         _refuse_unlike(alone)
         self._parts = parts = _with_classes_merged(mixture, alone, earlier_classes)
-        first, names = next(iter(parts.values())), next(iter(parts.values())).classes.names
-        starts = starts_of(map(len, parts.values()))
+        first = next(iter(parts.values()))
+        names, starts = first.classes.names, starts_of(map(len, parts.values()))
         self.set_records = {name: range(starts[n], starts[n + 1]) for n, name in enumerate(parts)}
         self.weights = mixture.weights
 

@@ -47,7 +47,7 @@ def probe(source: Source, contents: Contents, record: Record) -> Probe:
                     headers.append(_header(payload, source.full_tiff))
             except RecordError as error:
                 raise ImageError(record, fields, slot, error) from None
-        if len(set(map(_upright_shape, headers[:inputs]))) > 1:
+        if len({header.upright_size for header in headers[:inputs]}) > 1:
             sizes = ", ".join(f"{name} is {h.width}x{h.height}" for name, h in zip(fields, headers, strict=True))
             raise RecordError(f"its input images differ in size: {sizes}")
     except (RecordError, OSError) as error:
@@ -77,10 +77,6 @@ def _mask_header(payload: Payload) -> images.Header:
     header = _header(payload, full_tiff=True)
     native = header.native and header.mode in ("L", "") and header.channels == 1
     return dataclasses.replace(header, channels=1, dtype="int32", native=native, mode="")
-
-
-def _upright_shape(header: images.Header) -> tuple[int, int]:
-    return (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
 
 
 def _finite_bounds(payload: Payload) -> list[float]:

@@ -211,7 +211,7 @@ class ArraySource(ContainerSource):
             raise RecordError(f"it cannot be opened: {first_line(error)}") from None
 
     def _first_file(self) -> Arrays:
-        """A damaged file among sound ones is left for the scan to name."""
+        """A damaged file among intact ones is left for the scan to name."""
         failures = []
         for path in self.first_files():
             try:

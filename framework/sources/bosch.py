@@ -101,6 +101,5 @@ class Bosch(Source):
         known = re.fullmatch(r"(off|green|yellow|red)[ _-]?(straight)?[ _-]?(left|right)?", word)
         if not known:
             return label
-        return {"colours": known[1].title(), "raw": "off" if word == "off" else label, "single": SINGLE_CLASS}[
-            self.labels
-        ]
+        names = {"colours": known[1].title(), "raw": "off" if word == "off" else label, "single": SINGLE_CLASS}
+        return names[self.labels]

@@ -32,8 +32,8 @@ class Coco(OutlineSource, LabelFileSource):
     def is_container(self, path: Path) -> bool:
         if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
             return False
-        # A damaged file still counts, so that it is named.
-        mentions = any(f'"{key}"' in read_start(path) for key in ("images", "annotations", "categories", "licenses"))
+        start = read_start(path)  # a damaged file still counts, so that it is named
+        mentions = any(f'"{key}"' in start for key in ("images", "annotations", "categories", "licenses"))
         return mentions and kind_of(path) in ("COCO", ".json")
 
     def contents(self) -> Contents:

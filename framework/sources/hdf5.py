@@ -41,10 +41,7 @@ class Hdf5(ArraySource):
 
     def watched(self) -> list[Path]:
         """Links and virtual datasets lead to other files."""
-        linked = []
-        for path in self.files():
-            with contextlib.suppress(OSError, ValueError, KeyError, RuntimeError):  # the scan names the file
-                linked += [file for array in self.open(path).values() for file in _files_of(array)]
+        linked = [file for path in self.files() for file in self._linked_from(path)]
         return [*super().watched(), *dict.fromkeys(linked)]
 
     def files(self) -> dict[Path, str]:
@@ -52,10 +49,7 @@ class Hdf5(ArraySource):
         files = super().files()
         if self.splits or self.layout_version < 2 or not 1 < len(files) <= _MOST_SEARCHED:
             return files
-        parts = set()
-        for path in files:
-            with contextlib.suppress(OSError, ValueError, KeyError, RuntimeError):
-                parts |= {file for array in self.open(path).values() for file in _files_of(array)} - {path.resolve()}
+        parts = {file for path in files for file in set(self._linked_from(path)) - {path.resolve()}}
         self.ledger.use(*(path for path in files if path.resolve() in parts))
         kept = {path: split for path, split in files.items() if path.resolve() not in parts} or files
         return kept if len(set(kept.values())) > 1 else dict.fromkeys(kept, "train")
@@ -74,6 +68,13 @@ class Hdf5(ArraySource):
                     content = zlib.decompress(packed, bufsize=math.prod(array.chunks) * array.dtype.itemsize)
                     return np.frombuffer(content, array.dtype).reshape(array.chunks)
         return super().read_block(array, start)
+
+    def _linked_from(self, path: Path) -> list[Path]:
+        """The files that hold its arrays, which may include itself."""
+        try:
+            return [file for array in self.open(path).values() for file in _files_of(array)]
+        except (OSError, ValueError, KeyError, RuntimeError):  # the scan names the file
+            return []
 
 
 def _datasets(group: Any, follow_links: bool, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -49,10 +49,9 @@ class ImageFolder(Source):
         if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
         self._note_other_meanings(inner)
+        class_words = set(" ".join(inner).split())
         for path in children(root):
-            if fold(path.suffix) in (".txt", ".names") and set(read_start(path).split()) == set(
-                " ".join(inner).split()
-            ):
+            if fold(path.suffix) in (".txt", ".names") and set(read_start(path).split()) == class_words:
                 self.ledger.use(path)  # it lists the same classes
 
     def _split_folders(self) -> list[tuple[str, Path]]:

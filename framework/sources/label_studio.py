@@ -10,7 +10,6 @@ from typing import Any
 
 from framework.core.boxes import BoxUnits
 from framework.core.errors import DataError
-from framework.core.paths import IMAGE_SUFFIXES, walk
 from framework.core.text import number, read_json_labels, whole_number
 from framework.sources.base import Contents, Record
 from framework.sources.file_kinds import is_image, kind_of
@@ -53,7 +52,7 @@ class LabelStudio(OutlineSource, LabelFileSource):
         tasks = _tasks(path)
         names = list(map(_image_name, tasks))
         finder = self.finder(path, [spelling for name in names for spelling in _spellings(name)])
-        anywhere = Namesakes(self.folder, walk(self.folder, IMAGE_SUFFIXES))
+        anywhere = Namesakes.images_under(self.folder)
         for row, (task, name) in enumerate(zip(tasks, names, strict=True)):
             options = [finder.find(spelling) for spelling in _spellings(name)]
             options += filter(None, (anywhere.of(path.with_name(option.name or "_")) for option in list(options)))
@@ -128,10 +127,8 @@ def _shape(result: dict[str, Any]) -> Shape:
     if "polygonlabels" in result:
         points = [number(value) / 100 for point in result["points"] for value in point]
         return Shape.polygon(str(result["polygonlabels"][0]), points)
-    label, (x, y, width, height) = (
-        str(result["rectanglelabels"][0]),
-        (number(result[key]) / 100 for key in ("x", "y", "width", "height")),
-    )
+    label = str(result["rectanglelabels"][0])
+    x, y, width, height = (number(result[key]) / 100 for key in ("x", "y", "width", "height"))
     if not (degrees := number(result.get("rotation") or 0)):
         return Shape(label, [x, y, x + width, y + height])
     rows, columns = _size(result)  # it turns about its first corner, in pixels

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from framework.core.paths import fold, name_under, split_named
+from framework.core.paths import IMAGE_SUFFIXES, fold, name_under, split_named, walk
 from framework.sources.file_kinds import is_image
 
 
@@ -20,6 +20,10 @@ class Namesakes:
         self._root, self._by_stem = root, defaultdict[str, list[Path]](list)
         for path in files:
             self._by_stem[stem_of(path)].append(path)
+
+    @classmethod
+    def images_under(cls, root: Path) -> "Namesakes":
+        return cls(root, walk(root, IMAGE_SUFFIXES))
 
     def named(self, name: Path | str) -> list[Path]:
         return self._by_stem.get(stem_of(name), [])

@@ -104,8 +104,7 @@ def _paint(reader: Source, record: Record, values: list[int], path: Path) -> str
         header = images.probe(Path(record.files[0]).read_bytes())
     except (RecordError, OSError, IndexError):
         return None  # the scan names the image
-    size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
-    height, width = record.size or size  # a mask of another size than its image is a finding
+    height, width = record.size or header.upright_size  # a mask of another size than its image is a finding
     if height * width > images.MAX_PIXELS:
         return f"its labels declare {width}x{height} pixels"
     mask, extent = np.zeros((height, width), np.uint8), np.array([[width, height]])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from framework.core.errors import DataError, first_line
-from framework.core.paths import IMAGE_SUFFIXES, Finder, name_under, split_of_image, walk
+from framework.core.paths import Finder, name_under, split_of_image, walk
 from framework.sources.base import Record
 from framework.sources.file_kinds import kind_of
 from framework.sources.namesakes import Namesakes
@@ -63,4 +63,4 @@ class SidecarSource(OutlineSource):
 
     @functools.cached_property
     def _images(self) -> Namesakes:
-        return Namesakes(self.folder, walk(self.folder, IMAGE_SUFFIXES))
+        return Namesakes.images_under(self.folder)

@@ -112,33 +112,31 @@ def _listed(source: Source, lookup: _Lookup, path: Path) -> list[int]:
 
 
 def _as_listed(source: Source, records: list[Record], lists: list[Path]) -> list[Record] | None:
-    lookup, by_folder = _Lookup(records), defaultdict[Path, dict[Path, list[str]]](dict)
+    lookup, by_folder = _Lookup(records), defaultdict[Path, list[Path]](list)
     for path in lists:
         lines = read_lines(path)
         if str(path) not in source.ledger.used and 2 * sum(bool(lookup.find(line)) for line in lines) > len(lines):
-            by_folder[path.parent][path] = lines
+            by_folder[path.parent].append(path)
     splits: dict[int, str] = {}
     obeyed: list[Path] = []
     # VOC keeps one folder of lists for each task. Several years side by side have one each, for other records.
     task = source.contents().task
     for folder in sorted(by_folder, key=lambda folder: (task not in fold(folder.name), len(folder.parts))):
-        own = _of_one_folder(source, lookup, list(by_folder[folder]))
+        own = _of_one_folder(source, lookup, by_folder[folder])
         if own.keys().isdisjoint(splits):
             splits |= own
             obeyed += by_folder[folder]
+    source.ledger.use(*obeyed)
     present = {record.split for record in records}
+    names = join_truncated(name_under(source.folder, path) for path in obeyed)
     if all(records[number].split == split for number, split in splits.items()) and present != {"train"}:
-        source.ledger.use(*obeyed)
         return None
     if "val" in present or any(records[number].split not in ("train", split) for number, split in splits.items()):
-        names = join_truncated(name_under(source.folder, path) for path in obeyed)
         source.ledger.remark("label_detail_unread", f"the folders decide the splits, and these lists differ: {names}")
-        source.ledger.use(*obeyed)
         return None
-    source.ledger.use(*obeyed)
     if not splits or (len(splits) == len(records) and len(set(splits.values())) == 1):
         return None  # a lone split is the training data, whatever its name
-    say(f"data: splits from {join_truncated(name_under(source.folder, path) for path in obeyed)}.")
+    say(f"data: splits from {names}.")
     if "train" in splits.values():
         splits = {number: UNLISTED for number, record in enumerate(records) if record.split == "train"} | splits
     return _moved(records, splits, None)

@@ -7,23 +7,14 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from framework.core.errors import DataError, first_line
-from framework.core.paths import (
-    IMAGE_SUFFIXES,
-    Finder,
-    child,
-    children,
-    fold,
-    name_under,
-    split_of_image,
-    subfolders,
-    walk,
-)
+from framework.core.paths import Finder, child, children, fold, name_under, split_of_image, subfolders, walk
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
 from framework.core.text import number, read_lines, read_xml, whole_number
 from framework.sources.base import Contents, Record, Source
 from framework.sources.file_kinds import kind_of
 from framework.sources.namesakes import Namesakes
+from framework.sources.splitting import UNLISTED
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -64,7 +55,7 @@ class Voc(Source):
                 places = [child(above, "JPEGImages", "images", "img") for above in (home.parent, base)]
                 folders = [place / home.name for place in places if place and (place / home.name).is_dir()]
                 finders[home] = Finder([*folders, *filter(None, places), home])
-            split = listed.pop(fold(path.stem), "unlisted") if has_lists else by_path[path]
+            split = listed.pop(fold(path.stem), UNLISTED) if has_lists else by_path[path]
             record = self._record(path, split, finders[home])
             if by_image and record.files:
                 record = dataclasses.replace(record, split=split_of_image(self.folder, Path(record.files[0]), 2))
@@ -81,7 +72,7 @@ class Voc(Source):
 
     @functools.cached_property
     def _images(self) -> Namesakes:
-        return Namesakes(self.folder, walk(self.folder, IMAGE_SUFFIXES))
+        return Namesakes.images_under(self.folder)
 
     def _base(self) -> Path:
         """The folder with `Annotations`, which archives tend to nest, as in VOCdevkit/VOC2007."""

@@ -31,7 +31,7 @@ def cell_format(table: Path, column: str, records: list[Record], usual: BoxForma
     ]
     if inside and np.mean(inside) < _NEARLY_ALL:
         return "xyxy"
-    if not (usual or not inside):
+    if inside and not usual:
         raise DataError(
             f"the {column} of {table} fit their images both as x0, y0, x1, y1 and as x, y, width, height.",
             "Say which, with data.box_format=xyxy or data.box_format=xywh",

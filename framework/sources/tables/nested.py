@@ -119,10 +119,6 @@ def _flattened(row: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _cell(value: Any) -> str:
-    return (
-        ""
-        if value is None
-        else value.strip()
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False, default=str)
-    )
+    if isinstance(value, str):
+        return value.strip()
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)

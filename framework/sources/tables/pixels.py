@@ -56,7 +56,7 @@ class PixelRows(TableSource):
             return ((line, cells) for line, cells in table.rows() if line >= layout.first_line)
 
         ends = [(cells[0], cells[-1]) for _, cells in rows()]
-        label, split = layout.places.get("label", _label_end(path, layout, ends)), layout.places.get("split")
+        label, split = _label_column(path, layout, ends), layout.places.get("split")
         places = [place for place in range(layout.width) if place not in (label, split)]
         shape = image_shape(len(places)) if self.shape == "auto" else self.shape
         if not shape or math.prod(shape) != len(places):
@@ -86,7 +86,7 @@ def _numbers(cells: list[str]) -> np.ndarray:
         return np.array([number(cell or "nan") for cell in cells], np.float32)
 
 
-def _label_end(path: Path, layout: ColumnMap, ends: list[tuple[str, str]]) -> int:
+def _label_column(path: Path, layout: ColumnMap, ends: list[tuple[str, str]]) -> int:
     """A corner pixel is constant or takes many values. A label takes a few, and none of them nearly always."""
     if "label" in layout.places:
         return layout.places["label"]

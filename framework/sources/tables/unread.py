@@ -25,9 +25,8 @@ def note_unread_columns(sheet: Sheet, kind: str, read: list[int], ledger: Ledger
     labels = sheet.column(columns.places["label"]) if "label" in columns.places else None
     for name, cells in spare.items():
         words, values = words_of(name), set(cells)
-        could_be_classes = 1 < len(values) <= min(_MOST_CLASSES, len(cells) / 2) and not all(
-            map(is_number, values - {""})
-        )
+        are_few = 1 < len(values) <= min(_MOST_CLASSES, len(cells) / 2)
+        could_be_classes = are_few and not all(map(is_number, values - {""}))
         if words & _TURNS and kind == "detection":
             ledger.remark("label_unsupported", f"the column {name!r} turns the boxes, and is not read", file)
         elif has_objects and labels is None and could_be_classes and not words & _ABOUT_THE_PHOTO:

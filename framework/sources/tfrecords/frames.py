@@ -44,13 +44,9 @@ def compression_of(path: Path) -> str | None:
         start = file.read(12)
     if _is_header(start) or len(start) < 2:
         return None
-    return (
-        "GZIP"
-        if start[:2] == b"\x1f\x8b"
-        else "ZLIB"
-        if start[0] & 15 == 8 and int.from_bytes(start[:2]) % 31 == 0
-        else None
-    )
+    if start[:2] == b"\x1f\x8b":
+        return "GZIP"
+    return "ZLIB" if start[0] & 15 == 8 and int.from_bytes(start[:2]) % 31 == 0 else None
 
 
 def is_tfrecord(path: Path) -> bool:

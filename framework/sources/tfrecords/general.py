@@ -15,7 +15,7 @@ from framework.core.lazy import Tensor, tf
 from framework.core.paths import IMAGE_SUFFIXES, Finder, child, fold, walk
 from framework.core.schema import Auto, decided
 from framework.core.text import read_json_labels, read_lines
-from framework.sources.base import Contents, NativeLoader, NothingFoundError, Payload, Record
+from framework.sources.base import Contents, NativeLoader, NothingFoundError, Payload, Record, file_loader
 from framework.sources.image_search import finder_for
 from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only
 from framework.sources.shapes import class_label, has_channels_first
@@ -66,13 +66,7 @@ class Tfrecord(ShardSource):
             )
         task: Any = "classification" if classifies else self.task
         if task == "auto":
-            task = (
-                "segmentation"
-                if "mask" in fold(target)
-                or features[target].encoding == "path"
-                or _holds_masks(features[target], target, samples)
-                else "regression"
-            )
+            task = "segmentation" if _holds_masks(features[target], target, samples) else "regression"
         stored = (
             f"{key} ({' '.join(word for word in (how.encoding, how.dtype) if word != 'auto')})"
             for key, how in features.items()
@@ -106,7 +100,7 @@ class Tfrecord(ShardSource):
     def native_loader(self) -> NativeLoader | None:
         fields = self.contents().fields
         if self._path_keys:
-            return lambda files, _row: {field: tf.io.read_file(files[slot]) for slot, field in enumerate(fields)}
+            return file_loader(fields)
         sample = self.samples(1)[0]
         for key, how in self.features.items():
             if how.encoding != "image" and not _is_stored_as_read(how, key, sample):
@@ -192,6 +186,8 @@ class Tfrecord(ShardSource):
 
 
 def _holds_masks(feature: Feature, key: str, samples: list[Features]) -> bool:
+    if "mask" in fold(key) or feature.encoding == "path":
+        return True
     arrays = []
     for sample in samples:
         with contextlib.suppress(RecordError):

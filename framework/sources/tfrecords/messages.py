@@ -45,10 +45,8 @@ _DTYPES = {
 def _classes() -> dict[str, Any]:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    file, field = (
-        descriptor_pb2.FileDescriptorProto(name="records.proto", syntax="proto3"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="records.proto", syntax="proto3")
+    field = descriptor_pb2.FieldDescriptorProto
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
         for number, name, kind, repeats in fields:

@@ -41,7 +41,7 @@ class OdTfrecord(ShardSource):
     path_settings = ("root", "label_map")
 
     def resolve(self) -> Self:
-        self.samples(1)
+        self.samples(1)  # refuses shards that hold no readable record
         label_map = self.label_map
         if label_map == "auto":
             nearby = walk(self.path) if self.path.is_dir() else children(self.folder)

@@ -45,7 +45,7 @@ class ShardSource(ContainerSource):
                 say(f"data: {name} is empty.")
 
     def samples(self, wanted: int = 16) -> list[Features]:
-        """The first sound examples, without unpacking anything."""
+        """The first valid examples, without unpacking anything."""
         found, failures = [], []
         for path in self.first_files():
             for frame in itertools.islice(read_frames(path), 2 * wanted):
@@ -57,13 +57,11 @@ class ShardSource(ContainerSource):
                     failures.append(self.unreadable(path, str(error)))
                 if len(found) == wanted:
                     return found
-        if not found:
-            raise (
-                failures[0]
-                if failures
-                else DataError(f"{self.root} is empty: it holds no records.", "Write it again, and close the writer.")
-            )
-        return found
+        if found:
+            return found
+        if failures:
+            raise failures[0]
+        raise DataError(f"{self.root} is empty: it holds no records.", "Write it again, and close the writer.")
 
     @staticmethod
     def features_of(record: Record) -> Features:

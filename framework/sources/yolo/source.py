@@ -169,7 +169,7 @@ class Yolo(OutlineSource):
 
     @functools.cached_property
     def _all_images(self) -> Namesakes:
-        return Namesakes(self.folder, walk(self.folder, IMAGE_SUFFIXES))
+        return Namesakes.images_under(self.folder)
 
     def _label_files(self, images: list[Path]) -> dict[Path, Path]:
         """By Ultralytics' rule; or else the nearest text file of the same name that no other image has."""
