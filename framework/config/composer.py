@@ -19,6 +19,7 @@ from framework.config.registration import CONF, RECIPES, register
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.lazy import environment
+from framework.core.paths import expanded
 from framework.core.schema import Config, build, build_target
 from framework.index.opening import open_source
 from framework.pipeline.frame_cache import CacheSettings
@@ -147,7 +148,7 @@ def _delete(config: Any, key: str) -> None:
 
 
 def _folder(text: str, flag: str) -> Path:
-    folder = Path(text).expanduser().resolve()
+    folder = expanded(text).resolve()
     if not folder.is_dir():
         raise ConfigError(f"{flag} is {text}, but {folder} is not a folder.", "Give the folder that holds the configs.")
     return folder

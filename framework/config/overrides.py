@@ -10,6 +10,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from framework.core.errors import ConfigError
+from framework.core.paths import expanded
 
 _PATH_KEYS = ("data.root", "hydra.run.dir", "hydra.sweep.dir", "model.weights")
 ENV_SET = "hydra.job.env_set"
@@ -72,7 +73,7 @@ def _is_bare_path(key: str, value: str) -> bool:
     """Whether Hydra would take this path for something else. With a comma it is a sweep, unless it exists."""
     if key not in _PATH_KEYS and not key.startswith("data."):
         return False
-    path = os.path.expanduser(value)  # noqa: PTH111 (pathlib raises on an unknown user)
+    path = str(expanded(value))
     exists = os.path.exists(path) or ("*" in path and any(glob.iglob(path)))  # noqa: PTH110, PTH207
     try:
         parsed = parse(f"{key}={value}")

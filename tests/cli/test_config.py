@@ -30,6 +30,7 @@ REFUSED = {
     f"{SSD} data.range=[0,255": "cannot read the override",
     f"{SSD} seed=${{nothing}}": "nothing",
     f"{SSD} seed=1,2": "--multirun",
+    f"{SSD} search.ranges.optimizer.keras.beta_1={{low:0,high:1}}": "optimizer.keras has no _target_",
     f"{SSD} model.weights=timm/resnet18.a1_in1k model.backbone=mobilenet_v1": "model.backbone=auto",
     f"{SSD} hydra/launcher=joblb -m": "joblib",
     f"{SSD} data=bosch augment.brightness.input_range=[0,1]": (
@@ -142,6 +143,7 @@ def test_asking_for_a_gpu_that_is_not_there_is_refused(cli, monkeypatch):
         ("chek", "interlock check?"),
         ("replay", "usage: interlock replay"),
         ("resume nowhere", "is not a run"),
+        ("check --config-dir ~no-such-user/conf", "is not a folder"),
     ],
 )
 def test_bad_usage_is_refused_with_advice(cli, command, advice):

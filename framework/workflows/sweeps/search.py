@@ -65,7 +65,12 @@ def _with(config: Config, values: dict[str, Any]) -> Config:
     config = copy.deepcopy(config)
     for key, value in values.items():
         *sections, name = key.split(".")
-        functools.reduce(lambda node, section: node.setdefault(section, {}), sections, config)[name] = value
+        node = config
+        for section in sections:
+            if not isinstance(node.get(section), dict):  # the plan will say if it cannot be a section
+                node[section] = {}
+            node = node[section]
+        node[name] = value
     return config
 
 
