@@ -94,7 +94,7 @@ class Sweep:
             f"{'+' * (key == 'recipe')}{key}={value}".removesuffix("=" * key.startswith("~"))
             for key, value in settings.items()
         )
-        return shlex.join(["train", *self.flags, *overrides])
+        return shlex.join(["train", *(["-m"] if self.origin else []), *self.flags, *overrides])
 
     @property
     def resume_command(self) -> str:

@@ -119,6 +119,14 @@ def test_a_branch_that_cannot_be_is_refused_before_any_job(cli, trained, more, s
     assert said in cli(command, status).err and not Path("out").exists()
 
 
+def test_the_command_that_reruns_a_branch_works(cli, trained, monkeypatch):
+    fake_jobs(monkeypatch, planted)
+    monkeypatch.setattr(jobs, "prepare_trunk", lambda _: None)
+    cli(f"train -m --from {trained('classification')} --step 3 optimizer.warmup=0.5 hydra.sweep.dir=out")
+    cli(f"{read('out/compare.json')['rerun_best']} hydra.sweep.dir=again")
+    assert Sweep.open(Path("again")).jobs == Sweep.open(Path("out")).jobs
+
+
 @pytest.mark.slow
 def test_jobs_branch_from_a_step_whose_checkpoint_is_gone(cli, monkeypatch):
     monkeypatch.setattr(jobs, "run_process", lambda arguments, *_: cli(shlex.join(arguments)).status)
