@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -15,6 +16,7 @@ from framework.engine.tiling import Tiling
 from framework.runs.run import Run
 from framework.tasks.box_predictions import BoxPredictions
 from framework.tasks.plane_predictions import MaskPredictions
+from framework.tasks.vector_predictions import ClassPredictions
 from framework.workflows.export import export
 from framework.workflows.prediction.predict import open_inference
 from tests.support import DEMO, DETECTOR, building, data, read, slow
@@ -57,7 +59,19 @@ def test_an_export_that_differs_is_not_kept(cli, copy_of, monkeypatch):
     copy_of("classification")
     monkeypatch.setattr(export, "write_saved_model", lambda *_: lambda _: {"probabilities": np.zeros(4)})
     cli("export run --format saved_model --out model", 5)
+    monkeypatch.setattr(ClassPredictions, "differences", lambda *_: {"first": 0.0, "second": np.nan})
+    cli("export run --format saved_model --out model", 5)
     assert not Path("model").exists()
+
+
+def test_an_op_that_tflite_lacks_is_refused_with_advice():
+    inference = SimpleNamespace(
+        inputs=[SimpleNamespace(name="image", channels=3)],
+        problem=SimpleNamespace(class_names=()),
+        from_bytes=lambda pictures: {"numbers": tf.linalg.det(tf.cast(pictures[0], tf.float32))},
+    )
+    with pytest.raises(api.InterlockError, match="TFLite cannot express"):
+        export.write_tflite(inference, Path("model.tflite"), (3, 3), [])
 
 
 def test_predict_takes_folders_and_skips_what_it_cannot_read(cli, copy_of):

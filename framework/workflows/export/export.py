@@ -58,7 +58,7 @@ def export(
             "checked_on": f"{len(gaps)} {origin}",
             "difference": difference,
         }
-        if not int8 and not max(difference.values()) <= _FLOAT_TOLERANCE:
+        if not int8 and not all(gap <= _FLOAT_TOLERANCE for gap in difference.values()):
             raise MismatchError(
                 f"the export differs from the checkpoint, and was not kept: {difference}.",
                 "Try another format.",

@@ -67,11 +67,13 @@ def write_onnx(inference: Inference, path: Path) -> Served:
             tf2onnx.convert.from_function(serve, serve.input_signature, _OPSET, output_path=str(path))
             session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     except Exception as error:  # an op of a user's model that ONNX lacks
-        raise MismatchError(
-            f"ONNX cannot express this model: {first_line(error)}", "Use --format saved_model"
-        ) from None
+        raise _cannot_express("ONNX", error) from None
     names = [output.name for output in session.get_outputs()]
     return _in_a_batch(inference, lambda batch: dict(zip(names, session.run(names, batch), strict=True)))
+
+
+def _cannot_express(name: str, error: Exception) -> MismatchError:
+    return MismatchError(f"{name} cannot express this model: {first_line(error)}", "Use --format saved_model")
 
 
 def _in_a_batch(inference: Inference, run: Callable[[dict[str, np.ndarray]], dict[str, Any]]) -> Served:
@@ -100,14 +102,16 @@ def write_tflite(
 
     with warnings.catch_warnings(), native_logs_held_back(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        content = converter.convert()
+        try:
+            content = converter.convert()
+        except Exception as error:  # an op of a user's model that TFLite lacks
+            raise _cannot_express("TFLite", error) from None
         if calibration:
             content = _quantised(content, converter, list(map(feed, calibration)))
         path.write_bytes(content)
         runner = tf.lite.Interpreter(model_content=content).get_signature_runner()
-        runner(
-            **{name: np.zeros(spec["shape"], np.uint8) for name, spec in runner.get_input_details().items()}
-        )  # logs once
+        black = {name: np.zeros(spec["shape"], np.uint8) for name, spec in runner.get_input_details().items()}
+        runner(**black)  # the first call logs, so it is made here
     return lambda pictures: _row(runner(**feed(pictures)), 0)
 
 
