@@ -73,7 +73,8 @@ class Loop:
         run.steps.keep_until(self.progress.step)
         run.evaluations.keep_until(self.progress.evaluated)
         settings = self._plan.snapshots
-        self._snapshots = Snapshots(run.folder / "snapshots", settings.every, settings.latest, settings.budget_gb * 1e9)
+        budget, incidents = settings.budget_gb * 1e9, [incident["step"] for incident in run.incidents.values()]
+        self._snapshots = Snapshots(run.folder / "snapshots", settings.every, settings.latest, budget, incidents)
         self._logger = RunLogger(run, self.progress.step, self._total)
 
     def run(self, enough: Callable[[StepLine], bool] | None = None) -> bool:

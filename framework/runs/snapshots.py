@@ -1,7 +1,7 @@
 """Whole batches on disk, written off the training thread and kept within a budget."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,13 +14,15 @@ _BACKLOG = 4
 
 
 class Snapshots:
-    def __init__(self, folder: Path, every: int, latest: int, budget_bytes: float) -> None:
+    def __init__(self, folder: Path, every: int, latest: int, budget_bytes: float, kept: Collection[int] = ()) -> None:
+        """`kept` holds the steps of the incidents before a resume."""
         self._folder, self._every, self._budget = folder, every, budget_bytes
         self._ring: collections.deque[tuple[int, Arrays]] = collections.deque(maxlen=latest)
         self._writer = ThreadPoolExecutor(1, "snapshots")
         self._pending: collections.deque[Future[None]] = collections.deque()
         self._sizes = {path: path.stat().st_size for path in sorted(folder.glob("step-*.npz"))}
         self._latest = {path for path in self._sizes if not self._is_periodic(int(path.stem[5:]))}
+        self._latest -= set(map(self._path, kept))
 
     def offer(self, step: int, arrays: Arrays) -> None:
         self._ring.append((step, arrays))
