@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.core.boxes import pairwise_iou
+from framework.core.boxes import half_inside, pairwise_iou
 
 NOTHING = -1
 _TOGETHER = 256  # detections
@@ -28,7 +28,6 @@ def pair_up(truth: np.ndarray, truth_classes: np.ndarray, boxes: np.ndarray, cla
     for _, detection, _, box in sorted(candidates):
         if is_stray[detection] and found_by[box] == NOTHING:
             found_by[box], is_stray[detection] = detection, False
-    for region in truth[ignored]:
-        inside = (np.minimum(boxes[:, 2:], region[2:]) - np.maximum(boxes[:, :2], region[:2])).clip(0).prod(1)
-        is_stray &= inside < 0.5 * (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    for region in truth[ignored]:  # one at a time, since a huge frame has many of both
+        is_stray &= ~half_inside(boxes, region[None])
     return Pairs(found_by, is_stray)

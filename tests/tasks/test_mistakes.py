@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from framework.core.boxes import half_inside
 from framework.core.example import Example
 from framework.core.lazy import tf
 from framework.models import Problem
@@ -40,6 +41,11 @@ def test_the_galleries_show_the_missed_and_the_stray_boxes_alone():
     misses, alarms = BOXES.mistakes(example, SAID, {}).values()
     assert misses.truth.boxes.tolist() == at(40).tolist() and misses.severity == 0.75
     assert alarms.predicted.boxes.tolist() == at(80, 1).tolist() and alarms.severity == pytest.approx(0.95)
+
+
+def test_a_box_is_ignored_from_exactly_half_inside_a_region():
+    assert half_inside(at(4, 5, 6), at(0, 50)).tolist() == [True, True, False]
+    assert half_inside(at(4), np.zeros((0, 4))).tolist() == [False]
 
 
 def suppressed(boxes, scores):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.boxes import pairwise_iou
+from framework.core.boxes import half_inside, pairwise_iou
 from framework.tasks.auditing.base import Doubt
 from framework.tasks.auditing.calibration import beyond_trend, fitted_chances, tail_chances
 from framework.tasks.detection.ranking import ImageResult
@@ -61,7 +61,7 @@ def _paired(number: int, frame: ImageResult) -> np.ndarray:
         objects += [] if same[one, objects].any() else [one]
     ious = pairwise_iou(truth, boxes[objects])
     partners = _partners(ious * scores[objects] * (ious >= _RELATED))
-    explained = _covered(boxes[objects], frame.truth[frame.crowds]) | np.isin(range(len(objects)), partners)
+    explained = half_inside(boxes[objects], frame.truth[frame.crowds]) | np.isin(range(len(objects)), partners)
     spare = np.flatnonzero(~explained & (ious.max(0, initial=0) < _SAME_OBJECT))
 
     pairs = np.zeros(len(truth) + len(spare), _PAIR)
@@ -90,11 +90,6 @@ def _partners(fits: np.ndarray) -> np.ndarray:
     return partners
 
 
-def _covered(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    sides = np.minimum(boxes[:, None, 2:], regions[:, 2:]) - np.maximum(boxes[:, None, :2], regions[:, :2])
-    return np.asarray(2 * sides.clip(0).prod(-1).max(1, initial=0) > (boxes[:, 2:] - boxes[:, :2]).prod(1))
-
-
 def _odds(pairs: np.ndarray) -> dict[str, np.ndarray]:
     """Of each kind of fault in each row, against there being none."""
     labels, scores, ious = pairs["label"], pairs["score"], pairs["iou"]
@@ -108,9 +103,7 @@ def _odds(pairs: np.ndarray) -> dict[str, np.ndarray]:
     misfit = beyond_trend(np.log(-np.log(ious.clip(1e-3, 0.99))), scores, paired)  # a sure object fits more tightly
     ill_fitting = tail_chances(misfit, paired, labels, least_spread=0.15)
     margin = np.log(pairs["rival_score"] + _FLOOR) - np.log(pairs["own_score"] + _FLOOR)
-    agreed = fitted_chances(
-        np.abs(margin), margin <= 0, on_it, np.zeros_like(labels)
-    )  # that the leading class is given
+    agreed = fitted_chances(np.abs(margin), margin <= 0, on_it, np.zeros_like(labels))  # that the leader is the label
 
     # The factors were set on faults planted in BCCD's train and val splits, so that the kinds rank fairly together.
     return {
