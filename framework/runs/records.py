@@ -2,41 +2,52 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
-from framework.core.errors import join_truncated
+from framework.core.errors import ConfigError, join_truncated
 from framework.core.storage import replacing
 from framework.index.dataset import DatasetIndex
 
+RECORDS = "records.jsonl"
 
-def write_records(path: Path, index: DatasetIndex) -> None:
-    with replacing(path) as file:
+
+class RecordLine(TypedDict):
+    index: int
+    name: str
+    split: str
+    hash: str  # of its pixels and labels
+    image: NotRequired[str]  # of its pixels alone. Older runs lack it
+
+
+def write_records(folder: Path, index: DatasetIndex) -> None:
+    with replacing(folder / RECORDS) as file:
         for number, name in enumerate(index.names):
-            entry = {"index": number, "name": name, "split": index.split_of(number), "hash": _hash(index, number)}
-            entry["image"] = f"{index.catalog.pixel_hashes[number]:016x}"
-            file.write(json.dumps(entry).encode() + b"\n")
+            line = {"index": number, "name": name, "split": index.split_of(number), "hash": record_hash(index, number)}
+            line["image"] = f"{index.catalog.pixel_hashes[number]:016x}"
+            file.write(json.dumps(line).encode() + b"\n")
 
 
-def names_in_split(path: Path, split: str) -> set[str]:
-    with path.open() as file:
-        return {entry["name"] for entry in map(json.loads, file) if entry["split"] == split}
+def read_records(folder: Path, split: str | None = None) -> Iterator[RecordLine]:
+    try:
+        with (folder / RECORDS).open() as file:
+            yield from (line for line in map(json.loads, file) if split in (None, line["split"]))
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(f"{folder / RECORDS} is damaged.", "Restore it from a copy of the run.") from None
 
 
-def trained_twins(path: Path, index: DatasetIndex) -> dict[int, str]:
+def record_hash(index: DatasetIndex, number: int) -> str:
+    return f"{index.catalog.hashes[number]:016x}"
+
+
+def trained_copies(folder: Path, index: DatasetIndex) -> dict[int, str]:
     """The records whose image the run trained on, under any name, each with that name."""
-    with path.open() as file:
-        trained = (entry for entry in map(json.loads, file) if entry["split"] == "train")
-        names = {
-            int(entry.get("image", entry["hash"]), 16): entry["name"] for entry in trained
-        }  # old runs lack `image`
+    names = {int(line.get("image", line["hash"]), 16): line["name"] for line in read_records(folder, "train")}
     keys = zip(index.catalog.pixel_hashes.tolist(), index.catalog.hashes.tolist(), strict=True)
     return {
         record: name for record, (image, whole) in enumerate(keys) if (name := names.get(image) or names.get(whole))
     }
-
-
-def _hash(index: DatasetIndex, number: int) -> str:
-    return f"{index.catalog.hashes[number]:016x}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +57,9 @@ class DataChanges:
     removed: list[str]
 
     @classmethod
-    def since(cls, path: Path, index: DatasetIndex) -> "DataChanges":
-        with path.open() as file:
-            then = {entry["name"]: entry["hash"] for entry in map(json.loads, file)}
-        now = {name: _hash(index, number) for number, name in enumerate(index.names)}
+    def since(cls, folder: Path, index: DatasetIndex) -> "DataChanges":
+        then = {line["name"]: line["hash"] for line in read_records(folder)}
+        now = {name: record_hash(index, number) for number, name in enumerate(index.names)}
         changed = [name for name in now if then.get(name, now[name]) != now[name]]
         return cls(changed, [name for name in now if name not in then], [name for name in then if name not in now])
 

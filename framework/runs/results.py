@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from framework.core.errors import ConfigError
 from framework.core.storage import write_text
 from framework.core.tables import to_csv
 from framework.index.dataset import DatasetIndex
+from framework.runs.records import RECORDS, read_records
 
 NAME = "validation.csv"
 
@@ -46,11 +46,10 @@ def scored_records(folder: Path) -> tuple[list[str], dict[str, np.ndarray]]:
 
     Without results they are those of its validation split, before any was dropped.
     """
-    results, path = RecordResults.load(folder), folder / "records.jsonl"
-    if not path.exists():
+    results = RecordResults.load(folder)
+    if not (folder / RECORDS).exists():
         return [], {}
-    with path.open() as file:
-        hashes = {entry["index"]: entry["hash"] for entry in map(json.loads, file) if entry["split"] == "val"}
+    hashes = {line["index"]: line["hash"] for line in read_records(folder, "val")}
     if results is None:
         return sorted(hashes.values()), {}
     if not hashes.keys() >= set(results.records.tolist()):

@@ -85,7 +85,7 @@ class Run:
         text, path = saved_config.to_yaml(config), self.folder / "config.yaml"
         if path.exists() and path.read_bytes() != text.encode():
             raise ConfigError(f"{self} holds a config.yaml that would be lost.", "Set hydra.run.dir to another folder.")
-        write_records(self.folder / "records.jsonl", index)
+        write_records(self.folder, index)
         write_text(path, text)
         manifest = {"format": FORMAT, "status": "running", "data_fingerprint": index.fingerprint, **facts}
         manifest |= {
@@ -155,7 +155,7 @@ class Run:
 
     def data_changes(self, index: DatasetIndex) -> DataChanges | None:
         same = index.fingerprint == self.manifest["data_fingerprint"]
-        return None if same else DataChanges.since(self.folder / "records.jsonl", index)
+        return None if same else DataChanges.since(self.folder, index)
 
     def _document(self, name: str) -> dict[str, Any]:
         try:

@@ -25,7 +25,7 @@ from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.reports.evaluation_page import write_evaluation
 from framework.runs.documents import Scores
-from framework.runs.records import DataChanges, trained_twins
+from framework.runs.records import DataChanges, trained_copies
 from framework.runs.run import Run
 from framework.workflows.opening import Amend, plan_of
 from framework.workflows.review import Shortlist
@@ -48,7 +48,7 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False, out: Path | Non
     about_data = {}
     if changes:
         _refuse_other_colours(best.notes["problem"].get("mask_colours"), index)
-        resolved, about_data["seen"] = _minding_seen_images(run, resolved, split, trust)
+        resolved, about_data["seen"] = _check_for_leaks(run, resolved, split, trust)
 
     latest = run.checkpoints.latest()
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
@@ -115,19 +115,19 @@ def _refuse_other_colours(trained: Sequence[int] | None, index: DatasetIndex) ->
         )
 
 
-def _minding_seen_images(run: Run, resolved: ResolvedPlan, split: str, trust: bool) -> tuple[ResolvedPlan, int]:
+def _check_for_leaks(run: Run, resolved: ResolvedPlan, split: str, trust: bool) -> tuple[ResolvedPlan, int]:
     """Report the records to be scored whose images the run trained on, and act on them as on any `split_leak`."""
     index, check = resolved.index, resolved.plan.validate.get("split_leak") or SplitLeak()
-    twins = trained_twins(run.folder / "records.jsonl", index)
+    copies = trained_copies(run.folder, index)
     if resolved.plan.validate and check.chosen_action != "ignore":
-        twins = _near_twins(run, index, trust) | twins
+        copies = _near_copies(run, index, trust) | copies
     scored = index.indices(split).tolist()
-    faults = [Fault(f"the run trained on it, as {twins[record]}", record) for record in scored if record in twins]
+    faults = [Fault(f"the run trained on it, as {copies[record]}", record) for record in scored if record in copies]
     checked, actions = check.act(index, faults)
     findings = Findings(checked, {"split_leak": check}, list(map(Finding, repeat("split_leak"), actions, faults)))
     findings.refuse_errors("")
     if faults and check.chosen_action != "ignore":
-        names = join_truncated((index.names[record] for record in scored if record in twins), 3)
+        names = join_truncated((index.names[record] for record in scored if record in copies), 3)
         outcome = "They are left out." if checked is not index else findings.advice("split_leak", "warn", faults)
         warn(f"the run trained on the images of {len(faults):,} of these {len(scored):,} records ({names}). {outcome}")
     if not len(checked.indices(split)):
@@ -135,7 +135,7 @@ def _minding_seen_images(run: Run, resolved: ResolvedPlan, split: str, trust: bo
     return dataclasses.replace(resolved, index=checked), len(faults)
 
 
-def _near_twins(run: Run, index: DatasetIndex, trust: bool) -> dict[int, str]:
+def _near_copies(run: Run, index: DatasetIndex, trust: bool) -> dict[int, str]:
     """Re-saved and resized copies too, which takes the run's own data."""
     try:
         with silenced():

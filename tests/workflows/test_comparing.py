@@ -92,6 +92,8 @@ def test_a_run_without_its_records_results_compares_with_one_that_has_them(cli, 
     assert cli("compare old new --json").json["settings"] == ["optimizer.momentum"]
     data.write("new/validation.csv", "index,record,loss\n0,a,oops\n")
     assert "validation.csv is damaged" in cli("compare old new", 2).err
+    data.write("old/records.jsonl", '{"index": 0, "na')
+    assert "records.jsonl is damaged" in cli("compare old new", 2).err
 
 
 def test_folds_give_a_mean_and_a_spread_and_pair_by_fold(cli):

@@ -1,12 +1,12 @@
 """Each record's loss over training, from `steps.jsonl`. A wrong label resists for a while before it is memorised."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from framework.index.dataset import DatasetIndex
+from framework.runs.records import read_records, record_hash
 from framework.runs.run import Run
 
 _LEAST_WEIGHT = 1e-30
@@ -17,15 +17,14 @@ def training_entries(run: Run) -> dict[tuple[str, str], int]:
     """The run's number for each record that it trained on, by name and hash."""
     excluded = run.config["data"].get("exclude")
     excluded = set(excluded) if isinstance(excluded, list) else set()
-    with (run.folder / "records.jsonl").open() as file:
-        trained = (entry for entry in map(json.loads, file) if entry["split"] == "train")
-        return {(entry["name"], entry["hash"]): entry["index"] for entry in trained if entry["name"] not in excluded}
+    trained = read_records(run.folder, "train")
+    return {(line["name"], line["hash"]): line["index"] for line in trained if line["name"] not in excluded}
 
 
 def trained_records(run: Run, index: DatasetIndex) -> dict[int, int]:
     """From each record of the index that the run trained on, with the labels that it has now, to its number there."""
     then = training_entries(run)
-    keys = ((name, f"{own:016x}") for name, own in zip(index.names, index.catalog.hashes.tolist(), strict=True))
+    keys = ((name, record_hash(index, record)) for record, name in enumerate(index.names))
     return {record: then[key] for record, key in enumerate(keys) if key in then}
 
 

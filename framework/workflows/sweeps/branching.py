@@ -15,7 +15,7 @@ from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Parent
-from framework.runs.records import names_in_split
+from framework.runs.records import RECORDS, read_records
 from framework.runs.run import Run
 from framework.runs.saved_config import data_roots
 from framework.runs.sweep import Sweep
@@ -46,7 +46,7 @@ def refuse_misfit_branch(plan: Plan, trunk: Run, step: int) -> ResolvedPlan:
         raise DataError(f"this is not the data that {trunk} was trained on: {changes}.", "Restore it, or omit --from.")
     if list(index.classes.names) != list(trunk.config["data"]["classes"]):
         raise ConfigError(f"the classes differ from those of {trunk}.", "Leave data.classes alone, or omit --from.")
-    trained = names_in_split(trunk.folder / "records.jsonl", "train")
+    trained = {line["name"] for line in read_records(trunk.folder, "train")}
     if seen := [name for record in index.indices("val").tolist() if (name := index.names[record]) in trained]:
         raise ConfigError(
             f"{trunk} was trained on {len(seen):,} of these validation records: {join_truncated(seen, 3)}.",
@@ -66,7 +66,7 @@ def copy_trunk(sweep: Sweep, config: Config) -> None:
     run, trunk = Run(sweep.origin["run"]), sweep.trunk
     start = run.checkpoints.latest(until=sweep.origin["step"])
     trunk.folder.mkdir(parents=True, exist_ok=True)
-    for name in ("config.yaml", "records.jsonl", "steps.jsonl"):
+    for name in ("config.yaml", RECORDS, "steps.jsonl"):
         shutil.copyfile(run.folder / name, trunk.folder / name)
     folders = [folder for folder, incident in run.incidents.items() if start and incident["step"] <= start.step]
     for folder in filter(Path.exists, [run.folder / "lineage", *folders]):
