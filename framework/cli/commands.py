@@ -53,7 +53,6 @@ from framework.workflows.replay import replay
 from framework.workflows.reproduce import reproduce
 from framework.workflows.resume import resume
 from framework.workflows.sweeps import ablation, comparison
-from framework.workflows.train import summary
 
 __all__ = ["COMMANDS"]
 OUT = argument("--out", "the folder to write to", type=Path)
@@ -109,7 +108,7 @@ def resume_command(options: Options) -> Result:
     if options.seeds:
         raise ConfigError(f"--seeds adds to a sweep, and {options.run} is none.", "Use `train -m ... seed=1,2,3`.")
     run = resume(run_from(options), amend_from(options), options.trust, chosen_folder(options), options.new_data)
-    return Result(summary(run))
+    return Result(wording.training(run))
 
 
 @command(RUN, OVERRIDES, CONFIG_DIR, OUT, TRUST, JSON)

@@ -12,6 +12,7 @@ from hydra.core.utils import JobRuntime
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from framework.cli import wording
 from framework.cli.command import TRUST, Parser
 from framework.cli.launching import HYDRA_VERSION, launch, launch_numbered, pinned_folder
 from framework.cli.origin import FROM, Origin
@@ -31,7 +32,7 @@ from framework.runs.run import Run
 from framework.runs.saved_config import data_roots
 from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search
-from framework.workflows.train import summary, train
+from framework.workflows.train import train
 
 # For a saved config, which has no `hydra` section of its own.
 _AS_IN_OUR_CONFIG = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
@@ -92,7 +93,7 @@ def _train(composer: Composer, config: DictConfig) -> str:
         with contextlib.chdir(launched_from):  # paths and modules mean what they did when they were typed
             plan = Plan.of(resolved_after_setup(composer, job_config))
             plan = plan.anchored().with_files_in_run() if config.hydra.job.chdir else plan
-        return summary(train(plan, folder))
+        return wording.training(train(plan, folder))
 
     return _as_hydra_job(composer, config, task)
 

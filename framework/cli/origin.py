@@ -14,7 +14,7 @@ from framework.plan.plan import Plan
 from framework.runs.documents import Parent
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
-from framework.runs.trust import code_names, refuse_foreign_code, refuse_writing_elsewhere
+from framework.runs.trust import code_names, refuse_foreign_code, refuse_untrusted
 from framework.workflows.sweeps.branching import branch_point, copy_trunk, refuse_misfit_branch
 
 FROM: tuple[Argument, ...] = (
@@ -41,8 +41,7 @@ class Origin:
         if {"recipe", "recipes"} & set(map(key_of, overrides)):
             return None
         config = self.run.config
-        refuse_foreign_code(config, self.trust)
-        refuse_writing_elsewhere(config, config.get("callbacks", {}), self.trust)
+        refuse_untrusted(config, self.trust)
         return config
 
     def attach(self, sweep: Sweep, configs: Iterable[Config]) -> None:

@@ -17,7 +17,6 @@ from framework.workflows.sweeps.branching import grow_trunk
 from framework.workflows.sweeps.comparison import compare
 from framework.workflows.sweeps.processes import close_server
 from framework.workflows.sweeps.sequential import with_more_seeds
-from framework.workflows.train import summary
 
 
 @contextlib.contextmanager
@@ -62,10 +61,10 @@ def resume_sweep(sweep: Sweep, options: Options) -> Result:
         job = jobs.job_numbered(sweep, options.job)
         run = sweep.run_of(job)
         set_up_process(run.config if run.exists else job.config)
-        return Result(summary(jobs.run_here(sweep, job, options.trust)))
+        return Result(wording.training(jobs.run_here(sweep, job, options.trust)))
     if options.seeds:
         _add_seeds(sweep, options.seeds)
-    jobs.refuse_untrusted(sweep, options.trust)
+    jobs.refuse_untrusted_jobs(sweep, options.trust)
     if options.seeds:
         sweep.save()
     if sweep.ablation:

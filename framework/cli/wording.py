@@ -9,9 +9,28 @@ from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
 from framework.reports.audit_page import in_words, suspects_by_kind
 from framework.reports.comparison_page import comparison_rows, unfinished
-from framework.reports.pages import cell, class_rows, set_rows
+from framework.reports.pages import cell, class_rows, headline_scores, set_rows
 from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores
 from framework.runs.run import Run
+
+
+def training(run: Run) -> str:
+    if not run.exists or run.manifest["status"] != "finished":
+        return "this worker has finished; the chief writes the run."
+    metrics, manifest = run.metrics, run.manifest
+    headline = headline_scores(metrics, manifest.get("metric"))
+    listed = ", ".join(f"{name} {score_text(value)}" for name, value in headline.items())
+    lines = [f"finished {run}", f"  val, at step {metrics['step']:,}: {listed}" if listed else "  nothing was scored"]
+    for name, own in metrics.get("per_set", {}).items():
+        if (score := own.get(manifest["metric"])) is not None:
+            lines += [f"    in {name}: {manifest['metric']} {score_text(score)}, on {count(own['records'], 'record')}"]
+    if run.incidents:
+        lines += [f"  incidents  {len(run.incidents)}, under {run.folder / 'incidents'}"]
+    lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time"]
+    if "slowest_stage" in manifest:
+        lines[-1] += "; the slowest stage is {}, at {:.1f} ms an example".format(*manifest["slowest_stage"])
+    lines += [f"  report     {run.folder / 'report.html'}", f"  weights    {run.checkpoints.best}"]
+    return "\n".join([*lines, f"  next       {run.command('predict', 'IMAGES')}"])
 
 
 def scores(metrics: Scores) -> str:

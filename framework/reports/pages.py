@@ -25,6 +25,12 @@ def _templates() -> Any:
     return environment
 
 
+def headline_scores(metrics: dict[str, Any], metric: str | None) -> dict[str, float]:
+    """The scores that are one number, with `metric` first. The loss is among them only if it is that metric."""
+    names = [metric, *(name for name in metrics if name != "loss")]
+    return {name: metrics[name] for name in names if name and isinstance(metrics.get(name), float)}
+
+
 def class_rows(per_class: dict[str, dict[str, Any]], noun: str = "name") -> list[list[Any]]:
     """A header, and a row of scores for each class."""
     columns = list(dict.fromkeys(key for scores in per_class.values() for key in scores))

@@ -1,6 +1,6 @@
 """A run in a few lines of HTML, for a notebook."""
 
-from framework.reports.pages import class_rows, render
+from framework.reports.pages import class_rows, headline_scores, render
 from framework.runs.run import Run
 
 
@@ -11,7 +11,7 @@ def run_card(run: Run) -> str:
         name=str(run),
         manifest=run.manifest,
         last_step=run.steps.last_step(),
-        scores={key: value for key, value in metrics.items() if isinstance(value, float)},
+        scores=headline_scores(metrics, run.manifest.get("metric")),
         per_class=class_rows(metrics.get("per_class", {})),
         incidents=run.incidents.values(),
         report=run.folder / "report.html",

@@ -7,8 +7,9 @@ import numpy as np
 from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
 from framework.reports.galleries import HIGHEST_LOSSES, SAMPLES, Review
-from framework.reports.pages import class_rows, set_rows
+from framework.reports.pages import class_rows, headline_scores, set_rows
 from framework.runs.documents import Scores
+from framework.tasks import Detection
 
 _MATRIX_UP_TO = 25
 
@@ -18,15 +19,15 @@ def score_sections(resolved: ResolvedPlan, metrics: Scores, metric: str, review:
     per_class, noun = metrics.get("per_class", {}), resolved.plan.task.noun
     matrix = metrics.get("confusion_matrix", [])
     named = zip([*per_class, "(nothing)"], matrix if len(matrix) <= _MATRIX_UP_TO else [], strict=False)
-    keys = metric, *(key for key in metrics if key != "loss")
     return {
         "metrics": metrics,
         "metric": metric,
-        "scores": {key: metrics[key] for key in keys if isinstance(metrics.get(key), float)},
+        "scores": headline_scores(metrics, metric),
         "noun": noun,
         "per_set": set_rows(metrics),
         "per_class": class_rows(per_class, noun),
         "matrix": [[name, *row] for name, row in named],
+        "pairs_boxes": isinstance(resolved.plan.task, Detection),
         "galleries": review.drawn(resolved.index),
         "examined": review.examined,
         "samples": SAMPLES,

@@ -47,6 +47,12 @@ def needs_trust(config: Mapping[str, Any]) -> bool:
     return bool(foreign_code(config) or _paths_elsewhere(config.get("callbacks")))
 
 
+def refuse_untrusted(saved: Mapping[str, Any], trust: bool) -> None:
+    """For a saved config that is about to be trained as it is."""
+    refuse_foreign_code(saved, trust)
+    refuse_writing_elsewhere(saved, saved.get("callbacks", {}), trust)
+
+
 def refuse_writing_elsewhere(saved: Mapping[str, Any], callbacks: Mapping[str, Any], trust: bool) -> None:
     """Keras's own callbacks need no trust, but they write wherever the config says."""
     paths = [path for path in _paths_elsewhere(callbacks) if path in _paths_elsewhere(saved.get("callbacks"))]

@@ -14,9 +14,7 @@ from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, DataError, InterlockError, NumericError, join_truncated, suggest
 from framework.core.paths import split_named
 from framework.engine.devices import Devices, memory_advice
-from framework.engine.evaluation import EvaluationError, Evaluator
-from framework.engine.feed import evaluation_pipeline, open_reader
-from framework.engine.network import Network
+from framework.engine.evaluation import EvaluationError
 from framework.engine.progress import Progress
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.copies import originals
@@ -27,7 +25,7 @@ from framework.reports.evaluation_page import write_evaluation
 from framework.runs.documents import Scores
 from framework.runs.records import DataChanges, trained_copies
 from framework.runs.run import Run
-from framework.workflows.opening import Amend, plan_of
+from framework.workflows.opening import Amend, open_evaluator, plan_of
 from framework.workflows.review import Shortlist
 
 _OF_THE_MODEL = ("classes", "channels", "mask_values")
@@ -52,20 +50,17 @@ def evaluate(run: Run, amend: Amend = dict, trust: bool = False, out: Path | Non
 
     latest = run.checkpoints.latest()
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
-    devices = Devices.start(resolved.plan.runtime)
-    pipeline = evaluation_pipeline(resolved, open_reader(resolved))
     shortlist = Shortlist(resolved.plan.task.predictions, best.notes["metrics"])
     try:
         with memory_advice():
-            network = Network(resolved.plan.task, plan.seed, devices)
-            evaluator, state = Evaluator(resolved, pipeline, network, devices), network.state_from(best.arrays)
+            evaluator, state = open_evaluator(resolved, best, Devices.start(resolved.plan.runtime))
             scores = evaluator.score(state, split, progress.quarantined, shortlist.add if out else None)
     except EvaluationError as error:
         incident = investigate_evaluation(evaluator, error)
         failure = DataError if incident.unreadable else NumericError
         raise failure(incident.summary, incident.advice, document={"step": best.step, **incident.document()}) from None
     scores = {"split": split, "step": best.step, **about_data, **scores}
-    if out and not devices.workers.rank:
+    if out:
         write_evaluation(out, run, resolved, scores, shortlist.review(evaluator, state))
     return scores
 

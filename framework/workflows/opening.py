@@ -1,4 +1,4 @@
-"""From a saved run back to a plan. A saved config can name code, which runs only on the user's word."""
+"""From a saved run back to a plan and a model. A saved config can name code, which runs only on the user's word."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,13 @@ from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.schema import Config
+from framework.engine.devices import Devices
+from framework.engine.evaluation import Evaluator
+from framework.engine.feed import evaluation_pipeline, open_reader
+from framework.engine.network import ModelState, Network
 from framework.plan.plan import Plan
+from framework.plan.resolved import ResolvedPlan
+from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 from framework.runs.saved_config import data_roots
 from framework.runs.trust import code_names, refuse_foreign_code
@@ -18,6 +24,12 @@ def plan_of(saved: Config, trust: bool, amend: Amend = dict) -> Plan:
     config = amend(saved)
     refuse_foreign_code(config, trust, typed=set(code_names(config)) - set(code_names(saved)))
     return Plan.of(config)
+
+
+def open_evaluator(resolved: ResolvedPlan, weights: Checkpoint, devices: Devices) -> tuple[Evaluator, ModelState]:
+    pipeline = evaluation_pipeline(resolved, open_reader(resolved))
+    network = Network(resolved.plan.task, resolved.plan.seed, devices)
+    return Evaluator(resolved, pipeline, network, devices), network.state_from(weights.arrays)
 
 
 def refuse_if_data_is_elsewhere(run: Run, plan: Plan, command: str) -> None:

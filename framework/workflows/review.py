@@ -19,18 +19,6 @@ _SHOWN, _MOST_EXAMINED = 6, 5000
 _SHARE_OF_TRAINING = 0.05  # in pixels
 
 
-def _exhibits(predictions: Predictions, metrics: Scores, scored: ScoredExample, place: int) -> dict[str, Exhibit]:
-    """How the record would be shown in each gallery. The samples are those that come first."""
-    said = predictions.as_reported(scored.example, scored.prediction, metrics)
-    loss = f"loss {scored.loss:.3g}"
-    galleries = {
-        SAMPLES: Mistake(-place, loss, scored.example, said),
-        **predictions.mistakes(scored.example, scored.prediction, metrics),
-        HIGHEST_LOSSES: Mistake(scored.loss, loss, scored.example, said),
-    }
-    return {title: Exhibit(scored.record, mistake) for title, mistake in galleries.items()}
-
-
 class Shortlist:
     """The records worth a picture among all that are scored. It holds no pixels, since a frame may be huge."""
 
@@ -39,8 +27,10 @@ class Shortlist:
         self._worst: dict[str, list[tuple[float, int]]] = defaultdict(list)
 
     def add(self, scored: ScoredExample) -> None:
-        for title, exhibit in _exhibits(self._predictions, self._metrics, scored, self._seen).items():
-            self._worst[title] = heapq.nlargest(_SHOWN, [*self._worst[title], (exhibit.shown.severity, scored.record)])
+        mistakes = self._predictions.mistakes(scored.example, scored.prediction, self._metrics)
+        severities = {title: mistake.severity for title, mistake in mistakes.items()}
+        for title, severity in {SAMPLES: -self._seen, **severities, HIGHEST_LOSSES: scored.loss}.items():
+            self._worst[title] = heapq.nlargest(_SHOWN, [*self._worst[title], (severity, scored.record)])
         self._seen += 1
 
     def review(self, evaluator: Evaluator, state: ModelState) -> Review:
@@ -64,11 +54,19 @@ def review(resolved: ResolvedPlan, evaluator: Evaluator, best: Checkpoint, quara
 def _galleries(
     predictions: Predictions, metrics: Scores, evaluator: Evaluator, state: ModelState, records: np.ndarray
 ) -> dict[str, list[Exhibit]]:
-    galleries: dict[str, list[Exhibit]] = defaultdict(list)
+    def whole(scored: ScoredExample) -> Exhibit:
+        said = predictions.as_reported(scored.example, scored.prediction, metrics)
+        return Exhibit(scored.record, Mistake(scored.loss, f"loss {scored.loss:.3g}", scored.example, said))
+
+    first, highest = list[ScoredExample](), list[ScoredExample]()
+    worst: dict[str, list[Exhibit]] = defaultdict(list)
     try:
-        for place, scored in enumerate(evaluator.examples(state, records)):
-            for title, exhibit in _exhibits(predictions, metrics, scored, place).items():
-                galleries[title] = heapq.nlargest(_SHOWN, [*galleries[title], exhibit], lambda one: one.shown.severity)
+        for scored in evaluator.examples(state, records):
+            first = [*first, scored][:_SHOWN]
+            highest = heapq.nlargest(_SHOWN, [*highest, scored], lambda one: one.loss)
+            for title, mistake in predictions.mistakes(scored.example, scored.prediction, metrics).items():
+                exhibits = [*worst[title], Exhibit(scored.record, mistake)]
+                worst[title] = heapq.nlargest(_SHOWN, exhibits, lambda one: one.shown.severity)
     except EvaluationError:  # a faulty record that training never reached is no reason to lose the report
-        return {SAMPLES: galleries[SAMPLES]}
-    return galleries
+        return {SAMPLES: list(map(whole, first))}
+    return {SAMPLES: list(map(whole, first)), **worst, HIGHEST_LOSSES: list(map(whole, highest))}

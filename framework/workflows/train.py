@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Unpack
 
-from framework.core.console import count, say, score_text, warn
+from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
 from framework.core.schema import dump_target
@@ -194,33 +194,6 @@ def _finish(run: Run, resolved: ResolvedPlan, loop: Loop, pipeline: TrainingPipe
             run.note(slowest_stage=slowest_stage(pipeline))
     write_run_page(run, resolved, review(resolved, evaluator, best, loop.progress.quarantined), status="finished")
     run.note(status="finished")
-
-
-def summary(run: Run) -> str:
-    if not run.exists or run.manifest["status"] != "finished":
-        return "this worker has finished; the chief writes the run."
-    metrics, manifest = run.metrics, run.manifest
-    left_out = () if manifest.get("metric") == "loss" else ("loss",)
-    scores = [
-        f"{name} {score_text(value)}"
-        for name, value in metrics.items()
-        if isinstance(value, float) and name not in left_out
-    ]
-    lines = [f"finished {run}"]
-    lines += [f"  val, at step {metrics['step']:,}: {', '.join(scores)}" if scores else "  nothing was scored"]
-    for name, own in metrics.get("per_set", {}).items():
-        if (score := own.get(manifest["metric"])) is not None:
-            lines += [f"    in {name}: {manifest['metric']} {score_text(score)}, on {count(own['records'], 'record')}"]
-    if run.incidents:
-        lines += [f"  incidents  {len(run.incidents)}, under {run.folder / 'incidents'}"]
-    slowest = (
-        "; the slowest stage is {}, at {:.1f} ms an example".format(*manifest["slowest_stage"])
-        if "slowest_stage" in manifest
-        else ""
-    )
-    lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time{slowest}"]
-    lines += [f"  report     {run.folder / 'report.html'}", f"  weights    {run.checkpoints.best}"]
-    return "\n".join([*lines, f"  next       {run.command('predict', 'IMAGES')}"])
 
 
 @contextlib.contextmanager

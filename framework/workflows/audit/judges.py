@@ -11,8 +11,7 @@ from framework.core.console import count, say, silenced, warn
 from framework.core.errors import ConfigError, DataError, NumericError, join_truncated
 from framework.engine.devices import Devices
 from framework.engine.evaluation import EvaluationError, Evaluator, ScoredExample
-from framework.engine.feed import evaluation_pipeline, open_reader
-from framework.engine.network import ModelState, Network
+from framework.engine.network import ModelState
 from framework.engine.progress import Progress
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL
@@ -20,7 +19,7 @@ from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.audit.history import excess_losses, trained_records, training_entries
-from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
+from framework.workflows.opening import Amend, open_evaluator, plan_of, refuse_if_data_is_elsewhere
 
 
 @dataclasses.dataclass
@@ -71,11 +70,8 @@ class Judge:
 
     @functools.cached_property
     def _model(self) -> tuple[Evaluator, ModelState]:
-        resolved, plan = self.resolved, self.resolved.plan
-        devices = Devices.start(dataclasses.replace(plan.runtime, strategy="single"))
-        network = Network(plan.task, plan.seed, devices)
-        pipeline = evaluation_pipeline(resolved, open_reader(resolved))
-        return Evaluator(resolved, pipeline, network, devices), network.state_from(self.run.best().arrays)
+        devices = Devices.start(dataclasses.replace(self.resolved.plan.runtime, strategy="single"))
+        return open_evaluator(self.resolved, self.run.best(), devices)
 
 
 def runs_at(folder: Path) -> list[Run]:

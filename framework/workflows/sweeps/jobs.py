@@ -11,7 +11,7 @@ from framework.core.storage import to_json
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.runs.trust import refuse_foreign_code, refuse_writing_elsewhere
+from framework.runs.trust import refuse_untrusted
 from framework.workflows.opening import plan_of
 from framework.workflows.resume import resume
 from framework.workflows.sweeps.branching import branch, trunk_is_ready
@@ -29,11 +29,6 @@ def planned(config: Config, label: str) -> Config:
             return Plan.of(config).anchored().with_files_in_run().config()
     except InterlockError as error:
         raise type(error)(f"in the job with {label}: {error}", "No job was started.") from None
-
-
-def refuse_untrusted_job(config: Config, trust: bool) -> None:
-    refuse_foreign_code(config, trust)
-    refuse_writing_elsewhere(config, config.get("callbacks", {}), trust)
 
 
 def job_numbered(sweep: Sweep, number: int) -> Job:
@@ -61,7 +56,7 @@ def add_seeds(sweep: Sweep, more: int) -> None:
 
 def run_here(sweep: Sweep, job: Job, trust: bool) -> Run:
     run = sweep.run_of(job)
-    refuse_untrusted_job(job.config, trust)
+    refuse_untrusted(job.config, trust)
     if run.exists:
         return resume(run, trust=trust)
     plan = plan_of(job.config, trust)
@@ -95,12 +90,12 @@ def pending(sweep: Sweep) -> list[int]:
     return [number for number, job in enumerate(sweep.jobs) if sweep.status_of(job) not in DONE]
 
 
-def refuse_untrusted(sweep: Sweep, trust: bool) -> None:
+def refuse_untrusted_jobs(sweep: Sweep, trust: bool) -> None:
     """All that is yet to run."""
     configs = [sweep.jobs[number].config for number in pending(sweep)]
     configs += [sweep.ablation.config] if sweep.ablation else []
     for config in [*configs, *([] if trunk_is_ready(sweep) else [sweep.trunk.config])]:
-        refuse_untrusted_job(config, trust)
+        refuse_untrusted(config, trust)
 
 
 def run_in_turn(sweep: Sweep, numbers: Iterable[int]) -> None:

@@ -15,7 +15,8 @@ from framework.core.schema import Config, Count, SettingError, Whole, as_mapping
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
-from framework.workflows.sweeps.jobs import DONE, planned, refuse_untrusted_job, run_apart
+from framework.runs.trust import refuse_untrusted
+from framework.workflows.sweeps.jobs import DONE, planned, run_apart
 from framework.workflows.sweeps.pairing import score_in
 
 
@@ -96,7 +97,7 @@ def plan_search(config: Config, folder: Path, flags: list[str], settings: dict[s
 def search(sweep: Sweep, trust: bool) -> None:
     assert sweep.search
     optuna, settings, base = _optuna(), build(SearchSettings, sweep.search["search"], "search"), sweep.search["config"]
-    refuse_untrusted_job(base, trust)
+    refuse_untrusted(base, trust)
     states = optuna.trial.TrialState
     study = optuna.create_study(
         storage=optuna.storages.JournalStorage(
@@ -119,7 +120,7 @@ def search(sweep: Sweep, trust: bool) -> None:
             study.tell(trial, state=states.FAIL)
             return
         job = sweep.jobs[number]
-        refuse_untrusted_job(job.config, trust)
+        refuse_untrusted(job.config, trust)
         if sweep.status_of(job) not in DONE:
             run_apart(sweep, number, hopeless)
         status, score = sweep.status_of(job), score_in(sweep.run_of(job), sweep.run_of(job).metrics)
