@@ -65,6 +65,7 @@ class Run(stored.Run):
     """Its `config`, `manifest`, `metrics`, `steps` and `incidents`, and its best weights. `overrides` are as typed."""
 
     trust = False
+    _kept: tuple[object, Predictor] | None = None  # with the key that it was made for
 
     @classmethod
     def open(cls, folder: str | Path) -> "Run":
@@ -114,7 +115,7 @@ class Run(stored.Run):
     def _predictor(self, min_score: MinScore) -> Predictor:
         """Tracing takes seconds, so it is kept until the weights change."""
         key = min_score, stamp_of(str(self.checkpoints.best))
-        if vars(self).get("_kept", (None,))[0] != key:
+        if not self._kept or self._kept[0] != key:
             self._kept = key, Predictor(open_inference(self, trust=self.trust, min_score=min_score))
         return self._kept[1]
 

@@ -22,7 +22,7 @@ from framework.reports.audit_page import SUSPECT
 from framework.runs.run import Run
 from framework.tasks.auditing.box_evidence import box_doubts
 from framework.tasks.detection.ranking import ImageResult
-from framework.workflows.audit.audit import heard_by
+from framework.workflows.audit.audit import run_auditor
 from framework.workflows.audit.judges import Judge
 
 OURS = "interlock audit"
@@ -85,7 +85,7 @@ def _digits(judge: Judge, truth: Mapping[str, str], entries: Sequence[dict]) -> 
 def _cells(
     judge: Judge, faults: Mapping[str, str], entries: Sequence[dict], again: int, rng: np.random.Generator
 ) -> None:
-    index, frames = judge.resolved.index, heard_by([judge]).frames
+    index, frames = judge.resolved.index, run_auditor([judge]).frames
     peers = peer.box_rankings([frames[record] for record in range(len(index))], len(index.classes.names))
     report([_trial([faults.get(name, "") for name in index.names], entries, peers)], 0.1)
     # The model never saw the test split's labels, so other faults there need no other training.

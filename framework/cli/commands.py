@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from framework.cli import wording
-from framework.cli.ablating import start_ablation
+from framework.cli.ablate import start_ablation
 from framework.cli.command import (
     COMMANDS,
     CONFIG_DIR,
@@ -26,7 +26,7 @@ from framework.cli.command import (
 )
 from framework.cli.origin import FROM
 from framework.cli.process import set_up_process
-from framework.cli.sweeping import resume_sweep
+from framework.cli.sweeps import resume_sweep
 from framework.config.composer import Composer
 from framework.core.cache import KINDS, cache_root, folder_bytes
 from framework.core.console import count, table
@@ -277,6 +277,7 @@ def cache_command(options: Options) -> Result:
     rows = [
         (kind, len(list(shelf.glob("[!.]*"))), f"{folder_bytes(shelf) / 1e6:,.1f}") for kind, shelf in shelves.items()
     ]
-    for shelf in shelves.values() if options.clear else ():
-        shutil.rmtree(shelf, ignore_errors=True)
+    if options.clear:
+        for shelf in shelves.values():
+            shutil.rmtree(shelf, ignore_errors=True)
     return Result(f"{'cleared ' * options.clear}{cache_root()}\n{table(('kind', 'entries', 'MB'), rows)}")

@@ -14,10 +14,10 @@ from omegaconf import DictConfig
 
 from framework.cli import wording
 from framework.cli.command import TRUST, Parser
-from framework.cli.launching import HYDRA_VERSION, launch, launch_numbered, pinned_folder
+from framework.cli.launcher import HYDRA_VERSION, launch, launch_numbered, pinned_folder
 from framework.cli.origin import FROM, Origin
 from framework.cli.process import resolved_after_setup, set_up_process
-from framework.cli.sweeping import conclude
+from framework.cli.sweeps import conclude
 from framework.config.composer import Composer
 from framework.config.grid import Grid, expand, expand_on, settings_in
 from framework.config.hydra_internals import get_args_parser, run_single_job

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 
 from framework.config.composer import Composer
 from framework.core.schema import Config
-from framework.plan.environment import SECTIONS, variables_for
+from framework.plan.environment import PROCESS_SECTIONS, variables_for
 
 
 def set_up_process(config: Config) -> None:
@@ -20,5 +20,5 @@ def set_up_process(config: Config) -> None:
 
 
 def resolved_after_setup(composer: Composer, config: DictConfig) -> Config:
-    set_up_process(composer.resolved(config, only=SECTIONS))
+    set_up_process(composer.resolved(config, only=PROCESS_SECTIONS))
     return composer.resolved(config)

@@ -5,10 +5,11 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from framework.config.composer import Composer, Config
+from framework.config.composer import Composer
 from framework.config.hydra_internals import grid_jobs
 from framework.config.overrides import is_hydras, key_of, normalised, parse
 from framework.core.errors import ConfigError
+from framework.core.schema import Config
 
 Grid = Iterator[tuple[str, dict[str, str], Config]]  # each job's folder, overrides and config
 

@@ -6,7 +6,7 @@ from framework.core.lazy import BACKEND, IMPORT_SETTINGS
 from framework.core.schema import Config, build
 from framework.plan.settings import RuntimeSettings, TrainSettings
 
-SECTIONS = ("runtime", "train")  # all of the config that is read here
+PROCESS_SECTIONS = ("runtime", "train")  # all of the config that is read here
 _LEAST_AUTO_BATCH = 16
 
 

@@ -117,9 +117,10 @@ def _check_arguments(cls: type, values: Mapping[str, Any], where: str) -> None:
     if len(named) == len(parameters) or cls.__module__.startswith("keras.src.optimizers."):  # or it judges its **kwargs
         for key in values.keys() - {"_target_", *known}:
             raise ConfigError(f"{where}.{key} is not a setting of {cls.__name__}.", suggest(key, known, f"{where}."))
-    for key in values if cls is keras.callbacks.LambdaCallback else ():  # it would keep a misspelt hook, uncalled
-        if key.startswith("on_") and not hasattr(cls, key):
-            raise ConfigError(f"{where}.{key} is not a hook.", suggest(key, known, f"{where}."))
+    if cls is keras.callbacks.LambdaCallback:  # it would keep a misspelt hook, uncalled
+        for key in values:
+            if key.startswith("on_") and not hasattr(cls, key):
+                raise ConfigError(f"{where}.{key} is not a hook.", suggest(key, known, f"{where}."))
     for one in named:
         if one.default is one.empty and one.name not in (*values, "learning_rate"):
             raise ConfigError(f"{where} must state {one.name}.", f"Set {where}.{one.name}=...")

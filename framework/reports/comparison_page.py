@@ -41,15 +41,13 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
             scores[label], first = [run["score"] or 0.0 for run in scored], Run(scored[0]["path"])
             losses[label] = curves(first.steps, "loss").get("loss", ([], []))
             evaluations[label] = curves(first.evaluations, metric).get(metric, ([], []))
-    plots = (
-        [
+    plots = []
+    if scores:
+        plots = [
             charts.strips(f"{metric} of each run", scores),
             charts.lines(f"Validation {metric}, first seed", "step", evaluations),
             charts.lines("Training loss, first seed", "step", losses, log=True),
         ]
-        if scores
-        else []
-    )
     runs = [
         (rank, run["seed"], run["fold"], run["status"], run["score"], run["path"])
         for rank, group in enumerate(comparison["groups"], 1)

@@ -35,10 +35,8 @@ def draw(example: Example, side: int | None = 320) -> Image.Image:
 
 
 def contact_sheet(pictures: Sequence[Image.Image], captions: Sequence[str], columns: int | None = None) -> Image.Image:
-    width, height = (
-        max(picture.width for picture in pictures) + 6,
-        max(picture.height for picture in pictures) + _CAPTION + 6,
-    )
+    width = max(picture.width for picture in pictures) + 6
+    height = max(picture.height for picture in pictures) + _CAPTION + 6
     columns = columns or min(math.ceil(math.sqrt(len(pictures))), max(1800 // width, 1))
     sheet = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height), _PAPER)
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(11)

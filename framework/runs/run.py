@@ -107,8 +107,9 @@ class Run:
                 f"another process is writing to {self}.", "Wait for it to end, or stop it first."
             ) from None
         try:
-            for leftover in self.folder.rglob(".*.*.tmp") if self.exists else ():
-                leftover.unlink()
+            if self.exists:
+                for leftover in self.folder.rglob(".*.*.tmp"):
+                    leftover.unlink()
             yield
         finally:
             lock.release()

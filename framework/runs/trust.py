@@ -18,7 +18,9 @@ def code_names(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Every class and function that a config names, with its key."""
     if isinstance(config, list | tuple):
         config = dict(enumerate(config))
-    for key, value in config.items() if isinstance(config, Mapping) else ():
+    if not isinstance(config, Mapping):
+        return
+    for key, value in config.items():
         where = f"{prefix}{key}"
         if isinstance(value, str) and (key == "_target_" or names_a_function(where) or _is_own_loss(where, value)):
             yield where, value

@@ -12,15 +12,7 @@ from framework.core.schema import Fraction
 from framework.index.dataset import DatasetIndex
 from framework.tasks.auditing.base import Auditor
 from framework.tasks.auditing.vectors import ClassAuditor
-from framework.tasks.base import (
-    Direction,
-    MetricInputs,
-    Scorer,
-    Task,
-    check_loss_name,
-    ratio,
-    users_loss,
-)
+from framework.tasks.base import Direction, MetricInputs, Scorer, Task, check_loss_name, ratio, users_loss
 from framework.tasks.confusion import Confusion
 from framework.tasks.influence import of_ratio
 from framework.tasks.predictions import Prediction, Tensors

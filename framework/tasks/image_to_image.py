@@ -13,16 +13,7 @@ from framework.core.ranges import middle, span
 from framework.index.dataset import DatasetIndex
 from framework.tasks.auditing.base import Auditor
 from framework.tasks.auditing.masks import MaskAuditor
-from framework.tasks.base import (
-    Direction,
-    MetricInputs,
-    Scorer,
-    Task,
-    check_loss_name,
-    per_example,
-    ratio,
-    users_loss,
-)
+from framework.tasks.base import Direction, MetricInputs, Scorer, Task, check_loss_name, per_example, ratio, users_loss
 from framework.tasks.confusion import Confusion
 from framework.tasks.influence import of_mean, of_mean_ratio, of_ratio
 from framework.tasks.predictions import Prediction, Tensors

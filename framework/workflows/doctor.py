@@ -94,12 +94,8 @@ def self_checks(plan_for: Callable[..., Plan]) -> Iterator[Row]:
         "a NaN gradient changes no weight": lambda folder: _halts(
             plan_for(*short, f"task.loss={__name__}.root_at_zero"), folder / "loss", "gradient"
         ),
-        "a run reproduces bit for bit": lambda folder: reproduce(train(detector, folder / "whole"), folder / "again")[
-            "identical"
-        ],
-        "a stopped run resumes bit for bit": lambda folder: _resumes(
-            detector, folder / "stopped", Run(folder / "whole")
-        ),
+        "a run reproduces bit for bit": lambda folder: _reproduces(detector, folder),
+        "a stopped run resumes bit for bit": lambda folder: _resumes(detector, folder),
     }
     with tempfile.TemporaryDirectory() as folder:
         for promise, check in checks.items():
@@ -128,8 +124,14 @@ def _halts(plan: Plan, folder: Path, cause: str) -> bool:
     return False
 
 
-def _resumes(plan: Plan, folder: Path, whole: Run) -> bool:
-    resumed = resume(train(plan, folder, enough=lambda line: line["step"] == 3))
+def _reproduces(plan: Plan, folder: Path) -> bool:
+    return reproduce(train(plan, folder / "whole"), folder / "again")["identical"]
+
+
+def _resumes(plan: Plan, folder: Path) -> bool:
+    """Against the run that `_reproduces` left."""
+    whole = Run(folder / "whole")
+    resumed = resume(train(plan, folder / "stopped", enough=lambda line: line["step"] == 3))
     return bool(
         list(resumed.steps) == list(whole.steps)
         and resumed.manifest["weights_digest"] == whole.manifest["weights_digest"]

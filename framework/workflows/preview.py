@@ -23,11 +23,10 @@ def preview(plan: Plan, folder: Path, samples: int) -> str:
         outputs, error = pipeline.trace(record, position)
         name = resolved.index.names[record]
         traces += [(name, [seen for seen in outputs if not seen.partner])] if outputs else []
-        failures += (
-            [f"{'reading' if error.stage == READ else config_path(error.stage)} fails on {name}: {error}"]
-            if error
-            else []
-        )
+        if error:
+            failures.append(
+                f"{'reading' if error.stage == READ else config_path(error.stage)} fails on {name}: {error}"
+            )
     if not traces:
         resolved.findings.refuse_errors("")
         raise ConfigError(failures[0], "`interlock check` with the same settings lists every fault.")

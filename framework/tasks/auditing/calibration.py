@@ -23,9 +23,7 @@ def _regression(inputs: np.ndarray, outcomes: np.ndarray, prior: np.ndarray, rid
         chances = _sigmoid(inputs @ weights)
         curvature = (inputs.T * chances * (1 - chances)) @ inputs + ridge * np.eye(2)
         step = np.linalg.solve(curvature, inputs.T @ (outcomes - chances) - ridge * (weights - prior))
-        weights = weights + step / max(
-            np.abs(step).max(), 1
-        )  # a full step overshoots where the outcomes are nearly pure
+        weights = weights + step / max(np.abs(step).max(), 1)  # a full step overshoots on nearly pure outcomes
     return weights
 
 

@@ -28,7 +28,7 @@ def audit(
     """Writes `audit.csv`, `audit.html` and `audit.json`."""
     _refuse_overwriting(folder)
     judges = judges_of(runs, amend, trust)
-    index, auditor = judges[0].resolved.index, heard_by(judges)
+    index, auditor = judges[0].resolved.index, run_auditor(judges)
     training = {record: excess for judge in judges for record, excess in judge.training().items()}
     doubts = auditor.doubts(training)
     ranking = sorted(doubts, key=lambda record: (-doubts[record][0].score if doubts[record] else 0, record))
@@ -58,7 +58,7 @@ def audit(
     return document
 
 
-def heard_by(judges: Sequence[Judge]) -> Auditor:
+def run_auditor(judges: Sequence[Judge]) -> Auditor:
     """The task's auditor, once it has every record's prediction."""
     first = judges[0].resolved
     scales = np.array(first.view.scales)

@@ -63,8 +63,9 @@ def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
         _refuse_writing_into(source, out)
     resolved.findings.about_scoring(ALL).refuse_errors("`interlock check` with the same overrides shows every finding.")
     changes.add_repairs(resolved.findings)
-    for source in sources if index.contents.task == "detection" else ():
-        _note_outlines(source, changes)
+    if index.contents.task == "detection":
+        for source in sources:
+            _note_outlines(source, changes)
     records, items = _records(index, name, changes), Items(index, changes, target.crowds, target.any_image)
     written: dict[str, Counter[str]] = {}
 

@@ -70,10 +70,8 @@ class Items:
         numbers = tuple(range(len(index.classes.names))) if index.masks else ()
         one_each = tuple(index.mask_classes[value] for value in values) == numbers  # `data.rename` may merge them
         fits = one_each and all(0 <= value <= 255 for value in values) and list(values) == sorted(values)
-        self.mask_values, self._colours = (
-            values if fits else numbers,
-            index.masks.colours if index.masks and one_each else (),
-        )
+        self.mask_values = values if fits else numbers
+        self._colours = index.masks.colours if index.masks and one_each else ()
         self.void = max(set(range(_VOID + 1)) - set(self.mask_values))
         if index.masks and (index.set_records or not fits):
             self.changes.add(None, "mask_values", "rename", "the masks now hold each class's number, from 0")

@@ -9,7 +9,6 @@ import numpy as np
 from framework.core.errors import DataError
 from framework.core.paths import fold
 from framework.core.urls import is_remote
-from framework.plan.plan import RECIPE_FOR
 from framework.sources import Source
 from framework.sources.arrays import ArraySource
 from framework.sources.file_kinds import IMAGE
@@ -18,6 +17,7 @@ from framework.sources.remote import local_copy
 from framework.sources.tfrecords.od import read_label_map
 from framework.sources.tfrecords.shards import ShardSource
 from framework.sources.yolo.lines import holds_boxes, read_objects
+from framework.tasks import RECIPE_FOR
 from framework.workflows.inspection.contents import SAMPLED, look_in_arrays, look_in_shards
 from framework.workflows.inspection.facts import describe_key
 from framework.workflows.inspection.samples import describe_fields, dump_record, load_samples, save_sheet

@@ -43,10 +43,8 @@ def import_config(file: Path, out: Path, overwrite: bool = False) -> str:
         "input": framing,
     }
     body |= import_schedule(config["train_config"], ssd, approximated)
-    augment, data = (
-        import_augmentation(config["train_config"], approximated),
-        _import_data(config, file.parent, approximated),
-    )
+    augment = import_augmentation(config["train_config"], approximated)
+    data = _import_data(config, file.parent, approximated)
     _refuse_if_unusable(file, body, augment, data)
 
     home, name = out.parent.parent if out.parent.name == "recipe" else out.resolve().parents[1], out.stem

@@ -72,11 +72,8 @@ def _anchors(node: Node, side: int, notes: list[str]) -> Any:
 
 def _ssd_shapes(generator: Node, ratios: list[float], notes: list[str]) -> list[tuple[int, float, float]]:
     """Stride, scale and aspect ratio."""
-    layers, low, high = (
-        min(generator.get("num_layers", 6), 64),
-        generator.get("min_scale", 0.2),
-        generator.get("max_scale", 0.95),
-    )
+    layers = min(generator.get("num_layers", 6), 64)
+    low, high = generator.get("min_scale", 0.2), generator.get("max_scale", 0.95)
     scales = generator.values("scales", float) or [
         low + (high - low) * layer / max(layers - 1, 1) for layer in range(layers)
     ]

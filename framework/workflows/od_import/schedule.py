@@ -20,10 +20,8 @@ def import_schedule(train: Node, ssd: Node, notes: list[str]) -> dict[str, dict[
     elif kind == "adam_optimizer":
         optimizer |= {"name": "adamw", "square_decay": 0.999, "epsilon": rule.get("epsilon", 1e-8)}
         notes.append("Adam with an L2 term becomes AdamW")
-    averaged, average = (
-        train["optimizer"].get("use_moving_average", True),
-        train["optimizer"].get("moving_average_decay", 0.9999),
-    )
+    averaged = train["optimizer"].get("use_moving_average", True)
+    average = train["optimizer"].get("moving_average_decay", 0.9999)
     optimizer |= {
         "clip_norm": train.get("gradient_clipping_by_norm", 0.0) or None,
         "average": average if averaged else 0,
@@ -42,9 +40,8 @@ def _rates(node: Node, steps: int, notes: list[str]) -> dict[str, Any]:
     """Ours are shares of the run, so they stretch with `train.steps`."""
     kind, rates = node.choice()
     if kind == "cosine_decay_learning_rate":
-        notes += (
-            [] if rates.get("total_steps", steps) == steps else ["the cosine ends with the run, not at its total_steps"]
-        )
+        if rates.get("total_steps", steps) != steps:
+            notes.append("the cosine ends with the run, not at its total_steps")
         notes += ["the warm-up starts from 0"] if rates.get("warmup_learning_rate", 0.0) else []
         warmup = round(min(rates.get("warmup_steps", 10_000) / steps, 1), 6)
         return {

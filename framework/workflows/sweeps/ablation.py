@@ -119,7 +119,7 @@ class _Study:
 
     def _effect(self, stage: str, seeds: int) -> Difference | None:
         pairs = self.pairs(stage, seeds)
-        if problem := pairing.first_other_ground(run for pair in pairs for run in pair):
+        if problem := pairing.first_mismatch(run for pair in pairs for run in pair):
             raise DataError(f"augment.{stage} cannot be judged: {problem}", "Correct the data, and ablate again.")
         return pairing.difference(pairs, pairs[0][0].criterion.metric) if pairs else None
 

@@ -144,7 +144,7 @@ def _mismatch(groups: list[Members]) -> str | None:
         one, two = (", ".join(sorted(map(str, folds))).replace("None", "none") for folds in (scored[0], other))
         return f"the settings were scored on different records: one on the folds {one}, and another on {two}."
     by_fold = ([run for folds in scored for run in folds[fold].values()] for fold in scored[0])
-    return next(filter(None, map(pairing.first_other_ground, by_fold)), None)
+    return next(filter(None, map(pairing.first_mismatch, by_fold)), None)
 
 
 def _group(members: Members, baseline: Members, differing: list[str], sign: int, by_fold: bool) -> Group:

@@ -57,7 +57,7 @@ class ScoredRun:
     def config(self) -> Config:
         return self.run.config
 
-    def other_ground(self, other: "ScoredRun") -> str | None:
+    def mismatch_with(self, other: "ScoredRun") -> str | None:
         """Why the two scores do not measure the same thing, if they do not."""
         ours, theirs = (set(one.config.get("data", {}).get("classes", ())) for one in (self, other))
         both = f"{self.run} and {other.run} were scored on"
@@ -82,11 +82,11 @@ class ScoredRun:
 Pair = tuple[ScoredRun, ScoredRun]
 
 
-def first_other_ground(runs: Iterable[ScoredRun]) -> str | None:
+def first_mismatch(runs: Iterable[ScoredRun]) -> str | None:
     runs = list(runs)
     exact = [run for run in runs if run.by_record]  # these list just the records that they scored
     pairs = [*itertools.pairwise(runs), *itertools.pairwise(exact)]
-    return next(filter(None, itertools.starmap(ScoredRun.other_ground, pairs)), None)
+    return next(filter(None, itertools.starmap(ScoredRun.mismatch_with, pairs)), None)
 
 
 def difference(pairs: Sequence[Pair], metric: str) -> Difference:

@@ -98,21 +98,7 @@ def search(sweep: Sweep, trust: bool) -> None:
     assert sweep.search
     optuna, settings, base = _optuna(), build(SearchSettings, sweep.search["search"], "search"), sweep.search["config"]
     refuse_untrusted(base, trust)
-    states = optuna.trial.TrialState
-    study = optuna.create_study(
-        storage=optuna.storages.JournalStorage(
-            optuna.storages.journal.JournalFileBackend(str(sweep.folder / "study.log"))
-        ),
-        sampler=optuna.samplers.TPESampler(
-            seed=(base["seed"] + len(sweep.jobs)) % 2**32
-        ),  # a restart must not repeat draws
-        pruner=optuna.pruners.NopPruner()
-        if settings.prune_after is None
-        else optuna.pruners.MedianPruner(settings.prune_after),
-        study_name="interlock",
-        direction="minimize" if _direction(base) == "min" else "maximize",
-        load_if_exists=True,
-    )
+    states, study = optuna.trial.TrialState, _open_study(sweep, settings, base)
 
     def complete(trial: int, hopeless: Callable[[], bool] = lambda: False) -> None:
         number = next((number for number, job in enumerate(sweep.jobs) if job.folder == str(trial)), None)
@@ -139,6 +125,22 @@ def search(sweep: Sweep, trust: bool) -> None:
         complete(trial.number, functools.partial(_is_hopeless, trial, sweep.run_of(sweep.jobs[-1]), set()))
 
 
+def _open_study(sweep: Sweep, settings: SearchSettings, base: Config) -> Any:
+    optuna, after = _optuna(), settings.prune_after
+    journal = optuna.storages.journal.JournalFileBackend(str(sweep.folder / "study.log"))
+    seed = (base["seed"] + len(sweep.jobs)) % 2**32  # a restart must not repeat draws
+    with silenced():
+        direction = Plan.of(base).criterion.direction
+    return optuna.create_study(
+        storage=optuna.storages.JournalStorage(journal),
+        sampler=optuna.samplers.TPESampler(seed=seed),
+        pruner=optuna.pruners.NopPruner() if after is None else optuna.pruners.MedianPruner(after),
+        study_name="interlock",
+        direction="minimize" if direction == "min" else "maximize",
+        load_if_exists=True,
+    )
+
+
 def _as_typed(value: Any) -> str:
     """In the grammar of overrides, so that the command that reruns a trial works."""
     if isinstance(value, dict):
@@ -147,11 +149,6 @@ def _as_typed(value: Any) -> str:
         return "[" + ",".join(map(_as_typed, value)) + "]"
     is_word = isinstance(value, str) and re.fullmatch(r"(?ai)(?!(true|false|null)$)[a-z_][\w./-]*", value)
     return str(value) if is_word else json.dumps(value, ensure_ascii=False)
-
-
-def _direction(config: Config) -> str:
-    with silenced():
-        return Plan.of(config).criterion.direction
 
 
 def _is_hopeless(trial: Any, run: Run, reported: set[int]) -> bool:

@@ -4,10 +4,10 @@ import functools
 from pathlib import Path
 
 from framework.cli.command import Options, Result, output_folder
-from framework.cli.launching import launch_numbered
+from framework.cli.launcher import launch_numbered
 from framework.cli.origin import Origin
 from framework.cli.process import resolved_after_setup, set_up_process
-from framework.cli.sweeping import conclude_ablation
+from framework.cli.sweeps import conclude_ablation
 from framework.config.composer import Composer
 from framework.config.grid import settings_in
 from framework.config.overrides import ENV_SET, is_hydras, key_of, normalised, parse
