@@ -20,11 +20,11 @@ from framework.engine.dispatch import called_directly
 from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
 from framework.engine.loop import Loop
-from framework.engine.step import State, TrainStep, model_inputs
+from framework.engine.step import State, TrainStep
 from framework.models.anchors import anchor_boxes
 from framework.pipeline import pipeline as pipelines
 from framework.pipeline import stage_runner
-from framework.pipeline.batch import Batch
+from framework.pipeline.batch import Batch, model_inputs
 from framework.pipeline.compact import SENT
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
@@ -204,7 +204,7 @@ def unguarded(folder: Path) -> Round:
 
     @tf.function(autograph=False)
     def update(state: State, inputs: dict) -> State:
-        done, (rule,) = train_step._whole_batch(state, inputs), train_step._rules
+        done, (rule,) = train_step.gradients.whole_batch(state.model, inputs, state.loss_scale), train_step._rules
         return train_step._updated(rule, state, done, tf.norm(done.gradient), tf.constant(1e-3))[0]
 
     def steps() -> int:

@@ -22,9 +22,8 @@ from framework.engine.large_frames import LargeFrame, in_numpy
 from framework.engine.metrics import AddedMetrics
 from framework.engine.network import ModelState, Network
 from framework.engine.set_scores import SetScores
-from framework.engine.step import take
 from framework.engine.tiling import Tiling
-from framework.pipeline.batch import Batch
+from framework.pipeline.batch import Batch, take
 from framework.pipeline.decoding import is_read_failure
 from framework.pipeline.pipeline import EvaluationPipeline
 from framework.pipeline.stage_runner import StageError

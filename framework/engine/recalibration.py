@@ -10,7 +10,8 @@ import numpy as np
 from framework.core.lazy import Tensor, tf
 from framework.engine.feed import Feed
 from framework.engine.network import ModelState
-from framework.engine.step import TrainStep, model_inputs
+from framework.engine.step import TrainStep
+from framework.pipeline.batch import model_inputs
 
 
 class Recalibrator:

@@ -1,4 +1,4 @@
-"""The training step: forward, per-example losses, gradient, and then an update or no change at all.
+"""The training step: the batch's gradient, and then an update or no change at all.
 
 The device decides. A step that fails there raises a flag in the state, and no later step changes anything until the
 host has seen it. So the host may launch steps ahead and read their outcomes late, and still finds the state from just
@@ -7,29 +7,28 @@ before the failure.
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from framework.core.console import say
 from framework.core.errors import ConfigError, InterlockError
-from framework.core.lazy import Tensor, onednn_is_on, tf
+from framework.core.lazy import Tensor, tf
 from framework.core.schema import decided
 from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.dispatch import called_directly
+from framework.engine.gradients import Gradients, Pass
 from framework.engine.network import ModelState, Network
 from framework.engine.optimizer import Slots, UpdateRule, update_rule
 from framework.engine.prefetching import SplitBatch
 from framework.engine.purity import refuse_stateful_draws
-from framework.engine.replicas import Replicas, divided
-from framework.pipeline.batch import Batch
-from framework.pipeline.stage_runner import StageError
+from framework.engine.replicas import Replicas
+from framework.pipeline.batch import Batch, model_inputs
 from framework.plan.plan import Plan
 from framework.plan.settings import TrainSettings
 
 _FIRST_LOSS_SCALE, _GROW_SCALE_EVERY = 2.0**15, 2000
-Inputs = TypeVar("Inputs", bound=Mapping[str, Any])
 
 
 class State(NamedTuple):
@@ -48,14 +47,6 @@ class Limits(NamedTuple):
 
     loss: float = math.inf
     weight_norm: float = math.inf
-
-
-class Pass(NamedTuple):
-    """One forward and backward pass over some examples."""
-
-    gradient: Tensor
-    terms: dict[str, Tensor]  # each example's share of the batch's loss
-    model: ModelState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,23 +90,6 @@ class Launched(NamedTuple):
         return not isinstance(self.report, Exception) and bool(self.report.figures.numpy()[:2].all())
 
 
-def model_inputs(batch: Batch) -> dict[str, Any]:
-    """A blanked slot shows the model a valid neighbour, at weight 0. Zeros would skew batch norm's statistics."""
-    inputs, weight = {name: batch.tensors[name] for name in ("image", "targets")}, batch["weight"]
-    if not weight.all():
-        inputs = take(inputs, np.where(weight > 0, np.arange(len(weight)), weight.argmax()))
-    return {**inputs, "weight": batch.tensors["weight"]}
-
-
-def take(inputs: Inputs, slots: np.ndarray) -> Inputs:
-    return cast(Inputs, tf.nest.map_structure(lambda values: tf.gather(values, slots), inputs))
-
-
-def divisor_of(inputs: Mapping[str, Any], summed: Callable[[Tensor], Tensor] = lambda own: own) -> Tensor:
-    """Of the global batch, so that the loss is the same however the batch is divided."""
-    return tf.maximum(summed(tf.reduce_sum(inputs["targets"]["count"] * inputs["weight"])), 1.0)
-
-
 class TrainStep:
     def __init__(self, plan: Plan, devices: Devices) -> None:
         _refuse_indivisible(plan.train, devices.replicas)
@@ -124,17 +98,14 @@ class TrainStep:
             devices = dataclasses.replace(devices, xla=False)
         self.plan, self.network, self.devices, self.replicas = plan, network, devices, Replicas(devices)
         self._scaling = devices.precision == "mixed_float16"
-        self._doubles = onednn_is_on() and not devices.on_gpu
+        self.gradients = Gradients(plan, network, devices, self.replicas)
         self._rules = list(map(self._rule_on, devices.names))
         with tf.device(devices.names[0]):
             model = network.initial_state()
             _refuse_stateful_model(plan, network, model)
             self.state = self._fresh(model)
-        alone = devices.replicas == 1  # or else XLA compiles each device's pass, and not the collectives between them
-        self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and alone)
+        self._step = tf.function(self._compute, autograph=False, jit_compile=devices.xla and devices.replicas == 1)
         self._call_step = called_directly(self._step)
-        compiled = tf.function(self.accumulated, autograph=False, jit_compile=True)
-        self._own_pass = compiled if devices.xla and not alone else self.accumulated
 
     @property
     def state(self) -> State:
@@ -156,7 +127,7 @@ class TrainStep:
     def refuse_stateful_loss(self, specs: Mapping[str, Any]) -> None:
         """`specs` are those of a batch's tensors."""
         inputs = {name: specs[name] for name in ("image", "targets", "weight")}
-        refuse_stateful_draws("the loss", lambda inputs: self.terms(self.state.model, inputs, 1.0)[0], inputs)
+        refuse_stateful_draws("the loss", lambda inputs: self.gradients.terms(self.state.model, inputs, 1.0)[0], inputs)
 
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
         return self.read(self.launch(self.arguments(batch, rate, limits)))
@@ -213,69 +184,18 @@ class TrainStep:
         copies = self.replicas.mirrored({name: tf.constant(value) for name, value in values.items()})
         return tuple(state._replace(**own) for state, own in zip(self.states, copies, strict=True))
 
-    def terms(
-        self, model: ModelState, inputs: dict[str, Any], divisor: Tensor
-    ) -> tuple[dict[str, Tensor], ModelState, Tensor]:
-        """The loss terms per example, the state after the pass, and the outputs."""
-        outputs, after, penalty = self.network(model, inputs["image"], training=True)
-        try:
-            terms = self.plan.task.losses(outputs, inputs["targets"], inputs["image"])
-        except (ValueError, TypeError, AttributeError) as error:
-            if "." not in getattr(self.plan.task, "loss", "") or isinstance(error, InterlockError):
-                raise
-            raise ConfigError(
-                f"task.loss cannot be built: {StageError('', [], error)}", "It is called as fn(y_true, y_pred)."
-            ) from None
-        if penalty is not None:
-            terms["penalty"] = penalty * inputs["targets"]["count"]
-        weight = inputs["weight"]
-        return {name: values * weight / divisor for name, values in terms.items()}, after, outputs
-
-    def one_pass(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
-        with tf.GradientTape() as tape:
-            tape.watch(model.weights)
-            terms, after, _ = self.terms(model, inputs, divisor)
-            loss = tf.reduce_sum(tf.add_n(list(terms.values()))) * scale
-        return Pass(tape.gradient(loss, model.weights, unconnected_gradients="zero") / scale, terms, after)
-
-    def accumulated(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
-        passes: list[Pass] = []
-        for part in divided(inputs, self.plan.train.accumulate):
-            with tf.control_dependencies([passes[-1].gradient] if passes else []):  # one part in memory at a time
-                passes.append(self._fast_pass(passes[-1].model if passes else model, part, divisor, scale))
-        terms = {name: tf.concat([done.terms[name] for done in passes], 0) for name in passes[0].terms}
-        return Pass(tf.add_n([done.gradient for done in passes]), terms, passes[-1].model)
-
-    def _fast_pass(self, model: ModelState, inputs: dict[str, Any], divisor: Tensor, scale: Tensor) -> Pass:
-        """oneDNN can be a hundred times slower on a batch of one, so that goes with a copy of itself at weight 0."""
-        if not self._doubles or inputs["weight"].shape[0] != 1:
-            return self.one_pass(model, inputs, divisor, scale)
-        pair = take(inputs, np.zeros(2, int)) | {"weight": tf.pad(inputs["weight"], [[0, 1]])}
-        done = self.one_pass(model, pair, divisor, scale)
-        return done._replace(terms={name: values[:1] for name, values in done.terms.items()})
-
-    def _whole_batch(self, state: State, share: dict[str, Any]) -> Pass:
-        """On each device: the pass over its share, and then the sums over all shares."""
-        replicas, before = self.replicas, state.model
-        done: Pass = self._own_pass(before, share, divisor_of(share, replicas.summed), state.loss_scale)
-        if replicas.count == 1:
-            return done
-        change = (done.model.statistics - before.statistics) / replicas.count  # a mean would round frozen weights
-        spread = {name: replicas.spread(values) for name, values in done.terms.items()}
-        gradient, terms, change = replicas.summed((done.gradient, spread, change))
-        return Pass(gradient, terms, done.model._replace(statistics=before.statistics + change))
-
     def _compute(
         self, states: Sequence[State], shares: Sequence[dict[str, Any]], controls: Tensor
     ) -> tuple[tuple[State, ...], Report]:
         """Every device has the same sums, so each reaches the same verdict and update, and no weight is ever sent."""
-        passes, results = self.replicas.run(self._whole_batch, states, shares), []
+        models, scales = [state.model for state in states], [state.loss_scale for state in states]
+        passes, results = self.replicas.run(self.gradients.whole_batch, models, shares, scales), []
         for device, rule, state, done in zip(self.devices.names, self._rules, states, passes, strict=True):
             with tf.device(device):  # outside `run`, where a Keras optimizer would sum the gradients once more
-                results.append(self._judged(rule, state, done, controls))
+                results.append(self._guarded_update(rule, state, done, controls))
         return tuple(state for state, _ in results), results[0][1]
 
-    def _judged(self, rule: UpdateRule, state: State, done: Pass, controls: Tensor) -> tuple[State, Report]:
+    def _guarded_update(self, rule: UpdateRule, state: State, done: Pass, controls: Tensor) -> tuple[State, Report]:
         rate, loss_limit, norm_limit = tf.unstack(controls)
         norm = tf.sqrt(tf.reduce_sum(tf.square(done.gradient)))
         after, rate = self._updated(rule, state, done, norm, rate)

@@ -15,10 +15,10 @@ from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed
 from framework.engine.network import ModelState
 from framework.engine.progress import Progress
-from framework.engine.step import TrainStep, model_inputs, take
+from framework.engine.step import TrainStep
 from framework.guard import health
 from framework.guard.health import Symptom
-from framework.pipeline.batch import Batch
+from framework.pipeline.batch import Batch, model_inputs, take
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from framework.core.lazy import tf
 from framework.engine.evaluation import Evaluator
+from framework.engine.gradients import divisor_of
 from framework.engine.network import ModelState
 from framework.engine.replicas import divided
-from framework.engine.step import Outcome, TrainStep, divisor_of, model_inputs, take
+from framework.engine.step import Outcome, TrainStep
 from framework.guard.blame import Results
 from framework.guard.culprits import find_culprits
-from framework.pipeline.batch import Batch
+from framework.pipeline.batch import Batch, model_inputs, take
 from framework.pipeline.pipeline import Pipeline, TrainingPipeline
 
 _OTHER_BATCHES = 4
@@ -81,7 +82,7 @@ class FailedTraining(_OnBatch):
         train_step, inputs = self._train_step, model_inputs(batch)
         network, devices = train_step.network, train_step.devices
         passes = [
-            train_step.accumulated(train_step.state.model, share, divisor_of(inputs), tf.constant(1.0))
+            train_step.gradients.accumulated(train_step.state.model, share, divisor_of(inputs), tf.constant(1.0))
             for share in divided(inputs, 1 if devices.sync_batch_norm else devices.replicas)
         ]
         gradients = network.weights.split(tf.add_n([done.gradient for done in passes]))

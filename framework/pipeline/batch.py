@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 import numpy as np
 import xxhash
@@ -15,6 +15,7 @@ from framework.pipeline.guards import within
 from framework.pipeline.stage_runner import Provenance
 
 _SUMMARY = ("records", "hash", "pixels", "class_counts", "weight")
+Inputs = TypeVar("Inputs", bound=Mapping[str, Any])
 
 
 class BatchTensors(TypedDict):
@@ -117,3 +118,15 @@ class Batch:
     def digest(self) -> str:
         """A hash of the examples' hashes in order, so it does not depend on how the batch was divided."""
         return xxhash.xxh3_64_hexdigest(self["hash"].tobytes())
+
+
+def model_inputs(batch: Batch) -> dict[str, Any]:
+    """A quarantined example is replaced by a valid one at weight 0. Zeros would skew batch norm's statistics."""
+    inputs, weight = {name: batch.tensors[name] for name in ("image", "targets")}, batch["weight"]
+    if not weight.all():
+        inputs = take(inputs, np.where(weight > 0, np.arange(len(weight)), weight.argmax()))
+    return {**inputs, "weight": batch.tensors["weight"]}
+
+
+def take(inputs: Inputs, slots: np.ndarray) -> Inputs:
+    return cast(Inputs, tf.nest.map_structure(lambda values: tf.gather(values, slots), inputs))

@@ -17,9 +17,9 @@ from framework.engine.devices import Devices, memory_advice
 from framework.engine.isolation import op_settings_restored
 from framework.engine.prefetching import copying_to, prefetched
 from framework.engine.rendezvous import rendezvous
-from framework.engine.step import TrainStep, model_inputs
+from framework.engine.step import TrainStep
 from framework.index import pixels
-from framework.pipeline.batch import Batch
+from framework.pipeline.batch import Batch, model_inputs
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 from framework.workflows.train import train

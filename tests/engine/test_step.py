@@ -7,8 +7,7 @@ import pytest
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
-from framework.engine.step import model_inputs
-from framework.pipeline.batch import Batch
+from framework.pipeline.batch import Batch, model_inputs
 from framework.runs.run import Run
 from tests.support import assert_same_run, building, read, tiny
 
@@ -99,7 +98,7 @@ def test_a_batch_of_one_gives_its_own_gradient_although_it_runs_as_two():
     plain = "optimizer=sgd optimizer.weight_decay=0 optimizer.clip_norm=null train.batch_size=1"
     train_step, batch = building.step_and_batches(f"{tiny('linear')} {plain}")
     before = train_step.state.model
-    alone = train_step.one_pass(before, model_inputs(batch), tf.constant(1.0), tf.constant(1.0))
+    alone = train_step.gradients.one_pass(before, model_inputs(batch), tf.constant(1.0), tf.constant(1.0))
     assert train_step.step(batch, 1.0).example_losses.shape == (1,)
     np.testing.assert_allclose(before.weights - train_step.state.model.weights, alone.gradient, atol=1e-6)
 
