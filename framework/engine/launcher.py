@@ -60,7 +60,7 @@ class Launcher:
                 break
             rate = rate_at(self._train_step.plan.optimizer, coming, self._total)
             self._queue(self._train_step.arguments(share, rate, limits), is_alone=last == step)
-        outcome = self._read() if self._launched else None
+        outcome = self._train_step.read(self._launched.popleft().result(), self._drain) if self._launched else None
         if self._warmed_up:
             self.seconds["input"] += waited
             self.seconds["step"] += time.perf_counter() - began - waited
@@ -89,12 +89,9 @@ class Launcher:
         launched, self._last_returned = self._train_step.launch(arguments), time.perf_counter()
         return launched
 
-    def _read(self) -> Outcome:
-        launched = self._launched.popleft().result()
-        if not launched.updated:  # the device passes over the later ones, and must be done before its flag is lowered
-            while self._launched:
-                self._launched.popleft().result()
-        return self._train_step.read(launched)
+    def _drain(self) -> None:
+        while self._launched:
+            self._launched.popleft().result()
 
     def _fetch(self, step: int, quarantine: Collection[int]) -> _Fetched:
         def next_batch() -> Batch:

@@ -7,7 +7,7 @@ before the failure.
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,10 +85,6 @@ class Launched(NamedTuple):
     arguments: Arguments
     report: Report | Exception
 
-    @property
-    def updated(self) -> bool:
-        return not isinstance(self.report, Exception) and bool(self.report.figures.numpy()[:2].all())
-
 
 class TrainStep:
     def __init__(self, plan: Plan, devices: Devices) -> None:
@@ -153,14 +149,19 @@ class TrainStep:
                 report = error
         return Launched(arguments, report)
 
-    def read(self, launched: Launched) -> Outcome:
-        """Read in the order of launching. After a step that did not update, those launched since it are void."""
+    def read(self, launched: Launched, drain: Callable[[], None] = lambda: None) -> Outcome:
+        """Read in the order of launching. After a step that did not update, those launched since it are void.
+
+        `drain` must wait for them, since they may not run once the fault flag is lowered.
+        """
         if isinstance(launched.report, Exception):
+            drain()
             self._set(faulted=False)
             return Outcome(False, False, {}, np.zeros(0, np.float32), math.nan, error=launched.report)
         forward_valid, finite, norm, rate, weight_norm = launched.report.figures.numpy().tolist()
         is_valid = updated = bool(forward_valid and finite)
         if not updated:
+            drain()
             self._set(faulted=False)
             if forward_valid and self._only_overflowed(launched):
                 self._set(loss_scale=float(self.state.loss_scale) / 2)
