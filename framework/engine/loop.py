@@ -13,13 +13,14 @@ from framework.core.console import count, say, warn
 from framework.core.errors import InterlockError, NumericError, StoppedError, first_line, join_truncated
 from framework.core.lazy import tf
 from framework.engine.callbacks import Callbacks
-from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed
 from framework.engine.launcher import Launcher
 from framework.engine.logger import RunLogger, step_line
 from framework.engine.network import ModelState
 from framework.engine.progress import Progress
 from framework.engine.recalibration import Recalibrator
+from framework.engine.record_predictor import EvaluationError
 from framework.engine.signals import stop_requests
 from framework.engine.step import Outcome, TrainStep
 from framework.pipeline.batch import Batch

@@ -4,8 +4,9 @@ import numpy as np
 
 from framework.core.errors import join_truncated
 from framework.core.lazy import tf
-from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.evaluation import Evaluator
 from framework.engine.progress import Progress
+from framework.engine.record_predictor import EvaluationError
 from framework.engine.step import Outcome, TrainStep
 from framework.forensics.data import examine_data
 from framework.forensics.incident import Incident

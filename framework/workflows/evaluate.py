@@ -14,8 +14,8 @@ from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, DataError, InterlockError, NumericError, join_truncated, suggest
 from framework.core.paths import split_named
 from framework.engine.devices import Devices, memory_advice
-from framework.engine.evaluation import EvaluationError
 from framework.engine.progress import Progress
+from framework.engine.record_predictor import EvaluationError
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.copies import originals
 from framework.index.dataset import ALL, DatasetIndex

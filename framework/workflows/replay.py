@@ -7,11 +7,12 @@ from typing import Any
 from framework.core.errors import ConfigError, MismatchError, join_truncated
 from framework.core.storage import write_arrays
 from framework.engine.devices import Devices
-from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.evaluation import Evaluator
 from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
 from framework.engine.optimizer import rate_at
 from framework.engine.progress import Progress
 from framework.engine.recalibration import Recalibrator
+from framework.engine.record_predictor import EvaluationError
 from framework.engine.step import TrainStep
 from framework.forensics.incident import Incident
 from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step

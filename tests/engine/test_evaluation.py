@@ -9,9 +9,10 @@ from PIL import Image
 from framework.core.errors import ConfigError
 from framework.engine import tiling
 from framework.engine.devices import Devices
-from framework.engine.evaluation import EvaluationError, Evaluator
+from framework.engine.evaluation import Evaluator
 from framework.engine.feed import evaluation_pipeline, open_reader
 from framework.engine.network import Network
+from framework.engine.record_predictor import EvaluationError
 from framework.forensics.investigation import investigate_evaluation
 from tests.support import DEMO, DETECTOR, UNET, building
 
@@ -60,7 +61,7 @@ def test_boxes_found_in_tiles_lie_where_the_whole_frame_has_them():
     state, record = state._replace(weights=state.weights * 3), evaluator.pipeline.index.indices("val")[:1]
     (whole,) = evaluator.examples(state, record)
     evaluator._tiling = tiling.Tiling(64, 64, 0)
-    *parts, last = evaluator._scored(state, record)
+    *parts, last = evaluator.scored(state, record)
     assert len(parts) > 1
     np.testing.assert_allclose(last.examples[0].prediction["boxes"][0], whole.prediction["boxes"][0], atol=0.01)
 

@@ -10,9 +10,10 @@ import numpy as np
 from framework.core.console import count, say, silenced, warn
 from framework.core.errors import ConfigError, DataError, NumericError, join_truncated
 from framework.engine.devices import Devices
-from framework.engine.evaluation import EvaluationError, Evaluator, ScoredExample
+from framework.engine.evaluation import Evaluator
 from framework.engine.network import ModelState
 from framework.engine.progress import Progress
+from framework.engine.record_predictor import EvaluationError, ScoredExample
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL
 from framework.plan.resolved import ResolvedPlan
