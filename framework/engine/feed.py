@@ -1,11 +1,12 @@
 """The input of a resolved plan: its pipelines, and their batches as the step takes them."""
 
+import functools
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from framework.core.lazy import tf
 from framework.core.schema import decided
-from framework.engine.devices import Devices
+from framework.engine.devices import Devices, is_out_of_memory
 from framework.engine.prefetching import Delivery, copying_to, expanding_on, prefetched, splitting_among
 from framework.pipeline.batch import Batch
 from framework.pipeline.compact import SENT, BatchTargets
@@ -13,6 +14,7 @@ from framework.pipeline.frames import cached_frames
 from framework.pipeline.pipeline import EvaluationPipeline, Targets, TrainingPipeline
 from framework.pipeline.reader import Reader
 from framework.pipeline.sampler import Sampler, blocks_of, set_quotas
+from framework.pipeline.stream import RetryingStream
 from framework.plan.resolved import ResolvedPlan, evaluation_stages
 
 _EPOCHS_WORTH_CACHING = 2
@@ -84,8 +86,19 @@ class Feed:
 
     def first_valid(self, steps: int, quarantine: Collection[int]) -> Iterator[Batch]:
         """The valid batches among the first steps'. A fault is for the step that meets it to report."""
-        dataset = self._from_the_start(quarantine)
-        for batch in map(self._delivery(dataset), dataset.take(steps).ignore_errors()):
+
+        def batches_from(step: int) -> Iterator[Batch]:
+            dataset = self._from_the_start(quarantine) if step == 1 else self.on_the_host(step, quarantine)
+            return map(self._delivery(dataset), dataset)
+
+        stream = RetryingStream()
+        for step in range(1, steps + 1):
+            try:
+                batch = stream.next(functools.partial(batches_from, step))
+            except tf.errors.OpError as error:
+                if is_out_of_memory(error):
+                    raise
+                continue
             if batch.is_valid.all():
                 yield batch
 

@@ -6,19 +6,18 @@ the loop's thread reads the step before and fetches the next.
 
 import collections
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from framework.core.lazy import tf
-from framework.core.retrying import retried
 from framework.engine.devices import is_out_of_memory
 from framework.engine.feed import Feed
 from framework.engine.optimizer import rate_at
 from framework.engine.prefetching import SplitBatch
 from framework.engine.step import Arguments, Launched, Limits, Outcome, TrainStep
 from framework.pipeline.batch import Batch
-from framework.pipeline.decoding import is_read_failure
+from framework.pipeline.stream import RetryingStream
 
 
 class _Fetched(NamedTuple):
@@ -30,13 +29,13 @@ class Launcher:
     def __init__(self, feed: Feed, train_step: TrainStep, total_steps: int) -> None:
         self._feed, self._train_step, self._total = feed, train_step, total_steps
         self._workers = train_step.devices.workers
-        self._batches: Iterator[Batch] | None = None
+        self._stream = RetryingStream()
         # From the next step to be read. The first so many of the batches have been launched.
         self._fetched: collections.deque[_Fetched] = collections.deque()
         self._launched: collections.deque[Future[Launched]] = collections.deque()
         self._thread, self._last_returned = ThreadPoolExecutor(1, "steps"), 0.0
         self._warmed_up = False  # the first step traces and compiles, so it is not timed
-        self.input_error: Exception | None = None  # why the last batch that could not be made was not
+        self.input_error: Exception | None = None  # from the last batch that could not be made
         self.seconds = {"input": 0.0, "step": 0.0}
 
     @property
@@ -73,7 +72,7 @@ class Launcher:
     def reset(self) -> None:
         """Drop the batches in hand, so that the next are made anew."""
         wait(self._launched)
-        self._batches = None
+        self._stream = RetryingStream()
         self._fetched.clear()
 
     def _queue(self, arguments: Arguments, is_alone: bool) -> None:
@@ -94,13 +93,8 @@ class Launcher:
             self._launched.popleft().result()
 
     def _fetch(self, step: int, quarantine: Collection[int]) -> _Fetched:
-        def next_batch() -> Batch:
-            batches, self._batches = self._batches or self._feed.batches(step, quarantine), None
-            batch, self._batches = next(batches), batches  # after an error, the stream starts again at this step
-            return batch
-
         try:
-            share = retried(next_batch, is_read_failure)
+            share = self._stream.next(lambda: self._feed.batches(step, quarantine))
         except tf.errors.OpError as error:
             if is_out_of_memory(error):  # no record is to blame
                 raise

@@ -21,6 +21,7 @@ from framework.pipeline.batch import Batch, take
 from framework.pipeline.decoding import is_read_failure
 from framework.pipeline.pipeline import EvaluationPipeline
 from framework.pipeline.stage_runner import StageError
+from framework.pipeline.stream import RetryingStream
 from framework.plan.resolved import ResolvedPlan
 from framework.tasks.predictions import Prediction, Tile
 
@@ -88,19 +89,10 @@ class RecordPredictor:
         return records[~large], records[large]
 
     def _whole_frames(self, state: ModelState, records: np.ndarray) -> Iterator[Scored]:
-        pending = dict.fromkeys(records.tolist())
-        streams: list[Iterator[Any]] = []
-
-        def next_batch() -> Batch:
-            """After an error, a new stream reads the records that are left."""
-            stream = streams.pop() if streams else iter(self._dataset(np.array([*pending], np.int32)))
-            batch = Batch(next(stream))
-            streams.append(stream)
-            return batch
-
+        pending, stream = dict.fromkeys(records.tolist()), RetryingStream()
         while pending:
             with _reading(state, pending):
-                batch = retried(next_batch, is_read_failure)
+                batch = stream.next(lambda: map(Batch, self._dataset(np.array([*pending], np.int32))))
             predictions, losses, pair = self._checked(state, batch)
             examples = [
                 ScoredExample(record, self.pipeline.example(batch, slot), predictions[slot], float(losses[slot]))

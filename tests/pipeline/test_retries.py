@@ -11,7 +11,9 @@ import pytest
 from framework.core import retrying
 from framework.core.errors import RecordError
 from framework.core.lazy import tf
+from framework.engine.devices import Devices
 from framework.engine.evaluation import Evaluator
+from framework.engine.feed import Feed
 from framework.engine.loop import Loop
 from framework.index.dataset import DatasetIndex
 from framework.pipeline.decoding import Decoder, is_read_failure
@@ -82,6 +84,16 @@ def test_tensorflows_failure_to_read_a_shard_is_one_to_retry():
     with pytest.raises(tf.errors.OpError) as raised:
         list(tf.data.Dataset.from_tensors(0).map(decoder))
     assert is_read_failure(raised.value)
+
+
+def test_recalibration_waits_for_files_that_vanish_and_gives_up_if_they_stay_away(source, monkeypatch):
+    resolved = building.resolved(f"{CLASSIFIER} data=image_folder data.root=data cache.frames=false validate=none")
+    feed = Feed(building.pipeline(resolved), resolved.plan.task.targets, Devices.start(resolved.plan.runtime))
+    steady = [batch.digest for batch in feed.first_valid(3, ())]
+    Path("data").rename("away")
+    assert not list(feed.first_valid(1, ()))
+    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=lambda _: Path("away").rename("data")))
+    assert [batch.digest for batch in feed.first_valid(3, ())] == steady and len(steady) == 3
 
 
 @pytest.mark.slow
