@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import importlib.util
+import json
 import math
 import threading
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from framework.core.console import warn
@@ -80,6 +82,7 @@ class _Copier:
         self._run, self._name, self._has_warned = run, tracker.package, False
         self._path = run.folder / f"{tracker.package}.json"
         self._notes: dict[str, Any] = {"id": None, "steps": 0, "evaluations": 0}
+        self._offsets: dict[str, tuple[int, bytes]] = {}  # of the last line copied from each file, and that line
         self._notes |= read_json(self._path) if self._path.exists() else {}
         try:
             self._tracked = tracker.open(run, self._notes["id"])
@@ -93,22 +96,32 @@ class _Copier:
 
     def copy(self, close: bool = False) -> None:
         try:
-            for name, journal, prefix in (
-                ("steps", self._run.steps, ""),
-                ("evaluations", self._run.evaluations, "val_"),
-            ):
-                # Steps that a kill undid come out the same again, so they are sent once.
-                if points := [
-                    (one["step"], _numbers(one, prefix)) for one in journal if one["step"] > self._notes[name]
-                ]:
-                    self._tracked.log(points)
-                    self._note(**{name: points[-1][0]})
+            self._copy_new_lines("steps", self._run.steps.path, "")
+            self._copy_new_lines("evaluations", self._run.evaluations.path, "val_")
             if close:
                 self._tracked.close(_numbers(self._run.metrics, "best_"))
         except Exception as error:
             if close or not self._has_warned:
                 warn(f"{self._name} is behind the run, whose folder has everything: {first_line(error)}")
             self._has_warned = True
+
+    def _copy_new_lines(self, name: str, path: Path, prefix: str) -> None:
+        if not path.exists():
+            return
+        offset, last = self._offsets.get(name, (0, b""))
+        with path.open("rb") as file:
+            file.seek(offset)
+            if file.readline() != last:  # a resume has cut the file back to its checkpoint
+                file.seek(0)
+            *lines, unfinished = file.read().split(b"\n")
+            end = file.tell() - len(unfinished)
+        # Steps that a kill undid come out the same again, so they are sent once.
+        new = (one for one in map(json.loads, lines) if one["step"] > self._notes[name])
+        if points := [(one["step"], _numbers(one, prefix)) for one in new]:
+            self._tracked.log(points)
+            self._note(**{name: points[-1][0]})
+        if lines:
+            self._offsets[name] = end - len(lines[-1]) - 1, lines[-1] + b"\n"
 
     def _note(self, **facts: object) -> None:
         self._notes |= facts

@@ -1,12 +1,14 @@
 """Against a real MLflow store on disk, and W&B offline."""
 
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from framework.runs.run import Run
 from framework.trackers import Mlflow
-from framework.trackers.base import tracking
+from framework.trackers.base import _Copier, tracking
 from tests.support import building, read, tiny
 
 
@@ -52,6 +54,23 @@ def test_a_tracker_that_fails_refuses_the_start_but_never_ends_a_run(copy_of, mo
     with tracking(run, Mlflow()):
         pass
     assert "mlflow is behind the run" in capsys.readouterr().err and read("run/mlflow.json")["steps"] == 0
+
+
+def test_each_line_is_parsed_once_and_sent_once_even_if_the_file_is_cut_back(monkeypatch):
+    run, sent, parsed = Run("."), [], []
+    copier = _Copier(run, SimpleNamespace(package="own", open=lambda *_: SimpleNamespace(id="a", log=sent.extend)))
+    counting = SimpleNamespace(loads=lambda line: parsed.append(line) or json.loads(line))
+    monkeypatch.setattr("framework.trackers.base.json", counting)
+    text = "".join(f'{{"step": {step}, "loss": 0.5}}\n' for step in (1, 2, 3))
+    for written in (text[:30], text, text):
+        run.steps.path.write_text(written)
+        copier.copy()
+    assert len(parsed) == 3
+    run.steps.keep_until(1)
+    for step in (2, 3, 4):
+        run.steps.append({"step": step, "loss": 0.12345})
+    copier.copy()
+    assert [step for step, _ in sent] == [1, 2, 3, 4]
 
 
 def test_a_missing_client_names_its_extra(cli, monkeypatch):
