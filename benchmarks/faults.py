@@ -86,7 +86,7 @@ def healthy_run(rng: random.Random, number: int) -> tuple[str, str]:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[None]:
-    no_charts = mock.patch.object(charts, "_chart", return_value="")  # they are not marked, and are dear
+    no_charts = mock.patch.object(charts, "_chart", return_value="")  # they are not marked, and are slow
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), no_charts:
         os.environ["INTERLOCK_CACHE"] = f"{folder}/cache"
         yield

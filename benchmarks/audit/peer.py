@@ -23,10 +23,8 @@ def box_rankings(frames: Sequence[ImageResult], classes: int) -> dict[str, np.nd
     def ranking(factor: float) -> np.ndarray:
         predictions = []
         for frame in frames:
-            rows, by_class = (
-                np.column_stack([frame.boxes, (frame.scores * factor).clip(0, 1)]),
-                np.empty(classes, object),
-            )
+            rows = np.column_stack([frame.boxes, (frame.scores * factor).clip(0, 1)])
+            by_class = np.empty(classes, object)
             for number in range(classes):
                 by_class[number] = rows[(frame.classes == number) & (frame.scores >= 0.05)]
             predictions.append(by_class)

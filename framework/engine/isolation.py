@@ -1,6 +1,6 @@
 """TensorFlow and Keras keep settings for the whole process. We borrow them, and give them back as they were.
 
-Neither has a public way to read them all, so this is the one file that reaches into their internals.
+Neither has a public way to read them all, so this file reaches into their internals.
 """
 
 import contextlib

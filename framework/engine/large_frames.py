@@ -53,6 +53,7 @@ class LargeFrame:
 
 
 def in_numpy(example: Example) -> Example:
+    """Without the copy that `Example.to_numpy` makes."""
     return example.with_tensors(tf.nest.map_structure(np.asarray, example.tensors()))
 
 

@@ -29,7 +29,7 @@ def short(value: float) -> float:
 
 def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[int], spike: list[int]) -> StepLine:
     """Enough, with the config and the data, to rebuild the batch and to verify it."""
-    pixels, partners = batch["pixels"], batch["records"][:, 1:]
+    pixels, partners = batch.pixels, batch["records"][:, 1:]
     line: StepLine = {
         "step": step,
         "records": batch.records,
@@ -47,9 +47,9 @@ def step_line(step: int, batch: Batch, outcome: Outcome, quarantine: Collection[
     }
     if (partners >= 0).any():
         line["mixed"] = partners[partners >= 0].tolist()
-    if not batch["weight"].all():
+    if not batch.weight.all():
         line["blanked"] = sorted(set(quarantine) & set(batch["records"].ravel().tolist()))
-    if len(counts := batch["class_counts"].sum(0)):
+    if len(counts := batch.class_counts.sum(0)):
         line["labels"] = {"count": round(float(counts.sum())), "classes": int((counts > 0).sum())}
         if len(counts) <= _CLASSES_LISTED:
             line["labels"]["per_class"] = np.rint(counts).astype(int).tolist()

@@ -124,9 +124,9 @@ class Loop:
         return Checkpoint(self._train_step.arrays(), self.progress.notes())
 
     def _step(self, ahead: bool = False) -> Callable[[], StepLine]:
-        """Gives what makes the step's line. After a skipped fault, it is taken again with the guilty slots blank."""
+        """Returns a function that makes the step's line. After a skipped fault, the step is taken again."""
         progress, step = self.progress, self.progress.step + 1
-        progress.weigh(self._train_step)
+        progress.note_weight_norm(self._train_step)
         while True:
             last = self._last_to_launch() if ahead else step
             batch, outcome = self.launcher.take(step, last, progress.limits(self._plan.guard), progress.quarantined)
@@ -138,7 +138,7 @@ class Loop:
 
         spike = self._report_spike(step, batch, outcome) if progress.is_spike(outcome.loss, self._plan.guard) else []
         line = functools.partial(step_line, step, batch.summary(), outcome, progress.quarantined, spike)
-        for stage, lost in zip(self._feed.pipeline.stages, batch["lost"].sum(0).tolist(), strict=True):
+        for stage, lost in zip(self._feed.pipeline.stages, batch.lost.sum(0).tolist(), strict=True):
             if lost:
                 progress.lost_boxes[stage.path] = progress.lost_boxes.get(stage.path, 0) + lost
         progress.advance(outcome)

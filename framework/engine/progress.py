@@ -13,7 +13,7 @@ from framework.runs.documents import Notes
 
 _REMEMBERED = 50
 _SMOOTHED = 9
-_WEIGH_EVERY = 500
+_NOTE_NORM_EVERY = 500
 _SETTLED = 10  # an opening step's loss counts as usual once the run has gone on for so many more
 _UNTRAINED_LOSS = 20  # above what any shipped task's loss begins at, whatever a run's first batches held
 
@@ -69,8 +69,8 @@ class Progress:
         smoothed = statistics.median(self.losses[-_SMOOTHED:])
         self.best_loss = smoothed if self.best_loss is None else min(self.best_loss, smoothed)
 
-    def weigh(self, train_step: TrainStep) -> None:
-        if not self.weight_norm or self.step % _WEIGH_EVERY == 0:
+    def note_weight_norm(self, train_step: TrainStep) -> None:
+        if not self.weight_norm or self.step % _NOTE_NORM_EVERY == 0:
             self.weight_norm = max(train_step.weight_norm(), 1)
 
     def limits(self, guard: GuardSettings) -> Limits:
@@ -83,7 +83,7 @@ class Progress:
         limit = self._high_loss(guard)
         streak = len(list(itertools.takewhile(lambda loss: loss > limit, reversed(self.losses))))
         needed = min(guard.divergence_steps - 1, _REMEMBERED)
-        return max(min(needed - streak - 1, -(self.step + 1) % _WEIGH_EVERY), 0)
+        return max(min(needed - streak - 1, -(self.step + 1) % _NOTE_NORM_EVERY), 0)
 
     def is_spike(self, loss: float, guard: GuardSettings) -> bool:
         """Late in training a batch with one hard example is many times the median, and no news."""

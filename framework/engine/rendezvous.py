@@ -40,9 +40,10 @@ def _absent(port: int, size: int, deadline: float) -> list[int]:
                     connection.settimeout(5)
                     if waited_for.pop(connection.recv(16), None):
                         present.append(connection)
-        for connection in () if waited_for else present:
-            with contextlib.suppress(OSError):
-                connection.sendall(_GO)
+        if not waited_for:
+            for connection in present:
+                with contextlib.suppress(OSError):
+                    connection.sendall(_GO)
     return list(waited_for.values())
 
 

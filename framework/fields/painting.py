@@ -33,8 +33,9 @@ def to_picture(pixels: np.ndarray, bounds: Range) -> Image.Image:
     )
     levels[bad] = _NOT_FINITE
     picture, radius = Image.fromarray(levels), max(max(bad.shape) // 16, 2)
-    for row, column in np.argwhere(bad).tolist() if bad.sum() <= 20 else ():
-        ImageDraw.Draw(picture).circle((column, row), radius, outline=_NOT_FINITE, width=max(radius // 5, 1))
+    if bad.sum() <= 20:
+        for row, column in np.argwhere(bad).tolist():
+            ImageDraw.Draw(picture).circle((column, row), radius, outline=_NOT_FINITE, width=max(radius // 5, 1))
     return picture
 
 

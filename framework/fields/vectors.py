@@ -119,9 +119,8 @@ class Numbers(_Vector):
             if len(usual) < 5:
                 continue
             low, high = usual.min(), usual.max()
-            for record in np.flatnonzero(
-                marked & (np.maximum(low - column, column - high) > 3 * (high - low))
-            ).tolist():
+            is_far = np.maximum(low - column, column - high) > 3 * (high - low)
+            for record in np.flatnonzero(marked & is_far).tolist():
                 reason = f"which looks like a mark for no data: the others are from {low:g} to {high:g}"
                 yield record, f"its {name} is {column[record]:g}, {reason}"
 

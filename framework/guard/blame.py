@@ -90,7 +90,7 @@ def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = Non
     origin, error = evidence.origin, evidence.error
     if origin and origin.field:
         return _bad_input(step, origin.field)
-    if isinstance(raised, tf.errors.OpError) and "Collective ops is aborted" in raised.message:  # so is every trial
+    if isinstance(raised, tf.errors.OpError) and "Collective ops is aborted" in raised.message:  # as any trial would be
         return _unknown("the devices could not exchange their results.", raised, "Start again in a new process.")
     if raised and step.traced and not isinstance(raised, tf.errors.OpError):  # before any value was looked at
         if error:

@@ -53,10 +53,10 @@ def find_culprits(
 
 
 def is_repeatable(fails: Fails, size: int, live: list[int], culprits: list[int], times: int) -> bool:
-    """Whether the batch without its culprits has the same fate each time, and the whole one still fails."""
+    """Whether the batch without its culprits has the same outcome each time, and the whole one still fails."""
     rest = [row for row in live if row not in culprits]
-    fates = {fails(_only(rest, size)) for _ in range(times if rest else 0)}
-    return len(fates) < 2 and fails(np.arange(size))
+    outcomes = {fails(_only(rest, size)) for _ in range(times if rest else 0)}
+    return len(outcomes) < 2 and fails(np.arange(size))
 
 
 def _only(kept: list[int], size: int) -> np.ndarray:

@@ -110,7 +110,7 @@ def norm_in(snapshot: Snapshot, weights: list[Any]) -> float:
 
 @contextlib.contextmanager
 def noting_new_variables(snapshot: Snapshot) -> Iterator[None]:
-    """Keras makes an optimizer's variables, and often the model's, in the first step. Their start is their past."""
+    """Keras makes an optimizer's variables, and often the model's, in the first step. Note their first values."""
 
     def create(next_creator: Callable[..., Any], **options: Any) -> Any:
         variable, start = next_creator(**options), options["initial_value"]

@@ -1,4 +1,4 @@
-"""The heavy instrument: a pass run op by op, with each NaN or infinity followed from the op that made it.
+"""A pass run op by op, with each NaN or infinity followed from the op that made it.
 
 Blaming the first one seen would accuse an attention mask, or the unused side of a `where`. Only one that arrives in
 the loss, a gradient or a variable counts.

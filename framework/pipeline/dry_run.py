@@ -17,7 +17,7 @@ from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.stage_runner import StageOutput
 from framework.transforms import MixingTransform
 from framework.transforms.borrowed import Borrowed
-from framework.transforms.following import has_places
+from framework.transforms.following import has_spatial_labels
 
 SAMPLES = 8
 
@@ -57,7 +57,7 @@ def _moves(traces: list[list[StageOutput]], stages: Sequence[Stage]) -> Iterator
     clean = next((trace for trace in traces if len(trace) > len(stages) and not any(seen.fault for seen in trace)), [])
     for stage, before in zip(stages, clean, strict=False):
         is_known = stage.is_ours or (isinstance(stage.transform, Borrowed) and stage.transform.is_the_librarys_own)
-        if is_known or isinstance(stage.transform, MixingTransform) or not has_places(before.example):
+        if is_known or isinstance(stage.transform, MixingTransform) or not has_spatial_labels(before.example):
             continue
         if found := labels_left_behind(stage.transform, before.example):
             labels, distance = " and ".join(found[0]), found[1]
@@ -89,6 +89,5 @@ def _collapses(traces: list[list[StageOutput]], check: StageCollapse, judged: se
 
 
 def _fractions(example: Example) -> np.ndarray:
-    return (np.concatenate(list(example.images.values()), -1).astype(np.float32) - example.range[0]) / span(
-        example.range
-    )
+    pixels = np.concatenate(list(example.images.values()), -1).astype(np.float32)
+    return (pixels - example.range[0]) / span(example.range)

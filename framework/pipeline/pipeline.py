@@ -103,12 +103,12 @@ class Pipeline:
         quarantine: Collection[int] = (),
         compact: bool = False,
     ) -> Any:
-        runner, barred, cut = self.runner, sorted(quarantine), self.runner.round_after
-        if barred:
-            # A quarantined record may be unreadable, so a sound one is read in its place and then blanked.
-            stand_in = int(np.setdiff1d(np.flatnonzero(self.index.kept & self.index.readable), barred)[0])
+        runner, quarantined, cut = self.runner, sorted(quarantine), self.runner.round_after
+        if quarantined:
+            # A quarantined record may be unreadable, so a valid one is read in its place and then blanked.
+            stand_in = int(np.setdiff1d(np.flatnonzero(self.index.kept & self.index.readable), quarantined)[0])
             runner = dataclasses.replace(
-                runner, read=lambda record: self.runner.read(tf.where(_among(record, barred), stand_in, record))
+                runner, read=lambda record: self.runner.read(tf.where(_among(record, quarantined), stand_in, record))
             )
 
         def make(position: Tensor, record: Tensor, *pixels: Tensor) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class Pipeline:
                 example, provenance = runner.run_from(self._reader.labelled(record, pixels), record, position, cut)
             else:
                 example, provenance = runner.run(record, position, cut)
-            blank = _among(provenance.records, barred)
+            blank = _among(provenance.records, quarantined)
             packed = {"weight": 1 - tf.cast(blank, tf.float32)}
             if cut is not None:
                 example = as_bytes(example)
@@ -128,7 +128,7 @@ class Pipeline:
                 else:
                     example, provenance = runner.run_on(example, provenance, position, slice(cut, None))
                 example = example.as_float()
-            if barred:
+            if quarantined:
                 example = example.with_tensors(tf.cond(blank, lambda: _blanked(example).tensors(), example.tensors))
                 provenance = provenance._replace(is_valid=provenance.is_valid | blank)
             example = _as_the_model_takes_it(example, size or (None, None))
@@ -143,9 +143,7 @@ class Pipeline:
         except StageError as error:
             if error.stage == READ:
                 raise
-            raise ConfigError(
-                f"{config_path(error.stage)} cannot be built: {error}", "Correct the stage's code or settings."
-            ) from None
+            raise _cannot_be_built(config_path(error.stage), error) from None
 
 
 class TrainingPipeline(Pipeline):
@@ -225,9 +223,7 @@ class TrainingPipeline(Pipeline):
                 graph = run.get_concrete_function(tf.TensorSpec([], tf.int32)).graph.as_graph_def()
             except StageError as error:
                 if "seed" not in str(error):  # with op determinism on, an unseeded random op refuses to be built
-                    raise ConfigError(
-                        f"{stage.path} cannot be built: {error}", "Correct the stage's code or settings."
-                    ) from None
+                    raise _cannot_be_built(stage.path, error) from None
             else:
                 nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
                 if not any(node.op.startswith(_STATEFUL_RANDOM_OPS) for node in nodes):
@@ -258,8 +254,12 @@ def _mapped(dataset: Any, function: Callable[..., Any]) -> Any:
     return dataset.map(tf.autograph.experimental.do_not_convert(function), tf.data.AUTOTUNE, deterministic=True)
 
 
-def _among(records: Tensor, barred: list[int]) -> Tensor:
-    return tf.reduce_any(tf.reshape(records, [-1, 1]) == barred) if barred else tf.constant(False)
+def _cannot_be_built(path: str, error: StageError) -> ConfigError:
+    return ConfigError(f"{path} cannot be built: {error}", "Correct the stage's code or settings.")
+
+
+def _among(records: Tensor, quarantined: list[int]) -> Tensor:
+    return tf.reduce_any(tf.reshape(records, [-1, 1]) == quarantined) if quarantined else tf.constant(False)
 
 
 def _as_the_model_takes_it(example: Example, size: KnownSize) -> Example:

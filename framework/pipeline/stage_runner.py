@@ -123,15 +123,11 @@ class StageRunner:
         return result
 
     def _draw(self, stage: Stage, position: Tensor, rng_prefix: str) -> tuple[Params, Tensor | None]:
-        params, chance = (
-            stage.transform.draw(key_for(self.seed, rng_prefix + stage.name, position)),
-            stage.transform.probability,
-        )
-        if chance == 1:
+        params = stage.transform.draw(key_for(self.seed, rng_prefix + stage.name, position))
+        if stage.transform.probability == 1:
             return params, None
-        return params, tf.random.stateless_uniform(
-            [], key_for(self.seed, f"{rng_prefix}{stage.name}?", position)
-        ) < chance
+        coin = tf.random.stateless_uniform([], key_for(self.seed, f"{rng_prefix}{stage.name}?", position))
+        return params, coin < stage.transform.probability
 
     def _step(
         self, place: int, example: Example, provenance: Provenance, position: Tensor, rng_prefix: str
@@ -200,14 +196,9 @@ class StageRunner:
     ) -> None:
         if self.watch:
             drawn = {name: tf.convert_to_tensor(value).numpy().tolist() for name, value in params.items()}
-            seen, records, applied = (
-                example.to_numpy(),
-                provenance.records.numpy().tolist(),
-                is_on is None or bool(is_on),
-            )
-            self.watch(
-                StageOutput(stage, records, seen, drawn, applied, bool(rng_prefix), first_bad_value(seen, made_from))
-            )
+            seen, records = example.to_numpy(), provenance.records.numpy().tolist()
+            applied, fault = is_on is None or bool(is_on), first_bad_value(seen, made_from)
+            self.watch(StageOutput(stage, records, seen, drawn, applied, bool(rng_prefix), fault))
 
 
 def as_bytes(example: Example) -> Example:

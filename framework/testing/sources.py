@@ -18,7 +18,8 @@ def assert_source_contract(source: Source, samples: int = 20) -> None:
     if len(set(names)) < len(names):
         raise AssertionError("two records have one name")
     index = DatasetIndex(source)
-    for record, _, message in index.catalog.notes["problems"][:1]:
+    if problems := index.catalog.notes["problems"]:
+        record, _, message = problems[0]
         raise AssertionError(f"{index.names[record]} cannot be read: {message}")
     decode = tf.function(Decoder(index).__call__, autograph=False)
     for record in np.random.RandomState(0).permutation(len(index))[:samples].tolist():

@@ -18,7 +18,7 @@ from framework.core.schema import SettingError, function_named
 from framework.fields import Boxes, Plane, fields_of
 from framework.transforms.base import Params
 from framework.transforms.borrowed import Borrowed
-from framework.transforms.following import coordinates, follow, has_places
+from framework.transforms.following import coordinates, follow, has_spatial_labels
 
 _CONSTANT_BORDER = 0  # cv2.BORDER_CONSTANT
 
@@ -65,7 +65,7 @@ class Albumentations(Borrowed):
         if self.geometric and any(isinstance(field, Boxes) for field in fields_of(example)):
             given["bboxes"] = tf.concat([example.boxes, tf.cast(example.classes, tf.float32)[:, None]], 1)
             rest = example.replace(boxes=None, classes=None)
-        if self.geometric and has_places(rest):
+        if self.geometric and has_spatial_labels(rest):
             self._refuse_reflections(rest)
             given["coordinates"] = coordinates(example)
             if example.mask is not None:  # for crops that aim at it

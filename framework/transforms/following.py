@@ -22,7 +22,7 @@ def coordinates(example: Example) -> Tensor:
     return real(tf.stack(tf.meshgrid(*map(tf.range, tf.unstack(example.extent))), -1)) + OFFSET
 
 
-def has_places(example: Example) -> bool:
+def has_spatial_labels(example: Example) -> bool:
     return any(field.spatial for field in fields_of(example))
 
 

@@ -14,7 +14,7 @@ from framework.core.schema import SettingError, function_named
 from framework.fields import Instances, fields_of
 from framework.transforms.base import Params
 from framework.transforms.borrowed import Borrowed
-from framework.transforms.following import OFFSET, coordinates, follow, has_places
+from framework.transforms.following import OFFSET, coordinates, follow, has_spatial_labels
 
 _RESAMPLE = {"RandomCrop", "CenterCrop", "Resizing", "RandomPerspective", "RandomElasticTransform"}
 _NEED_THE_SIZE = _RESAMPLE | {"RandomErasing", "ContrastLimitedAdaptiveHistogramEqualization"}
@@ -38,7 +38,7 @@ class KerasLayer(Borrowed):
         ):
             raise SettingError(f"{self.fn} is not one of Keras's image layers, such as keras.layers.RandomRotation")
         known = inspect.signature(target).parameters
-        for name in self.arguments.keys() - known.keys() if self.fn.startswith("keras.") else ():
+        if self.fn.startswith("keras.") and (name := min(self.arguments.keys() - known.keys(), default=None)):
             raise SettingError(f"{name} is not a setting of {self.fn}. {suggest(name, known)}")
 
     @property
@@ -61,9 +61,9 @@ class KerasLayer(Borrowed):
         with self.instance() as pairs:
             kinds = [_names(type(layer)) for layer, _ in pairs]
         for place, names in enumerate(kinds):
-            if "AugMix" in names and has_places(example):
+            if "AugMix" in names and has_spatial_labels(example):
                 raise ValueError("AugMix blends copies that have moved apart, so no box or mask can follow it")
-            follows = bool(names & _MOVE_PIXELS) and has_places(example)
+            follows = bool(names & _MOVE_PIXELS) and has_spatial_labels(example)
             marks_objects = any(isinstance(field, Instances) for field in fields_of(example))
             run = functools.partial(self._run, place, len(example.images), marks_objects)
             planes = [*example.images.values(), *([coordinates(example)] if follows else [])]

@@ -97,9 +97,8 @@ class CopyPaste(MixingTransform):
             lambda box: tf.reduce_sum(box_math.intersection(box, example.boxes))
         )
         overlap = tf.map_fn(covered, donor.boxes)  # all pairs at once would take the square of the memory
-        donor = next(field for field in fields_of(donor) if isinstance(field, Boxes)).keep(
-            donor, small & (overlap <= 0)
-        )
+        boxes = next(field for field in fields_of(donor) if isinstance(field, Boxes))
+        donor = boxes.keep(donor, small & (overlap <= 0))
         pasted = rectangles(example, donor.boxes)
         images = {name: tf.where(pasted, donor.images[name], image) for name, image in example.images.items()}
         return _mixed(example, images, Mix(parts=[example, donor]))
