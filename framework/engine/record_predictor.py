@@ -162,9 +162,8 @@ class RecordPredictor:
             inputs = take(inputs, np.zeros(2, int))  # oneDNN can be a hundred times slower on a batch of one
         try:
             with tf.device(self._devices.names[0]):
-                predictions, losses, pair = self._predict.get_concrete_function(state, self._specs(inputs))(
-                    state, inputs
-                )
+                traced = self._predict.get_concrete_function(state, self._specs(inputs))
+                predictions, losses, pair = traced(state, inputs)
         except tf.errors.OpError as error:  # such as the user's own assertion
             if is_out_of_memory(error):
                 raise
