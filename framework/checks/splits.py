@@ -20,7 +20,9 @@ def _given_splits(index: DatasetIndex, usable: np.ndarray) -> Iterator[tuple[str
     if index.read.declared.common("folds"):  # which would spread an odd split over all
         index = index.replace(split_names=index.catalog.notes["splits"], splits=index.catalog.splits)
     train = usable & index.in_split("train")
-    for split in index.catalog.notes["splits"] if train.any() else ():
+    if not train.any():
+        return
+    for split in index.catalog.notes["splits"]:
         if split != "train" and (own := usable & index.in_split(split)).any():
             yield split, own, train
 

@@ -112,7 +112,7 @@ def conversion(document: dict[str, Any]) -> str:
 
 def predictions(entries: list[dict[str, Any]], folder: Path, found: Callable[[dict[str, Any]], str]) -> str:
     rows = table(("image", "found"), [(_place(entry), found(entry)) for entry in entries[:20]])
-    return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with the pictures beside it"
+    return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with any pictures beside it"
 
 
 def _place(entry: dict[str, Any]) -> str:

@@ -96,7 +96,9 @@ class Mirror:
         return self._parts / digest(own.path, own.version)
 
     def _read_journal(self) -> Iterator[tuple[str, list[object]]]:
-        for line in self._journal.read_bytes().splitlines() if self._journal.exists() else ():
+        if not self._journal.exists():
+            return
+        for line in self._journal.read_bytes().splitlines():
             with contextlib.suppress(ValueError, TypeError):  # a kill may have cut it short
                 path, entry = json.loads(line)
                 yield path, entry
@@ -118,8 +120,8 @@ class Mirror:
         budget = self._budget_gb * 1e9
         others = [path for path in self._folder.parent.glob("[!.]*") if path != self._folder]
         sizes = {path: folder_bytes(path / "files") + folder_bytes(path / "parts") for path in others}
-        for other in sorted(others, key=lambda path: path.stat().st_mtime) if total <= budget else ():
-            if total + sum(sizes.values()) <= budget:
+        for other in sorted(others, key=lambda path: path.stat().st_mtime):
+            if total > budget or total + sum(sizes.values()) <= budget:  # nothing would help, or there is room
                 break
             with contextlib.suppress(Timeout), _lock_of(other).acquire(timeout=0):
                 if not _is_leased(other, "*.lease"):

@@ -1,5 +1,6 @@
 """Our training step and our evaluation, each as a `guard.blame.FailedStep`."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Collection
@@ -73,9 +74,12 @@ class FailedTraining(_OnBatch):
 
     @functools.cached_property
     def _others(self) -> list[Batch]:
-        targets = self._train_step.plan.task.targets
-        later = self._pipeline.batches(self._step + 1, targets, self._quarantine).take(_OTHER_BATCHES).ignore_errors()
-        return [batch for batch in map(Batch, later) if batch.is_valid.all() and batch.digest != self._batch.digest]
+        later = iter(self._pipeline.batches(self._step + 1, self._train_step.plan.task.targets, self._quarantine))
+        made = []
+        for _ in range(_OTHER_BATCHES):
+            with contextlib.suppress(tf.errors.OpError):  # `ignore_errors` would try for ever, if the disk has gone
+                made.append(Batch(next(later)))
+        return [batch for batch in made if batch.is_valid.all() and batch.digest != self._batch.digest]
 
     def _replay(self, batch: Batch) -> Results:
         """Each replica's share by itself, as its batch norm and dropout see it."""

@@ -84,7 +84,9 @@ class Classes:
         name = self.ids.get(label + self.offset) if isinstance(label, int) else label
         if name in self.names:
             return self.names.index(name)
-        for form in (fold, _look) if name else ():
+        if not name:
+            return IGNORE
+        for form in (fold, _look):
             alike = [number for number, known in enumerate(self.names) if form(known) == form(str(name))]
             if len(alike) == 1:
                 return alike[0]

@@ -145,7 +145,9 @@ class ArraySource(ContainerSource):
     def _note_strays(self, path: Path, parts: list[Part]) -> None:
         """Labels of a split that has no images."""
         present = {split_named(part.name) for part in parts}
-        for name in self._opened(path) if present != {None} else ():
+        if present == {None}:
+            return
+        for name in self._opened(path):
             if is_answer(name) and split_named(name) not in (*present, None):
                 self.ledger.remark("labels_unused", f"{name} has labels, but no array has their images", path.name)
 

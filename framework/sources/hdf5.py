@@ -109,7 +109,9 @@ def _refuse_missing_sources(name: str, array: Any) -> None:
     """HDF5 would read their rows as zeros."""
     import h5py
 
-    for source in array.virtual_sources() if array.is_virtual else ():
+    if not array.is_virtual:
+        return
+    for source in array.virtual_sources():
         path = _source_file(Path(array.file.filename).resolve(), source.file_name)
         with contextlib.ExitStack() as stack:
             file = (

@@ -61,5 +61,7 @@ def _found(folder: Path, names: Sequence[str]) -> tuple[Path, ...]:
 def _folders(top: Path, depth: int) -> Iterator[Path]:
     yield top
     inner = subfolders(top) if depth else []
-    for folder in inner if len(inner) <= 100 else ():  # so many are classes or videos, which the names include
+    if len(inner) > 100:  # so many are classes or videos, which the names include
+        return
+    for folder in inner:
         yield from _folders(folder, depth - 1)

@@ -92,6 +92,15 @@ def test_a_box_in_one_cell_is_corners_a_size_or_a_question():
     assert sources.Csv(root="data", box_format="xyxy").resolve().box_format == "xyxy"
 
 
+def test_a_box_in_a_turned_photo_is_not_taken_for_corners_because_it_leaves_the_stored_frame():
+    source, exif = table("file,bbox", lambda n: '"[2, 30, 5, 40]"'), Image.Exif()
+    exif[0x0112] = 6
+    for number in range(8):
+        data.write(f"data/{number}.png", data.encoded(data.noise(20, 80), "JPEG", exif=exif))
+    with pytest.raises(DataError, match="fit their images both"):
+        source.resolve()
+
+
 def test_a_stray_quote_is_named_and_a_note_of_two_lines_is_not():
     with pytest.raises(DataError, match="line 5: a quote opens"):
         read(table("file,label", lambda n: '"' * (n == 3) + pet(n)))

@@ -25,8 +25,11 @@ def cell_format(table: Path, column: str, records: list[Record], usual: BoxForma
     if not len(boxes) or (boxes[:, 2:] > boxes[:, :2]).all(1).mean() < _NEARLY_ALL:
         return "xywh"
     inside = [
-        (np.add(box[:2], box[2:]) <= np.array(size[::-1]) + 1).all()
-        for record, size in _with_sizes(records)
+        any(  # a photo that EXIF turns may have been labelled either way
+            (np.add(box[:2], box[2:]) <= np.array(size[::-1]) + 1).all()
+            for size in (header.upright_size, (header.height, header.width))
+        )
+        for record, header in _with_headers(records)
         for box in record.boxes
     ]
     if inside and np.mean(inside) < _NEARLY_ALL:
@@ -42,17 +45,17 @@ def cell_format(table: Path, column: str, records: list[Record], usual: BoxForma
 def run_order(records: list[Record]) -> RunOrder:
     """Down the columns, as Kaggle defines it, unless the masks are far smoother along the rows."""
     edges = {"columns": 0, "rows": 0}
-    for record, size in _with_sizes([record for record in records if record.outlines], _SAMPLED // 10):
+    for record, header in _with_headers([record for record in records if record.outlines], _SAMPLED // 10):
         for runs in record.outlines:
             with contextlib.suppress(ValueError):  # the record is named when it is painted
                 assert isinstance(runs, dict)
                 for order in edges:
-                    edges[order] += roughness(from_run_lengths(runs["starts"], runs["lengths"], size, order))
+                    mask = from_run_lengths(runs["starts"], runs["lengths"], header.upright_size, order)
+                    edges[order] += roughness(mask)
     return "rows" if 2 * edges["rows"] < edges["columns"] else "columns"
 
 
-def _with_sizes(records: list[Record], most: int = _SAMPLED) -> Iterator[tuple[Record, tuple[int, int]]]:
+def _with_headers(records: list[Record], most: int = _SAMPLED) -> Iterator[tuple[Record, images.Header]]:
     for record in records[:: len(records) // most + 1]:
         with contextlib.suppress(RecordError, OSError, IndexError):
-            header = images.probe(Path(record.files[0]).read_bytes())
-            yield record, (header.height, header.width)
+            yield record, images.probe(Path(record.files[0]).read_bytes())

@@ -28,7 +28,8 @@ def influence_on(metric: str, frames: list[ImageResult], classes: int) -> np.nda
         return on_one_curve(outcomes[order], images[order], labels >= 0)
     total, curves = np.zeros(len(frames)), 0
     for number, ranking in enumerate(rankings(frames, classes)):
-        levels = [ranking.pascal] if is_bosch else ranking.coco[:, 0, _COCO_LEVELS[metric]].T
-        for outcomes in levels if ranking.counts[0] else ():
+        if not ranking.counts[0]:
+            continue
+        for outcomes in [ranking.pascal] if is_bosch else ranking.coco[:, 0, _COCO_LEVELS[metric]].T:
             total, curves = total + on_one_curve(outcomes, ranking.images, labels == number), curves + 1
     return total / curves

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from framework.core.boxes import pairwise_intersection
+
 MISS, HIT, IGNORED = 0, 1, 2
 IOUS = np.linspace(0.5, 0.95, 10)
 SIZES = np.array([[0, np.inf], [0, 32**2], [32**2, 96**2], [96**2, np.inf]])  # areas: all, small, medium, large
@@ -93,11 +95,11 @@ def _candidates(frame: ImageResult) -> Iterator[tuple[int, np.ndarray, np.ndarra
     together = max(_MOST_PAIRS // max(len(truth), 1), 1)
     for start in range(0, len(order), together):
         own = order[start : start + together]
-        boxes = frame.boxes[own, None].astype(np.float64)
-        sides = np.minimum(boxes[..., 2:], truth[:, 2:]) - np.maximum(boxes[..., :2], truth[:, :2])
-        shared = sides.clip(0).prod(-1) * (frame.classes[own, None] == frame.truth_classes)
-        ious = shared / np.maximum(_areas(boxes) + _areas(truth) - shared, 1e-9)
-        overlaps = np.where(frame.crowds, shared / np.maximum(_areas(boxes), 1e-9), ious)
+        boxes = frame.boxes[own].astype(np.float64)
+        shared = pairwise_intersection(boxes, truth) * (frame.classes[own, None] == frame.truth_classes)
+        areas = _areas(boxes)[:, None]
+        ious = shared / np.maximum(areas + _areas(truth) - shared, 1e-9)
+        overlaps = np.where(frame.crowds, shared / np.maximum(areas, 1e-9), ious)
         for row in np.flatnonzero(overlaps.max(1) >= IOUS[0]):
             yield own[row], ious[row], overlaps[row]
 
