@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from framework.core.console import warn
 from framework.core.lazy import Tensor, keras, tf
 from framework.engine.isolation import own_keras_session
+from framework.engine.muon import with_orthogonal_kernels
 from framework.engine.network import FlatLayout
 from framework.engine.purity import refuse_stateful_draws
 from framework.plan.keras_parts import make_optimizer
@@ -46,7 +47,7 @@ def update_rule(settings: OptimizerSettings, layout: FlatLayout) -> UpdateRule:
 
 
 class BuiltInRule:
-    """AdamW, SGD or RMSProp, in a few ops however many variables there are."""
+    """AdamW, SGD or RMSProp, in a few ops however many variables there are. Muon adds some for each kernel."""
 
     def __init__(self, settings: OptimizerSettings, layout: FlatLayout) -> None:
         self._settings, self._layout = settings, layout
@@ -60,10 +61,13 @@ class BuiltInRule:
     ) -> tuple[Tensor, Slots, Tensor]:
         settings, first, second = self._settings, slots["first"], slots["second"]
         beta, rho, decay = settings.momentum, settings.square_decay, weights * self._decayed * settings.weight_decay
-        if settings.name == "adamw":
+        if settings.name in ("adamw", "muon"):
             first = beta * first + (1 - beta) * gradient
             second = rho * second + (1 - rho) * tf.square(gradient)
             direction = first / (1 - beta**count) / (tf.sqrt(second / (1 - rho**count)) + settings.epsilon)
+            if settings.name == "muon":
+                nesterov = beta * first + (1 - beta) * gradient
+                direction = with_orthogonal_kernels(direction, nesterov, self._layout)
             change = rate * (direction + decay)
         else:
             gradient += decay

@@ -39,12 +39,12 @@ class TrainSettings:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSettings:
-    name: Literal["adamw", "sgd", "rmsprop"] = "adamw"
-    """The update rule."""
+    name: Literal["adamw", "sgd", "rmsprop", "muon"] = "adamw"
+    """The update rule. `muon` is AdamW with each kernel's step orthogonalised, and takes the same settings."""
     learning_rate: NonNegative = 0.005
     """At the end of the warm-up."""
     weight_decay: NonNegative = 0.05
-    """On kernels only. Decoupled for AdamW, and an L2 term for the others."""
+    """On kernels only. Decoupled for AdamW and Muon, and an L2 term for the others."""
     momentum: BelowOne = 0.9
     """Adam's beta 1."""
     square_decay: BelowOne = 0.99

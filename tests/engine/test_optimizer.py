@@ -71,6 +71,27 @@ def test_our_update_rules_agree_with_keras(name):
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(3, 3, 4, 8), (1, 1, 4, 24), (5, 3)])
+def test_muon_evens_out_a_kernels_singular_values_and_leaves_the_rest_to_adamw(shape):
+    shapes = {"conv/kernel": shape, "conv/bias": (3,), "dw/kernel": (3, 3, 4, 1), "predict/kernel": (4, 3)}
+    own = [keras.Variable(np.zeros(size, np.float32)) for size in shapes.values()]
+    layout, rng = FlatLayout(own, dict(zip(map(id, own), shapes, strict=True))), np.random.RandomState(0)
+    gradient = tf.constant(rng.randn(sum(layout.sizes)), tf.float32)
+
+    def step(name, gradient):
+        rule, weights = update_rule(OptimizerSettings(name=name), layout), layout.read()
+        return layout.named(-rule.update(weights, gradient, rule.first_slots(weights), tf.constant(1.0), 1.0)[0])
+
+    muons, adams = step("muon", gradient), step("adamw", gradient)
+    left, _, right = np.linalg.svd(layout.named(gradient)["conv/kernel"].reshape(-1, shape[-1]), full_matrices=False)
+    found = muons.pop("conv/kernel").reshape(-1, shape[-1]) / (0.2 * max(len(left), shape[-1]) ** 0.5)
+    values = np.diag(left.T @ found @ right.T)
+    np.testing.assert_allclose(found, left * values @ right, atol=1e-3)
+    assert values.min() > 0.65 and values.max() < 1.25
+    assert all(np.array_equal(muons[name], adams[name]) for name in muons)
+    assert not step("muon", 0 * gradient)["conv/kernel"].any()
+
+
 @pytest.mark.parametrize(
     "name, arguments",
     [

@@ -1,0 +1,3 @@
+name: muon
+learning_rate: ${if_pretrained:0.002,0.005}
+weight_decay: 0.05
