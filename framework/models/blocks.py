@@ -12,6 +12,7 @@ class Blocks:
     momentum: float
     epsilon: float = 1e-3
     symmetric: bool = False  # a strided layer pads both sides, where TensorFlow's `same` pads only the far one
+    pointwise: bool = False  # 1x1 convolutions train as matrix products, which round in another order
 
     def as_in_pytorch(self) -> "Blocks":
         return dataclasses.replace(self, epsilon=1e-5, symmetric=True)
@@ -25,8 +26,11 @@ class Blocks:
         stride: int = 1,
         activation: str | None = "relu",
     ) -> Tensor:
+        from framework.models.layers import Pointwise
+
         x, padding = self._padded(x, name, kernel, stride)
-        layer = keras.layers.Conv2D(channels, kernel, stride, padding, use_bias=False, name=name)
+        kind = Pointwise if self.pointwise and kernel == stride == 1 else keras.layers.Conv2D
+        layer = kind(channels, kernel, stride, padding, use_bias=False, name=name)
         return self._finish(layer(x), name, activation)
 
     def depthwise(

@@ -23,6 +23,17 @@ class BatchNorm(keras.layers.BatchNormalization):
         return outputs
 
 
+class Pointwise(keras.layers.Conv2D):
+    """A 1x1 convolution without a bias. It trains as a matrix product, which a CPU does faster on many channels."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not training:
+            return super().call(inputs)
+        rows = tf.reshape(inputs, [-1, inputs.shape[-1]]) @ tf.reshape(self.kernel, [-1, self.filters])
+        outputs = tf.reshape(rows, tf.concat([tf.shape(inputs)[:-1], [self.filters]], 0))
+        return tf.ensure_shape(outputs, [*inputs.shape[:-1], self.filters])
+
+
 class MaxPool(keras.layers.Layer):
     """3x3 with stride 2, after a ReLU. The pooling op's gradient is not deterministic on a GPU under XLA."""
 

@@ -26,7 +26,7 @@ class MobileNetwork:
     gate: tuple[str, str] = ("relu", "hard_sigmoid")  # the activations of squeeze and excitation
 
     def __call__(self, x: Tensor, blocks: Blocks, width: float) -> dict[int, Tensor]:
-        blocks = blocks.as_in_pytorch()
+        blocks = dataclasses.replace(blocks.as_in_pytorch(), pointwise=True)
         x, stride = blocks.conv(x, "stem", scaled(self.stem, width), 3, 2, self.activation), 2
         features = {stride: x}
         for stage, (step, layout) in enumerate(self.stages):

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from safetensors.numpy import load_file, save_file
 
 from framework.core.errors import ConfigError
-from framework.core.lazy import keras
+from framework.core.lazy import keras, tf
 from framework.engine.foreign_weights import from_timm
 from framework.engine.pretrained import with_pretrained
 from framework.index.classes import Classes
@@ -128,6 +128,20 @@ def test_timms_mobile_architectures_are_also_kerass(backbone, application):
     expected = theirs(pixels).numpy()
     assert expected.std() > 0.1
     np.testing.assert_allclose(ours(pixels), expected, atol=0.02)
+
+
+def test_a_pointwise_layer_trains_as_the_convolution_that_it_is():
+    from framework.models.layers import Pointwise
+
+    layer, pixels, found = Pointwise(6, 1, use_bias=False), tf.constant(data.floats(2, 5, 3, 4)), []
+    for training in (False, True):
+        with tf.GradientTape() as tape:
+            tape.watch(pixels)
+            outputs = layer(pixels, training=training)
+            loss = tf.reduce_sum(outputs**3)
+        found.append([outputs, *tape.gradient(loss, [pixels, layer.kernel.value])])
+    for convolved, multiplied in zip(*found, strict=True):
+        np.testing.assert_allclose(multiplied, convolved, atol=1e-4)
 
 
 @pytest.mark.parametrize(
