@@ -26,7 +26,7 @@ class BoxPredictions(Predictions):
     """`boxes`, `scores` and `classes`, best first. Rows that only pad have score 0."""
 
     least_score: float = 0.0  # that the task lets through
-    nms_iou: float = 0.5
+    rival_iou: float = 0.5  # of two boxes that overlap so much, either may have suppressed the other
 
     tiled = True
 
@@ -112,7 +112,7 @@ class BoxPredictions(Predictions):
     def _unexplained(self, one: Prediction, other: Prediction) -> float:
         """How far a best box of one outscores what the other has in its place, or could have cut off its list."""
         best = self.trim(_rows(one, np.arange(len(one["scores"])) < _COMPARED))
-        is_rival = _overlaps_in_class(best, other) > max(self.nms_iou - _NMS_MARGIN, 0)
+        is_rival = _overlaps_in_class(best, other) > max(self.rival_iou - _NMS_MARGIN, 0)
         floor = max(self.least_score, other["scores"][-1])
         gaps = best["scores"] - (is_rival * other["scores"]).max(1, initial=floor)
         return float(gaps.max(initial=0)) if np.isfinite(one["scores"]).all() else math.inf

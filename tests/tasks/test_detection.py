@@ -8,10 +8,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from framework.core.lazy import tf
-from framework.models.anchors import anchor_boxes
+from framework.models.anchors import anchor_boxes, fit_strides
 from framework.models.multibox import coding, losses
 from framework.models.multibox.matching import match
 from framework.tasks.detection.scoring import ImageResult, bosch_scores, coco_scores
+from framework.tasks.detection.task import Detection
 from tests.support import DEMO, DETECTOR, building, data, read
 
 NAMES = ("a", "b", "c")
@@ -124,6 +125,12 @@ def test_the_best_threshold_is_the_one_with_the_best_f1():
     assert coco_scores([frame], ("a",))["per_class"]["a"]["threshold"] == 0.6
 
 
+@pytest.mark.parametrize("small, strides", [(0, [16, 32]), (7, [8, 16, 32]), (30, [4, 8, 16, 32])])
+def test_a_few_small_boxes_earn_stride_8_and_many_stride_4(small, strides):
+    sides = np.array([10] * small + [40] * (90 - small) + [110] * 10)
+    assert fit_strides(np.stack([sides, sides], 1)) == strides
+
+
 def test_box_coding_is_reversible():
     rng = np.random.RandomState(0)
     boxes, anchors = random_boxes(rng, 100).T, random_boxes(rng, 100).T
@@ -157,6 +164,21 @@ def test_focal_loss_agrees_with_keras():
     truth, logits = np.float32(rng.rand(20, 3) > 0.7), np.float32(rng.normal(0, 2, (20, 3)))
     expected = tf.keras.losses.binary_focal_crossentropy(truth, logits, True, 0.25, 1.5, from_logits=True) * 3
     np.testing.assert_allclose(losses.focal(truth.T, logits.T, 0.25, 1.5), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_voting_averages_a_box_with_those_of_its_class_that_it_suppresses(seed, monkeypatch):
+    rng = np.random.RandomState(seed)
+    boxes = np.float32(np.tile(random_boxes(rng, 4) + np.array([9, 9, 39, 39]), (10, 1)) + rng.uniform(-9, 9, (40, 4)))
+    scores, classes = np.float32(rng.uniform(0.1, 1, 40)), rng.randint(2, size=40)
+    monkeypatch.setattr(Detection, "_candidates", lambda *_: (boxes, scores, classes))
+    plain, voted = (Detection(box_voting=flag).predict(None, tf.zeros([400, 400, 3])) for flag in (False, True))
+    assert all(np.array_equal(plain[name], voted[name]) for name in ("scores", "classes"))
+    kept = np.asarray(plain["scores"]) > 0
+    overlaps = coco_mask.iou(list(map(xywh, plain["boxes"].numpy()[kept])), list(map(xywh, boxes)), [0] * 40)
+    weights = (overlaps - 0.5).clip(0) * scores * (plain["classes"].numpy()[kept, None] == classes)
+    np.testing.assert_allclose(voted["boxes"][kept], weights @ boxes / weights.sum(1, keepdims=True), atol=0.01)
+    assert np.abs(voted["boxes"] - plain["boxes"]).max() > 1 and not voted["boxes"].numpy()[~kept].any()
 
 
 @pytest.mark.parametrize("loss", ["quality_focal", "hard_negative"])

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from framework.core import boxes as box_math
 from framework.core.coordinates import corners, real, swapped
 from framework.core.errors import ConfigError
 from framework.core.example import Example
@@ -21,6 +22,8 @@ from framework.tasks.box_predictions import BoxPredictions
 from framework.tasks.detection.scoring import DetectionScorer
 from framework.tasks.predictions import Predictions, Tensors
 
+_MOVED_BY_VOTING = 0.15  # in IoU: two boxes on the verge of suppression may end this much further apart
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Detection(AnchorSettings, Task):
@@ -28,6 +31,8 @@ class Detection(AnchorSettings, Task):
 
     nms_iou: Fraction = 0.5
     """A box that overlaps a better one of its class by more is suppressed."""
+    box_voting: bool = False
+    """Average each box that is kept with those that it suppresses, weighted by their score and overlap."""
     min_score: Fraction = 0.01
     """Lower scores are not evaluated."""
     max_detections: Count = 100
@@ -40,7 +45,7 @@ class Detection(AnchorSettings, Task):
 
     @property
     def predictions(self) -> Predictions:
-        return BoxPredictions(self.problem, self.min_score, self.nms_iou)
+        return BoxPredictions(self.problem, self.min_score, self.nms_iou - _MOVED_BY_VOTING * self.box_voting)
 
     @property
     def least_count(self) -> float:
@@ -89,13 +94,14 @@ class Detection(AnchorSettings, Task):
         extent, labels = swapped(real(tf.shape(image)[-3:-1])), tf.cast(labels, tf.int32)
         boxes = tf.maximum(tf.minimum(boxes, corners(extent)), 0.0)
         apart = boxes + real(labels)[:, None] * (tf.reduce_max(extent) + 1)  # so that classes never overlap
-        kept, scores = tf.image.non_max_suppression_with_scores(
+        kept, kept_scores = tf.image.non_max_suppression_with_scores(
             apart, scores, self.max_detections, self.nms_iou, self.min_score
         )
+        chosen = _voted(boxes, apart, scores, kept, self.nms_iou) if self.box_voting else tf.gather(boxes, kept)
         spare = self.max_detections - tf.size(kept)
         return {
-            "boxes": tf.reshape(tf.pad(tf.gather(boxes, kept), [[0, spare], [0, 0]]), [self.max_detections, 4]),
-            "scores": tf.reshape(tf.pad(scores, [[0, spare]]), [self.max_detections]),
+            "boxes": tf.reshape(tf.pad(chosen, [[0, spare], [0, 0]]), [self.max_detections, 4]),
+            "scores": tf.reshape(tf.pad(kept_scores, [[0, spare]]), [self.max_detections]),
             "classes": tf.reshape(tf.pad(tf.gather(labels, kept), [[0, spare]]), [self.max_detections]),
         }
 
@@ -112,3 +118,12 @@ class Detection(AnchorSettings, Task):
     def _detector(self) -> Detector:
         assert isinstance(self.model, Detector)  # the plan has asked `accepts`
         return self.model
+
+
+def _voted(boxes: Tensor, apart: Tensor, scores: Tensor, kept: Tensor, nms_iou: float) -> Tensor:
+    """A vote's weight falls to 0 at `nms_iou`, so that another runtime's rounding cannot make a box jump."""
+    own, chosen = tf.gather(apart, kept)[:, None], tf.gather(boxes, kept)
+    shared = box_math.intersection(own, apart[None])
+    overlaps = shared / (box_math.area(own) + box_math.area(apart[None]) - shared + 1e-9)
+    weights = tf.nn.relu(overlaps - nms_iou) * scores[None]
+    return (weights @ boxes + 1e-9 * chosen) / (tf.reduce_sum(weights, 1, keepdims=True) + 1e-9)
