@@ -30,10 +30,10 @@ from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
 
-CROPS = f"+recipe=ssd_mobilenet_small ~augment.zoom input.fit=crop input.size=[{CROP},{CROP}] train.balance=0"
+SMALL = "+recipe=ssd_mobilenet_small optimizer=adamw"  # which the baselines have
+CROPS = f"{SMALL} ~augment.zoom input.fit=crop input.size=[{CROP},{CROP}] train.balance=0"
 BOSCH = f"+recipe=ssd_mobilenet model.width=1 input.fit=crop input.size=[{CROP},{CROP}] train.batch_size=32"
 STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256] train.batch_size=8"
-SMALL = "+recipe=ssd_mobilenet_small"
 SMALLEST = f"+recipe=classifier model.width=0.25 augment=none train.batch_size=2 train.steps={SMALL_STEPS} data=numpy"
 _STEP_MS = 20
 

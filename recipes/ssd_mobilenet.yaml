@@ -9,6 +9,9 @@ model:
   backbone: ${if_pretrained:auto,mobilenet_v1}
   width: auto
 
+task:
+  box_voting: true
+
 train:
   epochs: 120
   balance: 0.5

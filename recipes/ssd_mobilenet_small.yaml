@@ -1,21 +1,26 @@
 # @package _global_
-# A detector sized for minutes on a CPU.
+# A detector sized for minutes on a CPU. Pretrained weights need fewer passes, and so can afford larger images.
 defaults:
   - override /model: ssd
   - override /task: detection
   - override /augment: standard
+  - override /optimizer: muon
 
 model:
   backbone: ${if_pretrained:auto,mobilenet_fused}
   width: ${if_pretrained:auto,0.5}
   channels: ${if_pretrained:auto,32}
 
+task:
+  box_weight: 2
+  box_voting: true
+
 input:
-  max_side: 224
+  max_side: ${if_pretrained:288,224}
 
 train:
   epochs: auto
-  gigapixels: ${if_pretrained:0.7,2.0}
+  gigapixels: ${if_pretrained:0.6,2.0}
   max_epochs: 200
   balance: 0.5
-  batch_size: 16
+  batch_size: ${if_pretrained:8,16}
