@@ -17,7 +17,8 @@ from framework.transforms.geometry import resize, window
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Framing:
     fit: Literal["resize", "letterbox", "crop"] | Auto = "auto"
-    """`crop` trains on crops and evaluates whole frames. `auto` picks it when resizing would erase small objects."""
+    """`crop` trains on crops and evaluates whole frames. `auto` picks it when resizing would erase small objects,
+    or blur a crowd of them."""
     size: Size | Auto = "auto"
     """The height and width that the model trains on."""
     scale: Positive | Auto = "auto"

@@ -19,6 +19,8 @@ from framework.transforms import CropNearBox, Letterbox, PixelTransform
 
 _LEARNABLE_SIDE = 8  # pixels: crop instead of resizing when the median box would end up narrower
 _COMFORTABLE_SIDE = 16  # and shrink frames before cropping, as long as it stays this wide
+_SHARP_SIDE = 24  # a smaller box is found, but placed loosely
+_CROWD = 4  # boxes an image
 
 
 def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
@@ -101,6 +103,11 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
 
     fit = usual.fit if framing.fit == "auto" else framing.fit
     if fit == "by_objects":
+        is_crowded = uniform and len(shapes) >= _CROWD * len(sizes) > 0
+        if is_crowded and framing.size == framing.scale == "auto":
+            size_of_crops = _rounded(np.minimum(typical * shrink, 0.75 * framing.max_side), 32, multiple)
+            if closer := _closer_scale(shapes, shrink, min(size_of_crops)):
+                return dataclasses.replace(framing, fit="crop", size=size_of_crops, scale=closer), size_of_crops
         factors = np.array(size[::-1]) / index.sizes[records, ::-1]
         erased = len(shapes) and np.median((shapes * factors).min(1)) < _LEARNABLE_SIDE and np.median(factors) < 0.9
         aspects = np.log(sizes[:, 0] / sizes[:, 1])
@@ -118,6 +125,13 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
     elif framing.size == "auto":
         size = _rounded(np.minimum(typical * scale, framing.max_side), 1, multiple)
     return dataclasses.replace(framing, fit=fit, size=size, scale=scale), size
+
+
+def _closer_scale(shapes: np.ndarray, shrink: float, crop_side: int) -> float | None:
+    """Where every crop is full of objects, crops can show them larger for no more work. None if that gains little."""
+    smallest, largest = np.percentile(np.sqrt(shapes.prod(1)), 3), np.percentile(shapes.max(1), 97)
+    scale = min(1.0, 2 * shrink, _SHARP_SIDE / smallest, 0.7 * crop_side / largest)
+    return round(float(scale), 3) if scale > 1.15 * shrink else None
 
 
 def frame_side_ahead(plan: Plan, index: DatasetIndex) -> int | None:

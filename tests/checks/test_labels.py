@@ -107,6 +107,23 @@ def test_unlearnable_boxes_are_reported_and_kept():
     assert building.resolved(overrides).plan.input.fit == "crop"
 
 
+@pytest.mark.parametrize(
+    "sides, override, fit",
+    [
+        ([40] * 5, "", "crop"),
+        ([40] * 3, "", "resize"),
+        ([90] * 5, "", "resize"),
+        ([40] * 4 + [400], "", "resize"),
+        ([40] * 5, "input.size=[192,256]", "resize"),
+    ],
+)
+def test_a_crowd_of_small_objects_is_shown_closer_unless_a_large_one_would_not_fit(sides, override, fit):
+    frame = [("cat", 50 * place, 10, 50 * place + side, 10 + side) for place, side in enumerate(sides)]
+    overrides = f"+recipe=ssd_mobilenet_small {data.voc([frame] * 2, size=(480, 640))} validate=none {override}"
+    framing = building.resolved(overrides).plan.input
+    assert (framing.fit, framing.scale) == (fit, 0.6 if fit == "crop" else 1)
+
+
 @pytest.mark.parametrize("value", [255, 128, "palette"])
 def test_mask_values_become_classes_and_are_never_blended(value):
     level = 3 if value == "palette" else value
