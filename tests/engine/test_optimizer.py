@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from framework.core.lazy import keras, tf
+from framework.engine.muon import with_orthogonal_kernels
 from framework.engine.network import FlatLayout
 from framework.engine.optimizer import rate_at, update_rule
 from framework.plan.settings import OptimizerSettings
@@ -90,6 +91,16 @@ def test_muon_evens_out_a_kernels_singular_values_and_leaves_the_rest_to_adamw(s
     assert values.min() > 0.65 and values.max() < 1.25
     assert all(np.array_equal(muons[name], adams[name]) for name in muons)
     assert not step("muon", 0 * gradient)["conv/kernel"].any()
+
+
+def test_muon_takes_a_large_kernel_in_parts_that_keep_their_places():
+    kernel = keras.Variable(np.zeros((3, 3, 512, 128), np.float32))
+    layout = FlatLayout([kernel], {id(kernel): "kernel"})
+    gradient = np.float32(np.random.RandomState(0).randn(4608, 128) * np.repeat([1, 1000], 64))
+    step = with_orthogonal_kernels(layout.read(), gradient.ravel(), layout).numpy().reshape(gradient.shape)
+    for part in np.split(np.arange(128), 2):
+        assert 0.13 < step[:, part].std() < 0.25
+        assert np.corrcoef(step[:, part].ravel(), gradient[:, part].ravel())[0, 1] > 0.9
 
 
 @pytest.mark.parametrize(
