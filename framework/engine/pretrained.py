@@ -97,7 +97,8 @@ def _foreign(plan: Plan) -> Weights:
         raise
     except Exception as error:  # each library has its own ways to fail
         verb = "read" if Path(source).exists() else "download"
+        cause = error.__cause__ or error  # the hub's client blames the connection for every refusal
         raise ConfigError(
-            f"cannot {verb} model.weights={source}: {first_line(error)}",
+            f"cannot {verb} model.weights={source}: {first_line(cause)}",
             f"{_FROM_SCRATCH}, or give a file that you have.",
         ) from None

@@ -288,8 +288,8 @@ def test_renamed_layers_are_counted_and_refused(cli):
 
 def test_a_failed_download_names_the_way_out(cli, monkeypatch):
     def offline(*_):
-        raise ConnectionError("no route")
+        raise OSError("check your connection") from OSError("404 Not Found")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     message = cli(f"train {CLASSIFIER} {DEMO} model.backbone=resnet18 model.width=1 model.weights=timm/x", 2).err
-    assert "cannot download" in message and "model.weights=null" in message
+    assert "cannot download" in message and "404" in message and "model.weights=null" in message
