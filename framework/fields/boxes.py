@@ -12,7 +12,7 @@ from framework.core.example import IGNORE, Example
 from framework.core.lazy import Tensor, tf
 from framework.fields.base import Loader, Move, Rule, renumbered, rows_of, unknown_classes
 from framework.fields.instances import Columns, Instances
-from framework.fields.painting import colour_of, write_tag
+from framework.fields.painting import colour_of, magnification, write_tag
 from framework.index.dataset import DatasetIndex
 
 _OVERHANG = 1.0  # pixels: code that counts from pixel centres is off by this much, which does no harm
@@ -76,14 +76,16 @@ class Boxes(Instances):
     def draw(self, example: Example, picture: Image.Image, scale: float) -> None:
         names, boxes = example.class_names, np.asarray(example.boxes, np.float64)
         scores = example.labels.get("scores")  # of a prediction
+        unit = magnification(picture)
         # A faulty stage's output is drawn too, so the two lists may differ in length.
         for place, (box, number) in enumerate(zip(boxes, np.asarray(example.classes).tolist(), strict=False)):
             if not np.isfinite(box).all():
                 continue
             (x0, y0), (x1, y1) = np.sort((box * scale).clip(-9, max(picture.size) + 9).reshape(2, 2), 0).tolist()
-            colour = colour_of(number, names)
-            ImageDraw.Draw(picture).rectangle((x0 - 1, y0 - 1, x1, y1), outline=colour, width=2 if x1 - x0 > 12 else 1)
+            colour, width = colour_of(number, names), unit * (2 if x1 - x0 > 12 * unit else 1)
+            outline = x0 - unit, y0 - unit, x1 + unit - 1, y1 + unit - 1
+            ImageDraw.Draw(picture).rectangle(outline, outline=colour, width=width)
             if len(boxes) <= 12 or max(picture.size) > 500:
                 text = "ignored" if number == IGNORE else names[number] if 0 <= number < len(names) else f"{number}?"
                 text += "" if scores is None else f" {scores[place]:.2f}"
-                write_tag(picture, (max(x0 - 1, 0), max(y0 - 14, 0)), text, colour)
+                write_tag(picture, (max(x0 - unit, 0), max(y0 - 14 * unit, 0)), text, colour)

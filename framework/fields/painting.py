@@ -43,16 +43,23 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0))
 
 
+def magnification(picture: Image.Image) -> int:
+    """Of lines and letters, which must still show when a large photo is fitted to a screen."""
+    return max(max(picture.size) // 640, 1)
+
+
 def write_tag(picture: Image.Image, corner: tuple[float, float], text: str, colour: str) -> None:
-    pen, font, text = ImageDraw.Draw(picture), ImageFont.load_default(10), one_line(text)
-    pen.rectangle((*corner, corner[0] + pen.textlength(text, font) + 3, corner[1] + 12), colour)
-    pen.text((corner[0] + 2, corner[1]), text, "#000000", font)
+    unit = magnification(picture)
+    pen, font, text = ImageDraw.Draw(picture), ImageFont.load_default(10 * unit), one_line(text)
+    pen.rectangle((*corner, corner[0] + pen.textlength(text, font) + 3 * unit, corner[1] + 12 * unit), colour)
+    pen.text((corner[0] + 2 * unit, corner[1]), text, "#000000", font)
 
 
 def write_tags(picture: Image.Image, tags: Sequence[tuple[str, str]]) -> None:
     """Texts with their colours, down the left edge."""
-    for line, (text, colour) in enumerate(tags[: picture.height // _LINE + 1]):
-        write_tag(picture, (0, line * _LINE), text, colour)
+    height = _LINE * magnification(picture)
+    for line, (text, colour) in enumerate(tags[: picture.height // height + 1]):
+        write_tag(picture, (0, line * height), text, colour)
 
 
 def one_line(text: str) -> str:
