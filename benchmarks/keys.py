@@ -105,7 +105,7 @@ GROUPS: list[tuple[int, list[Key]]] = [
             ),
         ],
     ),
-    (5, with_stock_row("end_to_end", "`ssd_mobilenet_small` on the PNG frames", "Plain tf.data and Keras")),
+    (5, with_stock_row("end_to_end", "`ssd_mobilenet_small` with AdamW, on the PNG frames", "Plain tf.data and Keras")),
     (
         15,
         [

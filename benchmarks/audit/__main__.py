@@ -26,9 +26,11 @@ from framework.workflows.audit.audit import run_auditor
 from framework.workflows.audit.judges import Judge
 
 OURS = "interlock audit"
+_DETECTOR = "+recipe=ssd_mobilenet_small optimizer=adamw input.fit=resize model.strides=[16,32]"
+_DETECTOR += " task.box_weight=1 task.box_voting=false"  # the manual's figures are of this model
 _SETS = {
     "digits": (planting.plant_digits, "digits.csv", "+recipe=classifier data=csv"),
-    "cells": (planting.plant_cells, "BCCD", "+recipe=ssd_mobilenet_small data=voc"),
+    "cells": (planting.plant_cells, "BCCD", f"{_DETECTOR} data=voc"),
 }
 
 
