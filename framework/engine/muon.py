@@ -37,9 +37,10 @@ def _orthogonal(x: Tensor) -> Tensor:
     if inputs * outputs > _MOST_VALUES and outputs > _LEAST_OUTPUTS:
         return tf.concat([_orthogonal(x[:, : outputs // 2]), _orthogonal(x[:, outputs // 2 :])], 1)
     (linear, cubic, quintic), is_tall = _QUINTIC, inputs > outputs
+    diagonal = linear * tf.eye(min(inputs, outputs))
     x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x)) + 1e-20)
     for _ in range(_ITERATIONS):
         gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)  # over the shorter side
-        factor = cubic * gram + quintic * (gram @ gram)
-        x = linear * x + (x @ factor if is_tall else factor @ x)
+        factor = diagonal + cubic * gram + quintic * (gram @ gram)
+        x = x @ factor if is_tall else factor @ x
     return x * math.sqrt(max(inputs, outputs))
