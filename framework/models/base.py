@@ -13,6 +13,7 @@ from framework.models.backbones import BACKBONES, BackboneName, Features
 from framework.models.blocks import Blocks
 from framework.models.detector import Detector
 from framework.models.keras_backbone import KerasBackbone
+from framework.models.mobile import MobileNetwork
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -113,7 +114,7 @@ class Backboned(Model):
         if self.backbone is None and self.usual_backbone:
             raise SettingError("only a U-Net can do without a backbone. Set backbone to auto")
 
-    def features(self, image: Tensor) -> Features:
+    def features(self, image: Tensor, for_pooling: bool = False) -> Features:
         if self.normalize is True:
             bounds, channels = decided(self.input_range), image.shape[-1]
             mean, deviation = (values if channels == 3 else values.mean() for values in map(np.array, IMAGENET))
@@ -124,5 +125,10 @@ class Backboned(Model):
         backbone = self.usual_backbone if self.backbone == "auto" else self.backbone
         if isinstance(backbone, KerasBackbone):
             return backbone(image)
-        width = 1.0 if self.width == "auto" else self.width
-        return BACKBONES[backbone](image, Blocks(momentum=self.norm_momentum), width) if backbone else {}
+        if not backbone:
+            return {}
+        network, blocks = BACKBONES[backbone], Blocks(momentum=self.norm_momentum)
+        features = network(image, blocks, width := 1.0 if self.width == "auto" else self.width)
+        if for_pooling and isinstance(network, MobileNetwork):
+            features[32] = network.widened(features[32], blocks, width)
+        return features

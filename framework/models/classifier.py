@@ -25,7 +25,7 @@ class Classifier(Backboned):
 
     def build(self, problem: Problem) -> Any:
         image = keras.Input((*problem.size, problem.channels), name="image")
-        features = self.features(image)
+        features = self.features(image, for_pooling=True)
         deepest = max((stride for stride in features if 3 * stride <= max(problem.size)), default=min(features))
         x = keras.layers.GlobalAveragePooling2D(name="average")(features[deepest])
         x = keras.layers.Dropout(self.dropout, name="dropout")(x)

@@ -26,7 +26,7 @@ class MobileNetwork:
     gate: tuple[str, str] = ("relu", "hard_sigmoid")  # the activations of squeeze and excitation
 
     def __call__(self, x: Tensor, blocks: Blocks, width: float) -> dict[int, Tensor]:
-        blocks = dataclasses.replace(blocks.as_in_pytorch(), pointwise=True)
+        blocks = _as_in_timm(blocks)
         x, stride = blocks.conv(x, "stem", scaled(self.stem, width), 3, 2, self.activation), 2
         features = {stride: x}
         for stage, (step, layout) in enumerate(self.stages):
@@ -34,7 +34,11 @@ class MobileNetwork:
             for number, block in enumerate(layout):
                 x = self._block(x, blocks, f"stage{stage}_{number}", block, 1 if number else step, width)
             features[stride] = x
-        return features | {stride: blocks.conv(x, "top", scaled(self.top, width), 1, activation=self.activation)}
+        return features
+
+    def widened(self, x: Tensor, blocks: Blocks, width: float) -> Tensor:
+        """The last layer before pooling. A pyramid would only narrow its output again."""
+        return _as_in_timm(blocks).conv(x, "top", scaled(self.top, width), 1, activation=self.activation)
 
     def _block(self, x: Tensor, blocks: Blocks, name: str, block: Block, step: int, width: float) -> Tensor:
         y = x
@@ -48,6 +52,10 @@ class MobileNetwork:
             y = keras.layers.Multiply(name=f"{name}_gate")([y, gate])
         y = blocks.conv(y, f"{name}_project", scaled(block.channels, width), 1, activation=None)
         return add(f"{name}_add", x, y) if step == 1 and x.shape[-1] == y.shape[-1] else y
+
+
+def _as_in_timm(blocks: Blocks) -> Blocks:
+    return dataclasses.replace(blocks.as_in_pytorch(), pointwise=True)
 
 
 def _sixfold(layout: list[tuple[int, int, int, int]], activation: str, squeezes: bool) -> list[tuple[int, list[Block]]]:

@@ -10,8 +10,7 @@ from framework.core.lazy import keras, tf
 from framework.engine.foreign_weights import from_timm
 from framework.engine.pretrained import with_pretrained
 from framework.index.classes import Classes
-from framework.models.backbones import BACKBONES
-from framework.models.blocks import Blocks
+from framework.models import Classifier
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 from framework.sources import Contents, Source
@@ -119,7 +118,7 @@ def test_timms_mobile_architectures_are_also_kerass(backbone, application):
     kinds = keras.layers.Conv2D | keras.layers.DepthwiseConv2D | keras.layers.BatchNormalization
     stem = next(layer for layer in whole.layers if isinstance(layer, kinds) or "pad" in layer.name)
     theirs, image = keras.Model(stem.input, whole.output), keras.Input((65, 65, 3))
-    ours = keras.Model(image, BACKBONES[backbone](image, Blocks(momentum=0.9), 1.0)[32])
+    ours = keras.Model(image, Classifier(backbone=backbone).features(image, for_pooling=True)[32])
     pixels = data.floats(4, 65, 65, 3) * 4 - 2
     for layer in theirs.layers:
         layer.momentum, layer.epsilon = 0.0, 1e-5  # one pass then gives statistics under which nothing fades away
