@@ -1,7 +1,7 @@
 """The input of a resolved plan: its pipelines, and their batches as the step takes them."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from framework.core.lazy import tf
@@ -49,6 +49,20 @@ def evaluation_pipeline(resolved: ResolvedPlan, reader: Reader) -> EvaluationPip
     return EvaluationPipeline(reader, evaluation_stages(resolved.plan))
 
 
+def valid_batches(batches_from: Callable[[int], Iterator[Batch]], steps: range) -> Iterator[Batch]:
+    """Among those of these steps. A fault is for the step that meets it to report."""
+    stream = RetryingStream()
+    for step in steps:
+        try:
+            batch = stream.next(functools.partial(batches_from, step))
+        except tf.errors.OpError as error:
+            if is_out_of_memory(error):
+                raise
+            continue
+        if batch.is_valid.all():
+            yield batch
+
+
 class Feed:
     """Training batches with their targets. An accelerator is sent them compact where the chain allows."""
 
@@ -85,22 +99,11 @@ class Feed:
             return None
 
     def first_valid(self, steps: int, quarantine: Collection[int]) -> Iterator[Batch]:
-        """The valid batches among the first steps'. A fault is for the step that meets it to report."""
-
         def batches_from(step: int) -> Iterator[Batch]:
             dataset = self._from_the_start(quarantine) if step == 1 else self.on_the_host(step, quarantine)
             return map(self._delivery(dataset), dataset)
 
-        stream = RetryingStream()
-        for step in range(1, steps + 1):
-            try:
-                batch = stream.next(functools.partial(batches_from, step))
-            except tf.errors.OpError as error:
-                if is_out_of_memory(error):
-                    raise
-                continue
-            if batch.is_valid.all():
-                yield batch
+        return valid_batches(batches_from, range(1, steps + 1))
 
     def _delivery(self, dataset: Any, place: int = 0, parts: int = 1) -> Delivery:
         """Of one of so many parts of each batch, to the GPU at `place`."""

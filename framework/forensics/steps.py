@@ -1,14 +1,14 @@
 """Our training step and our evaluation, each as a `guard.blame.FailedStep`."""
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from framework.core.lazy import tf
 from framework.engine.evaluation import Evaluator
+from framework.engine.feed import valid_batches
 from framework.engine.gradients import divisor_of
 from framework.engine.network import ModelState
 from framework.engine.replicas import divided
@@ -74,12 +74,11 @@ class FailedTraining(_OnBatch):
 
     @functools.cached_property
     def _others(self) -> list[Batch]:
-        later = iter(self._pipeline.batches(self._step + 1, self._train_step.plan.task.targets, self._quarantine))
-        made = []
-        for _ in range(_OTHER_BATCHES):
-            with contextlib.suppress(tf.errors.OpError):  # `ignore_errors` would try for ever, if the disk has gone
-                made.append(Batch(next(later)))
-        return [batch for batch in made if batch.is_valid.all() and batch.digest != self._batch.digest]
+        def batches_from(step: int) -> Iterator[Batch]:
+            return map(Batch, self._pipeline.batches(step, self._train_step.plan.task.targets, self._quarantine))
+
+        later = valid_batches(batches_from, range(self._step + 1, self._step + 1 + _OTHER_BATCHES))
+        return [batch for batch in later if batch.digest != self._batch.digest]
 
     def _replay(self, batch: Batch) -> Results:
         """Each replica's share by itself, as its batch norm and dropout see it."""
