@@ -33,6 +33,10 @@ def shape_iou(shapes: np.ndarray, others: np.ndarray) -> np.ndarray:
     return shared / (shapes.prod(-1)[:, None] + others.prod(-1)[None] - shared)
 
 
+def areas(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((boxes[..., 2:] - boxes[..., :2]).prod(-1))
+
+
 def pairwise_intersection(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     sides = np.minimum(boxes[:, None, 2:], others[None, :, 2:]) - np.maximum(boxes[:, None, :2], others[None, :, :2])
     return np.asarray(sides.clip(0).prod(-1))
@@ -40,14 +44,12 @@ def pairwise_intersection(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def half_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """Whether half of each box or more lies in one of the regions, which is COCO's rule for crowds."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(-1)
-    return np.asarray((2 * pairwise_intersection(boxes, regions) >= areas[:, None]).any(1))
+    return np.asarray((2 * pairwise_intersection(boxes, regions) >= areas(boxes)[:, None]).any(1))
 
 
 def pairwise_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     shared = pairwise_intersection(boxes, others)
-    areas, other_areas = (boxes[:, 2:] - boxes[:, :2]).prod(-1), (others[:, 2:] - others[:, :2]).prod(-1)
-    return shared / np.maximum(areas[:, None] + other_areas[None] - shared, 1e-9)
+    return shared / np.maximum(areas(boxes)[:, None] + areas(others) - shared, 1e-9)
 
 
 def area(boxes: Tensor) -> Tensor:

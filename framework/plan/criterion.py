@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from framework.core.errors import ConfigError, suggest
 from framework.plan.keras_parts import is_scorer, make_metric, metric_target
 from framework.plan.settings import EvalSettings
-from framework.runs.documents import Direction
-from framework.tasks import Task
+from framework.tasks.base import Direction, Task
 
 _RESERVED = ("split", "step", "records", "loss", "per_class", "confusion_matrix", "confusions")
 _KERAS_DIRECTIONS: dict[str | None, Direction] = {"up": "max", "down": "min"}

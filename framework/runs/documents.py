@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
+from framework.tasks.base import Direction
+
 Status = Literal["running", "interrupted", "halted", "finished"]
-Direction = Literal["max", "min"]
 Difference = Literal["batch", "arithmetic", "length", "weights"]
 Scores = dict[str, Any]  # named by the task and by the user's metrics
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from framework.core.boxes import pairwise_intersection
+from framework.core.boxes import areas, pairwise_intersection
 
 MISS, HIT, IGNORED = 0, 1, 2
 IOUS = np.linspace(0.5, 0.95, 10)
@@ -97,17 +97,13 @@ def _candidates(frame: ImageResult) -> Iterator[tuple[int, np.ndarray, np.ndarra
         own = order[start : start + together]
         boxes = frame.boxes[own].astype(np.float64)
         shared = pairwise_intersection(boxes, truth) * (frame.classes[own, None] == frame.truth_classes)
-        areas = _areas(boxes)[:, None]
-        ious = shared / np.maximum(areas + _areas(truth) - shared, 1e-9)
-        overlaps = np.where(frame.crowds, shared / np.maximum(areas, 1e-9), ious)
+        area = areas(boxes)[:, None]
+        ious = shared / np.maximum(area + areas(truth) - shared, 1e-9)
+        overlaps = np.where(frame.crowds, shared / np.maximum(area, 1e-9), ious)
         for row in np.flatnonzero(overlaps.max(1) >= IOUS[0]):
             yield own[row], ious[row], overlaps[row]
 
 
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return np.asarray((boxes[..., 2:] - boxes[..., :2]).prod(-1))
-
-
 def _in_sizes(boxes: np.ndarray) -> np.ndarray:
-    areas = _areas(boxes)[:, None]
-    return np.asarray((areas >= SIZES[:, 0]) & (areas <= SIZES[:, 1]))
+    area = areas(boxes)[:, None]
+    return np.asarray((area >= SIZES[:, 0]) & (area <= SIZES[:, 1]))

@@ -11,9 +11,10 @@ from framework.core.console import count
 from framework.core.errors import join_truncated
 from framework.core.schema import Config
 from framework.plan.criterion import Criterion
-from framework.runs.documents import Direction, Scores
+from framework.runs.documents import Scores
 from framework.runs.results import scored_records
 from framework.runs.run import Run
+from framework.tasks.base import Direction
 from framework.workflows.sweeps.statistics import Difference
 
 STEADIER = "loss"  # it moves with every record, where accuracy moves only when an answer changes
