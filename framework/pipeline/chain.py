@@ -7,7 +7,7 @@ from framework.core.errors import ConfigError
 from framework.core.ranges import Range, as_override, is_bounded, show
 from framework.core.schema import Size
 from framework.pipeline.framing import Framing
-from framework.transforms import CropNearBox, PixelTransform, Rescale, Transform
+from framework.transforms import CropNearBox, PixelTransform, Rescale, Transform, Zoom
 
 READ, TARGETS = "read", "task.targets"
 
@@ -65,6 +65,11 @@ def training_chain(
     named = list(augment.items())
     if framing.fit == "crop" and not any(isinstance(transform, CropNearBox) for transform in augment.values()):
         named.insert(0, ("input.crop", framing.cropper(class_weights)))
+    if framing.ignore_cut is True:
+        named = [
+            (name, dataclasses.replace(own, ignore_cut=True) if isinstance(own, CropNearBox | Zoom) else own)
+            for name, own in named
+        ]
     cut = max((place + 1 for place, (_, transform) in enumerate(named) if transform.geometric), default=0)
     shaped = _link(start, named[:cut])
     if (shaped[-1].size if shaped else start[1]) != framing.size:

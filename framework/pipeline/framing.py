@@ -27,6 +27,9 @@ class Framing:
     """`auto` keeps the input's area within this number squared."""
     background: Fraction = 0.2
     """With `crop`, the share of crops that are taken from anywhere rather than near a box."""
+    ignore_cut: bool | Auto = "auto"
+    """Set `ignore_cut` on the crop and on every `Zoom`, so that only the labels say whether an object that a frame's
+    edge cuts counts. `auto` does where crops were picked for a crowd."""
     frame_side: Count | Auto | None = "auto"
     """Large frames are shrunk as they are read, by the greatest whole factor that leaves their shorter side this
     long. Prediction and exports do the same. `auto` keeps what the stages can use of large photos; null keeps all."""

@@ -180,7 +180,7 @@ class StageRunner:
     def _count_lost(self, provenance: Provenance, place: int, sources: list[Example], result: Example) -> Provenance:
         if not (self.stages[place].transform.geometric and any(field.regions(result) for field in fields_of(result))):
             return provenance
-        *given, left = (tf.size(regions_of(example)[1]) for example in (*sources, result))
+        *given, left = (tf.math.count_nonzero(regions_of(own)[1] >= 0, dtype=tf.int32) for own in (*sources, result))
         lost = tf.maximum(tf.add_n(given) - left, 0)
         return provenance._replace(lost=provenance.lost + lost * tf.one_hot(place, len(self.stages), dtype=tf.int32))
 

@@ -37,7 +37,9 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
         model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
     shapes, records = _training_boxes(index)
     framing, size = _framing(plan, index, shapes, records)
-    framing = dataclasses.replace(framing, frame_side=frame_side(plan, index, framing))
+    framing = dataclasses.replace(
+        framing, frame_side=frame_side(plan, index, framing), ignore_cut=framing.ignore_cut is True
+    )
     task = plan.task.fitted(index)
     problem = task.problem_for(index, size)
     model = model.settled(problem, int(_training(index).sum()), shapes * framing.scales(index.sizes[records]))
@@ -103,13 +105,14 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
 
     fit = usual.fit if framing.fit == "auto" else framing.fit
     if fit == "by_objects":
-        is_crowded = uniform and len(shapes) >= _CROWD * len(sizes) > 0
-        if is_crowded and framing.size == framing.scale == "auto":
-            size_of_crops = _rounded(np.minimum(typical * shrink, 0.75 * framing.max_side), 32, multiple)
-            if closer := _closer_scale(shapes, shrink, min(size_of_crops)):
-                return dataclasses.replace(framing, fit="crop", size=size_of_crops, scale=closer), size_of_crops
         factors = np.array(size[::-1]) / index.sizes[records, ::-1]
         erased = len(shapes) and np.median((shapes * factors).min(1)) < _LEARNABLE_SIDE and np.median(factors) < 0.9
+        is_crowded = uniform and len(shapes) >= _CROWD * len(sizes) > 0
+        if is_crowded and not erased and framing.size == framing.scale == "auto":
+            size_of_crops = _rounded(np.minimum(typical * shrink, 0.75 * framing.max_side), 32, multiple)
+            if closer := _closer_scale(shapes, shrink, min(size_of_crops)):
+                framing = dataclasses.replace(framing, ignore_cut=framing.ignore_cut is not False)
+                return dataclasses.replace(framing, fit="crop", size=size_of_crops, scale=closer), size_of_crops
         aspects = np.log(sizes[:, 0] / sizes[:, 1])
         fit = "crop" if erased else "letterbox" if len(sizes) and aspects.std() > 0.15 else "resize"
     if fit != "crop":

@@ -104,7 +104,7 @@ def inherited_framing(framing: Framing, model: Model) -> Framing:
     earlier = _config_of(model.weights)
     if not (earlier and _is_same_kind(earlier, model) and framing.fit in ("auto", earlier["input"]["fit"])):
         return framing
-    return _filled(framing, {name: earlier["input"][name] for name in ("fit", "size", "scale")}, "input")
+    return _filled(framing, {name: earlier["input"][name] for name in ("fit", "size", "scale", "ignore_cut")}, "input")
 
 
 def earlier_classes(model: Model) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ OLD_VALUES: dict[str, Any] = {
     "framework.models.Unet.normalize": False,
     "input.round_pixels": False,
     "input.frame_side": None,
+    "input.ignore_cut": False,
 }
 
 

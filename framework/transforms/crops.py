@@ -11,7 +11,7 @@ from framework.core.lazy import Tensor, tf
 from framework.core.schema import Count, Fraction, NonNegative, PositiveInterval, SettingError, Size, Whole
 from framework.fields.lookup import regions_of
 from framework.transforms.base import Params, Transform, subkey, uniform
-from framework.transforms.geometry import anywhere, window
+from framework.transforms.geometry import anywhere, ignoring_cut, window
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,8 @@ class CropNearBox(Transform):
     """How strongly a box of each class draws the crop. Equal when empty."""
     min_visible: Fraction = 0.3
     """A box with less of its area left is dropped."""
+    ignore_cut: bool = False
+    """Small boxes that it cuts are ignored by the loss, rather than taught as objects."""
 
     geometric = keeps_dtype = True
 
@@ -48,6 +50,7 @@ class CropNearBox(Transform):
         slack = example.extent - extent
         near = tf.clip_by_value(near, tf.minimum(slack, 0), tf.maximum(slack, 0))
         origin = tf.where((chosen > 0) & (params["near"] >= self.background), near, origin)
+        example = ignoring_cut(example, origin, extent) if self.ignore_cut else example
         return window(example, origin, extent, self.min_visible)
 
 

@@ -1,10 +1,13 @@
 """The moves that geometric stages are made of. Each carries the images and every label along together."""
 
+from framework.core.boxes import area, intersection
 from framework.core.coordinates import corners, real, swapped, whole
-from framework.core.example import Example
+from framework.core.example import IGNORE, Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import middle
 from framework.fields import Move, fields_of
+
+_NEARLY_WHOLE = 0.85  # of a box's area
 
 
 def warp(example: Example, move: Move, fill: Tensor = None) -> Example:
@@ -31,6 +34,16 @@ def shift_labels(example: Example, offset: Tensor) -> Example:
         corners=lambda boxes: boxes + corners(offset),
     )
     return warp(example, move)
+
+
+def ignoring_cut(example: Example, origin: Tensor, extent: Tensor) -> Example:
+    """Small boxes that this window would cut become regions to ignore. Large ones are too seldom whole for that."""
+    if "boxes" not in example.labels:
+        return example
+    boxes, view = example.boxes, real(tf.concat([origin, origin + extent], 0))
+    is_cut = intersection(boxes, view) < _NEARLY_WHOLE * area(boxes)
+    is_small = tf.reduce_all(2 * (boxes[:, 2:] - boxes[:, :2]) < real(extent), 1)
+    return example.replace(classes=tf.where(is_cut & is_small, IGNORE, example.classes))
 
 
 def window(example: Example, origin: Tensor, extent: Tensor, min_visible: Tensor, fill: Tensor = None) -> Example:

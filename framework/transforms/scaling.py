@@ -8,7 +8,7 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction, PositiveInterval, Size, Whole
 from framework.transforms.base import Params, Transform, uniform
-from framework.transforms.geometry import anywhere, resize, window
+from framework.transforms.geometry import anywhere, ignoring_cut, resize, window
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,6 +51,8 @@ class Zoom(Transform):
     """How much the aspect ratio may change."""
     min_visible: Fraction = 0.3
     """A box with less of its area left is dropped."""
+    ignore_cut: bool = False
+    """Small boxes that it cuts are ignored by the loss, rather than taught as objects."""
 
     geometric = keeps_dtype = True
 
@@ -61,7 +63,8 @@ class Zoom(Transform):
         return {**params, "scale": tf.exp(params["scale"])}
 
     def apply(self, example: Example, params: Params) -> Example:
-        return window(example, *self.view(example.extent, params), self.min_visible)
+        view = self.view(example.extent, params)
+        return window(ignoring_cut(example, *view) if self.ignore_cut else example, *view, self.min_visible)
 
     def view(self, frame: Tensor, params: Params) -> tuple[Tensor, Tensor]:
         """The origin and extent of what it shows of a frame."""

@@ -124,6 +124,13 @@ def test_a_crowd_of_small_objects_is_shown_closer_unless_a_large_one_would_not_f
     assert (framing.fit, framing.scale) == (fit, 0.6 if fit == "crop" else 1)
 
 
+def test_a_crowd_of_tiny_objects_keeps_the_resolution_that_one_gets():
+    frame = [("cat", 50 * place, 10, 50 * place + 10, 20) for place in range(5)]
+    overrides = f"+recipe=ssd_mobilenet_small {data.voc([frame] * 2, size=(720, 1280))} validate=none"
+    framing = building.resolved(overrides).plan.input
+    assert (framing.fit, framing.scale) == ("crop", 1)
+
+
 @pytest.mark.parametrize("value", [255, 128, "palette"])
 def test_mask_values_become_classes_and_are_never_blended(value):
     level = 3 if value == "palette" else value
