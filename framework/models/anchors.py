@@ -14,14 +14,14 @@ Stride = Literal[4, 8, 16, 32, 64, 128, 256, 512]
 Anchor = tuple[Stride, Positive, Positive]  # stride, width, height
 
 
-def fit_strides(shapes: np.ndarray) -> list[int]:
-    """From the stride that puts two cells across the smaller boxes to the one that puts four across the largest."""
+def fit_strides(shapes: np.ndarray, cells: int = 4) -> list[int]:
+    """From the stride that puts two cells across the smaller boxes to the one that puts `cells` across the largest."""
     if not len(shapes):
         return [8, 16, 32]
     smallest, small, large = np.percentile(np.sqrt(shapes.prod(1)), [3, 20, 97])
     # A rare class may hold all the smallest boxes. They earn stride 8, but not stride 4, which costs far more.
     finest = int(np.clip(np.floor(np.log2(min(small, max(smallest, 16)) / 2)), 2, 4))
-    coarsest = int(np.clip(np.round(np.log2(large / 4)), finest + 1, 5))
+    coarsest = int(np.clip(np.round(np.log2(large / cells)), finest + 1, 5))
     return [1 << level for level in range(finest, coarsest + 1)]
 
 

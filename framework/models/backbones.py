@@ -104,3 +104,5 @@ EARLY_LAYERS = {
     "mobilenetv3_small_100": ("stem", "stage0"),
     **dict.fromkeys(("mobilenetv2_100", "mobilenetv3_large_100", "efficientnet_b0"), ("stem", "stage0", "stage1")),
 }
+# At stride 16 these see over 200 pixels, so most objects need no later stage, which is where most of the weights are.
+FAR_SEEING = ("resnet18", "mobilenetv2_100", "mobilenetv3_small_100", "mobilenetv3_large_100", "efficientnet_b0")

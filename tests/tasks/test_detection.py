@@ -8,6 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from framework.core.lazy import tf
+from framework.models import Problem, Ssd
 from framework.models.anchors import anchor_boxes, fit_strides
 from framework.models.multibox import coding, losses
 from framework.models.multibox.matching import match
@@ -129,6 +130,15 @@ def test_the_best_threshold_is_the_one_with_the_best_f1():
 def test_a_few_small_boxes_earn_stride_8_and_many_stride_4(small, strides):
     sides = np.array([10] * small + [40] * (90 - small) + [110] * 10)
     assert fit_strides(np.stack([sides, sides], 1)) == strides
+
+
+@pytest.mark.parametrize(
+    "backbone, side, coarsest", [("mobilenet_v1", 150, 32), ("resnet18", 150, 16), ("resnet18", 200, 32)]
+)
+def test_a_backbone_that_sees_far_spares_its_last_stage_until_objects_are_large(backbone, side, coarsest):
+    problem = Problem(kind="detection", size=(288, 288), channels=3, class_names=("a",))
+    shapes = np.repeat([[20, 20], [side, side]], 10, 0)
+    assert Ssd(backbone=backbone).settled(problem, 20, shapes).strides[-1] == coarsest
 
 
 def test_box_coding_is_reversible():
