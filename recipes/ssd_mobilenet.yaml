@@ -10,6 +10,7 @@ model:
   width: auto
 
 task:
+  softmax_weight: ${if_pretrained:0.5,0}
   box_voting: true
 
 train:

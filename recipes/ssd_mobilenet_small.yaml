@@ -12,6 +12,7 @@ model:
   channels: ${if_pretrained:auto,32}
 
 task:
+  softmax_weight: ${if_pretrained:0.5,0}
   box_weight: 2
   box_voting: true
 

@@ -1,3 +1,3 @@
 name: muon
-learning_rate: ${if_pretrained:0.002,0.005}
+learning_rate: ${if_pretrained:0.006,0.005}
 weight_decay: 0.05

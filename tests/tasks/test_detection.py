@@ -176,6 +176,16 @@ def test_focal_loss_agrees_with_keras():
     np.testing.assert_allclose(losses.focal(truth.T, logits.T, 0.25, 1.5), expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_softmax_term_is_kerass_cross_entropy_on_objects_alone(count):
+    rng, model, image = np.random.RandomState(0), Ssd(anchors=((8, 10, 10),)), tf.zeros([2, 32, 32, 3])
+    outputs, classes = np.float32(rng.normal(0, 2, (2, 16, 4 + count))), rng.randint(-2, count, (2, 16))
+    targets = {"classes": classes, "boxes": random_boxes(rng, 32).reshape(2, 16, 4)}
+    plain, added = (model.losses(outputs, targets, image, Detection(softmax_weight=w))["class"] for w in (0, 0.5))
+    each = tf.keras.losses.sparse_categorical_crossentropy(classes.clip(0), outputs[..., 4:], from_logits=True)
+    np.testing.assert_allclose(added - plain, 0.5 * np.sum(each * (classes >= 0), 1), atol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_voting_averages_a_box_with_those_of_its_class_that_it_suppresses(seed, monkeypatch):
     rng = np.random.RandomState(seed)

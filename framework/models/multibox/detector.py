@@ -31,6 +31,8 @@ class AnchorSettings:
     """How much easy anchors are played down."""
     negatives_per_positive: Positive = 3
     """For `hard_negative`."""
+    softmax_weight: NonNegative = 0.0
+    """Of a cross-entropy between the classes, on objects only. Focal losses are slow to tell alike classes apart."""
     box_loss: Literal["giou", "smooth_l1"] = "giou"
     """On decoded boxes, or on the offsets."""
     box_weight: NonNegative = 1.0
@@ -76,6 +78,8 @@ class AnchorDetector:
         else:
             negative = tf.cast(classes == BACKGROUND, tf.float32)
             score = losses.hard_negative(truth, logits, positive, negative, task.negatives_per_positive)
+        if task.softmax_weight:
+            score += task.softmax_weight * positive * losses.softmax_cross_entropy(truth, logits)
         return {
             "class": tf.reduce_sum(score * tf.cast(classes != UNDECIDED, tf.float32), 1),
             "box": task.box_weight * tf.reduce_sum(box * positive, 1),

@@ -22,6 +22,10 @@ def quality_focal(quality: Tensor, logits: Tensor, gamma: float) -> Tensor:
     return tf.reduce_sum(_power(quality - tf.sigmoid(logits), gamma) * _cross_entropy(quality, logits), 0)
 
 
+def softmax_cross_entropy(truth: Tensor, logits: Tensor) -> Tensor:
+    return tf.reduce_logsumexp(logits, 0) - tf.reduce_sum(truth * logits, 0)
+
+
 def hard_negative(truth: Tensor, logits: Tensor, positive: Tensor, negative: Tensor, ratio: float) -> Tensor:
     """The positives, and the worst negatives of each image. One without boxes counts as having one."""
     losses = tf.reduce_sum(_cross_entropy(truth, logits), 0)
