@@ -19,7 +19,7 @@ from framework.config.hydra_internals import HydrasFileSource, replace_source
 from framework.core.errors import ConfigError, DataError
 from framework.core.schema import dump, locate
 from framework.core.text import read_text, read_yaml
-from framework.plan.inheritance import brings_architecture
+from framework.plan.inheritance import brings_architecture, kind_of_weights
 from framework.plan.plan import SECTIONS
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -86,10 +86,12 @@ def _demo_task(task_target: str) -> str:
     return kinds[0] if kinds else "detection"  # the plan refuses what is not a task
 
 
-def _if_pretrained(tuned: Any, from_scratch: Any, *, _root_: DictConfig) -> Any:
+def _if_pretrained(tuned: Any, from_scratch: Any, from_run: Any = None, *, _root_: DictConfig) -> Any:
     """A config's own value depends on the weights. One that the user gives replaces it, and so always wins."""
     weights = OmegaConf.select(_root_, "model.weights")
-    return tuned if isinstance(weights, str) and brings_architecture(weights) else from_scratch
+    if not (isinstance(weights, str) and brings_architecture(weights)):
+        return from_scratch
+    return from_run if from_run is not None and kind_of_weights(weights) == "run" else tuned
 
 
 @functools.cache

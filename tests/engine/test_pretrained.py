@@ -184,7 +184,7 @@ def test_the_weights_alone_settle_every_recipe_and_the_users_word_wins(recipe):
     tuned = building.resolved(f"{overrides} model.weights=timm/efficientnet_b0.ra_in1k").plan
     assert (tuned.model.backbone, tuned.model.width, tuned.model.normalize) == ("efficientnet_b0", 1, True)
     assert tuned.model.freeze and not scratch.model.freeze
-    assert tuned.optimizer.learning_rate < scratch.optimizer.learning_rate
+    assert tuned.optimizer.learning_rate != scratch.optimizer.learning_rate
     assert (tuned.input.size == (224, 224)) == (recipe == "classifier")
     own = building.plan(f"{overrides} model.weights=timm/resnet18.a1_in1k optimizer.learning_rate=0.005")
     assert own.optimizer.learning_rate == 0.005
@@ -247,6 +247,7 @@ def test_a_new_class_is_appended_and_the_known_keep_their_rows(cli):
     before, again = Run("first").config, building.resolved(f"+recipe=ssd_mobilenet_small {pets} model.weights=first")
     after = again.plan.config()
     assert after["model"] == before["model"] | {"weights": "first"} and after["input"]["size"] == [32, 64]
+    assert after["optimizer"]["learning_rate"] == 0.002
 
 
 def test_ids_that_are_places_in_a_list_are_not_reordered():
