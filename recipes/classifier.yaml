@@ -12,4 +12,4 @@ train:
   epochs: auto
   gigapixels: 0.15
   max_epochs: 30
-  batch_size: 32
+  batch_size: ${if_pretrained:16,32}
