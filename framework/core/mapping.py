@@ -19,6 +19,14 @@ import numpy as np
 
 _POLL_SECONDS = 0.25
 _MAP_FIXED = 0x10
+_PARSING = threading.Lock()
+
+
+def mapped_npy(path: Path | str) -> np.memmap:
+    """NumPy parses the header as Python, which before 3.11.8 can raise SystemError when two threads do so at once."""
+    with _PARSING:
+        array: np.memmap = np.load(path, "r", allow_pickle=False)
+    return array
 
 
 def mapped(path: Path, dtype: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from framework.core.mapping import mapped
+from framework.core.mapping import mapped, mapped_npy
 from framework.core.paths import children
 from framework.sources.archives import unpacked_arrays
 from framework.sources.array_layout import Arrays
@@ -31,7 +31,7 @@ class Numpy(SiblingArrays):
 
 
 def _array(file: Path, in_cache: bool) -> np.ndarray:
-    array = np.load(file, "r", allow_pickle=False)
+    array = mapped_npy(file)
     if not in_cache:
         return np.asarray(array)
     return np.ndarray(array.shape, array.dtype, mapped(file, "uint8"), array.offset, array.strides)

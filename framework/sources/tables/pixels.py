@@ -10,6 +10,7 @@ import numpy as np
 from framework.core.cache import cached_folder, digest, file_stamp
 from framework.core.console import say
 from framework.core.errors import DataError
+from framework.core.mapping import mapped_npy
 from framework.core.paths import split_named
 from framework.core.schema import NOT_CONFIG
 from framework.core.storage import read_json, write_json
@@ -46,7 +47,7 @@ class PixelRows(TableSource):
     def load(self, record: Record) -> Sequence[Payload]:
         opened = self.__dict__.setdefault("_opened", {})
         if record.files not in opened:
-            opened[record.files] = np.load(record.files[0], "r")
+            opened[record.files] = mapped_npy(record.files[0])
         return [opened[record.files][record.row]]
 
     def _convert(self, path: Path, folder: Path) -> None:
