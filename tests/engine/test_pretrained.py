@@ -184,7 +184,10 @@ def test_the_weights_alone_settle_every_recipe_and_the_users_word_wins(recipe):
     tuned = building.resolved(f"{overrides} model.weights=timm/efficientnet_b0.ra_in1k").plan
     assert (tuned.model.backbone, tuned.model.width, tuned.model.normalize) == ("efficientnet_b0", 1, True)
     assert tuned.model.freeze and not scratch.model.freeze
-    assert tuned.optimizer.learning_rate != scratch.optimizer.learning_rate
+    if recipe == "ssd_mobilenet_small":  # Muon's steps must keep up with timm's large kernels
+        assert tuned.optimizer.learning_rate > scratch.optimizer.learning_rate
+    else:
+        assert tuned.optimizer.learning_rate < scratch.optimizer.learning_rate
     assert (tuned.input.size == (224, 224)) == (recipe == "classifier")
     own = building.plan(f"{overrides} model.weights=timm/resnet18.a1_in1k optimizer.learning_rate=0.005")
     assert own.optimizer.learning_rate == 0.005
