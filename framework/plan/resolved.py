@@ -12,10 +12,9 @@ from framework.checks import ModelView
 from framework.checks.findings import Findings
 from framework.checks.labels import class_counts
 from framework.checks.scan import scan
-from framework.core.console import count, table, warn
-from framework.core.errors import ConfigError, DataError, join_truncated, suggest
+from framework.core.console import count, table
+from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.images import MAX_PIXELS
-from framework.core.paths import fold
 from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
@@ -27,10 +26,10 @@ from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members, set_quotas
 from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
 from framework.plan.inheritance import earlier_classes
+from framework.plan.misfits import refuse_misfits
+from framework.plan.notes import inference_notes
 from framework.plan.plan import Plan
 from framework.runs.documents import Notes
-from framework.tasks import RECIPE_FOR
-from framework.transforms import Flip, MixingTransform
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +46,7 @@ class ResolvedPlan:
     ) -> "ResolvedPlan":
         """Counting the `replicas` starts TensorFlow, so it is left until the data has passed."""
         index = index or index_for(plan)
-        _refuse_misfits(plan, index)
+        refuse_misfits(plan, index)
         fit = functools.lru_cache(1)(functools.partial(_fitted, plan))
         findings, fitted_to = scan(index, plan.validate, plan.task.fields(index), lambda checked: fit(checked)[1])
         index, (plan, view) = findings.index, fit(fitted_to)
@@ -94,16 +93,7 @@ class ResolvedPlan:
         return training_chain(start, plan.augment, plan.input, self.model_range, weights)
 
     def inference_notes(self) -> Notes:
-        """What it takes, besides the config, to use the model without its data."""
-        index = self.index
-        enlargement = np.median(example_sizes(index)[self.members] / np.maximum(index.sizes[self.members], 1))
-        return {
-            "problem": dataclasses.asdict(self.plan.task.problem),
-            "inputs": [dataclasses.asdict(field) for field in index.fields if field.role == "input"],
-            "class_ids": index.classes.output_ids,
-            "enlargement": float(enlargement),
-            "frame": np.median(index.sizes[self.members], 0).astype(int),
-        }
+        return inference_notes(self.plan, self.index, self.members)
 
     def refuse_if_unusable(self, training: bool = False) -> None:
         """Data without a train split can still be checked and previewed."""
@@ -237,37 +227,3 @@ def _conversions(index: DatasetIndex) -> Iterator[str]:
         if others:
             listed = ", ".join(f"{number:,} {own}" for own, number in others.items())
             yield f"data: converted {f'{field.name} ' * (len(inputs) > 1)}to {field.dtype} {form} on reading: {listed}"
-
-
-def _refuse_misfits(plan: Plan, index: DatasetIndex) -> None:
-    kind, task = index.contents.task, plan.task
-    if kind not in task.kinds or not {kind, task.model_kind} & set(plan.model.kinds):
-        raise ConfigError(
-            f"{plan.data_name} holds {kind} data, but this recipe's task is {' or '.join(task.kinds)}.",
-            f"Use +recipe={RECIPE_FOR[kind]}" if kind in RECIPE_FOR else "Set task._target_ to a task of that kind.",
-        )
-    if plan.input.fit == "crop" and not task.framing.can_crop:
-        raise ConfigError(f"input.fit=crop would cut away what a {kind} label describes.", "Use resize or letterbox.")
-    for name, stage in plan.augment.items():
-        if isinstance(stage, MixingTransform) and not stage.can_mix(kind, task.fields(index)):
-            raise ConfigError(f"augment.{name} cannot mix {kind} labels.", f"Remove it with '~augment.{name}'")
-        if isinstance(stage, Flip):
-            _check_swaps(name, stage, index.classes.names)
-
-
-def _check_swaps(name: str, flip: Flip, classes: tuple[str, ...]) -> None:
-    swapped = [label for pair in flip.swap for label in pair]
-    for label in swapped:
-        if label not in classes or swapped.count(label) > 1:
-            raise ConfigError(
-                f"augment.{name}.swap must name classes, each once, but has {label!r}.", suggest(label, classes)
-            )
-    one, other = flip.directions
-    by_folded = {fold(label): label for label in classes if label not in swapped}
-    pairs = [(label, by_folded.get(key.replace(one, other))) for key, label in by_folded.items() if one in key]
-    listed = ",".join(f"[{first},{second}]" for first, second in pairs if second)
-    if listed and flip.probability:
-        warn(
-            f"augment.{name} mirrors classes that have a direction, so their labels go wrong. "
-            f"Set 'augment.{name}.swap=[{listed}]'"
-        )
