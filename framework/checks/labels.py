@@ -192,7 +192,7 @@ class ClassImbalance(Check):
     can_drop = False
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        counts, names = class_counts(index, "train"), index.classes.names
+        counts, names = class_counts(index, "train", crowds=False), index.classes.names
         rare = np.flatnonzero(counts * self.ratio < counts.max(initial=0))
         if len(rare):
             listed = join_truncated((f"{names[number]} ({counts[number]:,})" for number in rare), 8)

@@ -39,6 +39,9 @@ TYPECODES = {
     "box_records": "i",
     "box_labels": "i",
     "crowds": "B",
+    "difficult": "B",
+    "dont_care": "B",
+    "box_areas": "d",
     "tag_labels": "i",
     "tag_records": "i",
     "stored": "d",
@@ -88,7 +91,10 @@ class Catalog:
         self.boxes = column["boxes"].reshape(-1, 4)
         self.box_records = column["box_records"]
         self.box_labels = column["box_labels"]
-        self.crowds = column["crowds"].astype(bool)
+        self.crowds = column["crowds"].astype(bool)  # every box that is neither taught nor scored
+        self.difficult = column["difficult"].view(bool)  # these two are kinds of crowd
+        self.dont_care = column["dont_care"].view(bool)
+        self.box_areas = column["box_areas"]  # NaN where the labels state none
         self.tag_labels = column["tag_labels"]
         self.tag_records = column["tag_records"]
         self._stored = column["stored"]
@@ -111,7 +117,7 @@ class Catalog:
 
     def label_counts(self) -> dict[Label, int]:
         """How many records, tags and boxes have each label, as the files spell it."""
-        uses = np.concatenate([self.labels[self.labels >= 0], self.tag_labels, self.box_labels])
+        uses = np.concatenate([self.labels[self.labels >= 0], self.tag_labels, self.box_labels[~self.dont_care]])
         labels = self.notes["labels"]
         return dict(zip(labels, np.bincount(uses, minlength=len(labels)).tolist(), strict=True))
 

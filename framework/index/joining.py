@@ -22,7 +22,8 @@ from framework.index.reading import ImageReader
 from framework.index.splits import rehashed
 from framework.sources.base import Payload
 
-_AS_THEY_ARE = "stamps rows pixel_hashes answer_hashes hashes lengths flags shapes turned declared bounds crowds"
+_AS_THEY_ARE = "stamps rows pixel_hashes answer_hashes hashes lengths flags shapes turned declared bounds"
+_OF_BOXES = "crowds difficult dont_care box_areas"
 
 
 def starts_of(lengths: Iterable[int]) -> list[int]:
@@ -43,7 +44,7 @@ class JoinedCatalog(Catalog):
         parts, catalogs = list(sets.values()), [part.catalog for part in sets.values()]
         starts, salts = starts_of(map(len, parts)), [xxhash.xxh3_64_intdigest(name.encode()) for name in sets]
         self.folder, self.remarks = Path(digest([own.folder.name for own in catalogs])), []
-        for column in [*_AS_THEY_ARE.split(), "mask_counts", "_stored"]:
+        for column in [*_AS_THEY_ARE.split(), *_OF_BOXES.split(), "mask_counts", "_stored"]:
             setattr(self, column, np.concatenate([getattr(own, column) for own in catalogs]))
         for column in ("box_records", "tag_records", "mask_records"):
             setattr(self, column, np.concatenate([getattr(own, column) + starts[n] for n, own in enumerate(catalogs)]))

@@ -73,18 +73,26 @@ class CatalogWriter:
         add, record = self._columns.add, probe.record
         add("declared", [min(max(int(side), 0), 2**31 - 1) for side in record.size or (0, 0)])
         add("labels", [-1 if record.label is None else self._label_id(record.label)])
-        crowds = record.crowds or [False] * len(record.boxes)
-        for box, label, crowd in zip(record.boxes, record.box_labels, crowds, strict=True):
-            add("boxes", box)
-            add("box_records", [position])
-            add("box_labels", [self._label_id(label)])
-            add("crowds", [bool(crowd)])
+        self._add_boxes(record, position)
         for tag in dict.fromkeys(record.tags):
             add("tag_labels", [self._label_id(tag)])
             add("tag_records", [position])
         for name, numbers in probe.stored.items():
             add("stored", numbers.tolist())
             add("stored_entries", [position, self._stored.setdefault(name, len(self._stored)), len(numbers)])
+
+    def _add_boxes(self, record: Record, position: int) -> None:
+        add, unset = self._columns.add, [False] * len(record.boxes)
+        flags = (record.crowds or unset, record.difficult or unset, record.dont_care or unset)
+        rows = zip(record.boxes, record.box_labels, record.areas or [np.nan] * len(unset), *flags, strict=True)
+        for box, label, area, crowd, difficult, dont_care in rows:
+            add("boxes", box)
+            add("box_records", [position])
+            add("box_labels", [self._label_id(label)])
+            add("box_areas", [area])
+            add("crowds", [bool(crowd or difficult or dont_care)])
+            add("difficult", [bool(difficult)])
+            add("dont_care", [bool(dont_care)])
 
     def _label_id(self, label: Label) -> int:
         return self._labels.setdefault(label if isinstance(label, str) else int(label), len(self._labels))

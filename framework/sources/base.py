@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -25,6 +26,7 @@ Label = str | int  # a class's name, or its id in the files
 Payload = bytes | np.ndarray  # an encoded image, or pixels as [height, width] or [height, width, channels]
 Outline = Sequence[Sequence[float]] | Mapping[str, Any]  # polygons as x, y, x, y, ..., or COCO's run lengths
 NativeLoader = Callable[[Tensor, Tensor], dict[str, Tensor]]
+IGNORED_CLASS = "__ignore__"  # LabelMe's name for a region of no class
 
 
 def file_loader(fields: Sequence[str]) -> NativeLoader:
@@ -53,6 +55,14 @@ class Record:
     tags: Sequence[Label] = ()  # every class that the image shows, where it may show several or none
     fields: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)  # other labels, as numbers, by name
     outlines: Sequence[Outline | None] = ()  # of each box's object, in the same units
+    difficult: Sequence[bool] = ()  # the crowds that are single objects, and excuse only a detection that matches them
+    dont_care: Sequence[bool] = ()  # the crowds that excuse detections of every class, whatever their own label
+    areas: Sequence[float] = ()  # of each object in pixels, where the labels state it; otherwise NaN
+
+    def object_labels(self) -> list[Label]:
+        """Those of the boxes, without the regions of no class."""
+        pairs = itertools.zip_longest(self.box_labels, self.dont_care)
+        return [label for label, dont_care in pairs if not dont_care and label != IGNORED_CLASS]
 
     def labels_as_text(self) -> str:
         """For telling whether two records of one image say the same."""

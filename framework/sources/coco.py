@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from framework.core.boxes import BoxFormat
 from framework.core.console import say
 from framework.core.errors import DataError, join_truncated
 from framework.core.paths import split_named
+from framework.core.tables import is_number
 from framework.core.text import number, read_json_labels, read_start, whole_number
 from framework.sources.base import Contents, Outline, Record
 from framework.sources.file_kinds import kind_of
@@ -179,4 +181,11 @@ def _labels(image: dict[str, Any], annotations: list[dict[str, Any]], renumbered
         "box_labels": [renumbered.get(key, key) for key in ids],
         "crowds": [_is_set(annotation.get("iscrowd")) for annotation in annotations],
         "outlines": [outline for _, outline in shapes],
+        "areas": list(map(_area, annotations)),
     }
+
+
+def _area(annotation: dict[str, Any]) -> float:
+    """Tools that do not measure it write 0, -1 or nothing."""
+    stated = str(annotation.get("area"))
+    return number(stated) if is_number(stated) and number(stated) > 0 else math.nan

@@ -29,8 +29,8 @@ class Kitti(SidecarSource):
         records = list(super().records())
         known = [label for record in records for label in record.box_labels if label != _DONT_CARE]
         for record in records:
-            # A region that is ignored needs some class, and the frame's own first object is the likeliest.
+            # Every box needs a label. This one is never taught, scored or counted.
             stand_in = next((label for label in [*record.box_labels, *known[:1]] if label != _DONT_CARE), _DONT_CARE)
             crowds = [label == _DONT_CARE for label in record.box_labels]
             labels = [stand_in if crowd else label for label, crowd in zip(record.box_labels, crowds, strict=True)]
-            yield dataclasses.replace(record, box_labels=labels, crowds=crowds)
+            yield dataclasses.replace(record, box_labels=labels, crowds=crowds, dont_care=crowds)

@@ -177,7 +177,7 @@ def _count(candidate: Candidate, reading: Reading) -> list[str]:
     ids, faulty, stride, deadline = reading.source.contents().class_ids, [], 1, time.monotonic() + PATIENCE
     for number, record in enumerate(reading.records(skim=True)):
         candidate.splits[record.split].update(records=1, boxes=len(record.boxes))
-        own = [label for label in (record.label, *record.box_labels, *record.tags) if label is not None]
+        own = [label for label in (record.label, *record.object_labels(), *record.tags) if label is not None]
         candidate.labels.update(str(ids.get(label, label) if isinstance(label, int) else label) for label in own)
         faulty += [f"{record.name}: {record.problem}"] if record.problem else []
         candidate.samples += [record] if number % stride == 0 else []

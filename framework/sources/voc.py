@@ -119,6 +119,7 @@ class Voc(Source):
                 raise ValueError(f"it is not a VOC file: its <{root.tag}> holds no <object>")
             self._note_details(root, path)
             sides = [whole_number((root.findtext(f"size/{side}") or "").strip() or 0) for side in ("height", "width")]
+            difficult = [self.ignore_difficult and _is_difficult(item) for item in objects]
             return Record(
                 name=name_under(self.folder, image),
                 split=split,
@@ -126,7 +127,8 @@ class Voc(Source):
                 size=(sides[0], sides[1]) if min(sides) > 0 else None,
                 boxes=[[number(_text(item, f"bndbox/{tag}")) for tag in _CORNERS] for item in objects],
                 box_labels=[_text(item, "name") for item in objects],
-                crowds=[self.ignore_difficult and _is_difficult(item) for item in objects],
+                crowds=difficult,
+                difficult=difficult,
             )
         except (DataError, ValueError) as error:
             name = name_under(self.folder, image if image.exists() else path)

@@ -9,10 +9,10 @@ from framework.core.errors import DataError
 from framework.core.paths import fold, walk
 from framework.core.tables import Table, column_key
 from framework.core.text import read_lines, whole_number
+from framework.sources.base import IGNORED_CLASS
 
 _NAMED = re.compile(r"_?(class(es)?|labels?)[_-]?(dict|map|names|colou?rs)?(_seg)?\.(csv|txt)")
 _VOID = 255
-IGNORED_CLASS = "__ignore__"  # LabelMe's name for pixels of no class
 
 
 def mask_classes(root: Path, seen: set[int]) -> tuple[list[Path], dict[int, str]]:

@@ -83,13 +83,11 @@ class OdTfrecord(ShardSource):
             )
         if any(isinstance(values, list) and values for values in corners):
             raise RecordError("its box coordinates are bytes, not numbers")
-        crowds = np.zeros(len(labels), bool)
-        for key in ("image/object/is_crowd", "image/object/difficult"):
-            if len(features.get(key, ())) == len(labels):
-                crowds |= np.asarray(features[key]) == 1
+        crowds, difficult = (_flags(features, f"image/object/{key}", len(labels)) for key in ("is_crowd", "difficult"))
+        known |= {"crowds": (crowds | difficult).tolist(), "difficult": (difficult & ~crowds).tolist()}
         shown = {name: shown for _, name, shown in self._items}
         names = [shown.get(label, label) if isinstance(label, str) else label for label in map(class_label, labels)]
-        return known | {"boxes": np.column_stack(corners).tolist(), "box_labels": names, "crowds": crowds.tolist()}
+        return known | {"boxes": np.column_stack(corners).tolist(), "box_labels": names}
 
     def load(self, record: Record) -> Sequence[Payload]:
         return [one_string(self.features_of(record), IMAGE)]
@@ -102,6 +100,11 @@ class OdTfrecord(ShardSource):
     @functools.cached_property
     def _items(self) -> list[tuple[int, str, str]]:
         return read_label_map(self.folder / self.label_map) if self.label_map else []
+
+
+def _flags(features: Features, key: str, boxes: int) -> np.ndarray:
+    values = features.get(key, ())
+    return np.asarray(values) == 1 if len(values) == boxes else np.zeros(boxes, bool)
 
 
 def read_label_map(path: Path) -> list[tuple[int, str, str]]:

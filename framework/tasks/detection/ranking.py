@@ -12,6 +12,7 @@ import numpy as np
 from framework.core.boxes import areas, pairwise_intersection
 
 MISS, HIT, IGNORED = 0, 1, 2
+ANY_CLASS = -1  # of a crowd that excuses detections of every class
 IOUS = np.linspace(0.5, 0.95, 10)
 SIZES = np.array([[0, np.inf], [0, 32**2], [32**2, 96**2], [96**2, np.inf]])  # areas: all, small, medium, large
 _MOST_PAIRS = 2**18  # of a detection and a box, in memory at a time
@@ -27,6 +28,34 @@ class ImageResult:
     boxes: np.ndarray
     classes: np.ndarray
     scores: np.ndarray
+    difficult: np.ndarray | None = None  # the crowds that are single objects
+    truth_areas: np.ndarray | None = None  # as the labels state them, or NaN
+
+    def overlaps(self, detections: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of these detections with each box of their class: the IoU, and COCO's overlap.
+
+        With a crowd, that overlap is the share of the detection that lies in it. A difficult object has to be matched.
+        """
+        boxes, truth = self.boxes[detections].astype(np.float64), self.truth.astype(np.float64)
+        applies = (self.classes[detections, None] == self.truth_classes) | (self.truth_classes == ANY_CLASS)
+        shared, area = pairwise_intersection(boxes, truth) * applies, areas(boxes)[:, None]
+        ious = shared / np.maximum(area + areas(truth) - shared, 1e-9)
+        regions = self.crowds if self.difficult is None else self.crowds & ~self.difficult
+        return ious, np.where(regions, shared / np.maximum(area, 1e-9), ious)
+
+    def excused(self) -> np.ndarray:
+        """The detections that are no false alarms at IoU 0.5, since they lie on something that is ignored."""
+        excused = np.zeros(len(self.scores), bool)
+        if self.crowds.any():
+            for detection, _, overlaps in _candidates(self):
+                excused[detection] = (overlaps[self.crowds] >= IOUS[0]).any()
+        return excused
+
+    def object_areas(self) -> np.ndarray:
+        """COCO sizes an object by its outline."""
+        if self.truth_areas is None:
+            return areas(self.truth)
+        return np.where(np.isnan(self.truth_areas), areas(self.truth), self.truth_areas)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +79,7 @@ def rankings(frames: Sequence[ImageResult], classes: int) -> Iterator[Ranking]:
     coco, pascal = np.empty((ends[-1], len(SIZES), len(IOUS)), np.int8), np.empty(ends[-1], np.int8)
     counts = np.zeros((classes, len(SIZES)), np.int64)
     for frame, start, end in zip(frames, ends, ends[1:], strict=False):
-        wanted = _in_sizes(frame.truth) & ~frame.crowds[:, None]
+        wanted = _in_sizes(frame.object_areas()) & ~frame.crowds[:, None]
         np.add.at(counts, frame.truth_classes, wanted)
         coco[start:end], pascal[start:end] = _outcomes(frame, wanted)
     scores = np.concatenate([np.zeros(0, np.float32), *(frame.scores for frame in frames)])
@@ -65,7 +94,7 @@ def rankings(frames: Sequence[ImageResult], classes: int) -> Iterator[Ranking]:
 
 def _outcomes(frame: ImageResult, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`wanted` says which boxes count for each size. A detection that takes any other box is ignored."""
-    coco = np.where(_in_sizes(frame.boxes), MISS, IGNORED)[..., None].repeat(len(IOUS), -1)
+    coco = np.where(_in_sizes(areas(frame.boxes)), MISS, IGNORED)[..., None].repeat(len(IOUS), -1)
     pascal = np.full(len(frame.scores), MISS)
     taken, found = np.zeros((len(frame.truth), len(SIZES), len(IOUS)), bool), set()
     for detection, ious, overlaps in _candidates(frame):
@@ -79,31 +108,26 @@ def _outcomes(frame: ImageResult, wanted: np.ndarray) -> tuple[np.ndarray, np.nd
         taken[chosen, sizes, levels] = ~frame.crowds[chosen]
 
         best = int(ious.argmax())  # PASCAL takes the best box or none
-        if ious[best] >= IOUS[0]:
-            pascal[detection] = IGNORED if frame.crowds[best] else MISS if best in found else HIT
+        if ious[best] >= IOUS[0] and not frame.crowds[best] and best not in found:
+            pascal[detection] = HIT
             found.add(best)
+        elif (overlaps[frame.crowds] >= IOUS[0]).any():
+            pascal[detection] = IGNORED
     return coco, pascal
 
 
 def _candidates(frame: ImageResult) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """The detections near a box of their class, best first, with their IoU with each box and COCO's overlap.
-
-    With a crowd, that overlap is the share of the detection that lies in it.
-    """
-    order, truth = np.argsort(-frame.scores, kind="stable"), frame.truth.astype(np.float64)
-    order = order[np.isin(frame.classes[order], frame.truth_classes)]
-    together = max(_MOST_PAIRS // max(len(truth), 1), 1)
+    """The detections near a box of their class, best first, with their `overlaps`."""
+    order = np.argsort(-frame.scores, kind="stable")
+    if ANY_CLASS not in frame.truth_classes:
+        order = order[np.isin(frame.classes[order], frame.truth_classes)]
+    together = max(_MOST_PAIRS // max(len(frame.truth), 1), 1)
     for start in range(0, len(order), together):
-        own = order[start : start + together]
-        boxes = frame.boxes[own].astype(np.float64)
-        shared = pairwise_intersection(boxes, truth) * (frame.classes[own, None] == frame.truth_classes)
-        area = areas(boxes)[:, None]
-        ious = shared / np.maximum(area + areas(truth) - shared, 1e-9)
-        overlaps = np.where(frame.crowds, shared / np.maximum(area, 1e-9), ious)
+        detections = order[start : start + together]
+        ious, overlaps = frame.overlaps(detections)
         for row in np.flatnonzero(overlaps.max(1) >= IOUS[0]):
-            yield own[row], ious[row], overlaps[row]
+            yield detections[row], ious[row], overlaps[row]
 
 
-def _in_sizes(boxes: np.ndarray) -> np.ndarray:
-    area = areas(boxes)[:, None]
-    return np.asarray((area >= SIZES[:, 0]) & (area <= SIZES[:, 1]))
+def _in_sizes(area: np.ndarray) -> np.ndarray:
+    return np.asarray((area[:, None] >= SIZES[:, 0]) & (area[:, None] <= SIZES[:, 1]))

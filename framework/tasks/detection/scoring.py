@@ -1,5 +1,6 @@
 """Detections against the labels: COCO's scores, and Bosch's own protocol on its data."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from framework.tasks.box_pairs import pair_up
 from framework.tasks.box_predictions import best_thresholds
 from framework.tasks.confusion import Confusion
 from framework.tasks.detection.influence import influence_on
-from framework.tasks.detection.ranking import HIT, IGNORED, IOUS, SIZES, ImageResult, rankings
-from framework.tasks.predictions import Prediction
+from framework.tasks.detection.ranking import ANY_CLASS, HIT, IGNORED, IOUS, SIZES, ImageResult, rankings
+from framework.tasks.predictions import Prediction, Predictions
 
 _RECALLS = np.linspace(0, 1, 101)
 
@@ -28,16 +29,32 @@ class DetectionScorer:
     def __init__(self, index: DatasetIndex, scales: np.ndarray) -> None:
         self._index, self._scales = index, scales
         self._frames: dict[int, ImageResult] = {}
+        self._thresholds: dict[str, float | None] | None = None
+
+    def use_thresholds(self, per_class: Mapping[str, Mapping[str, Any]]) -> None:
+        """Take each class's threshold from the validation split's `per_class`, and fit none to these records."""
+        self._thresholds = {name: scores.get("threshold") for name, scores in per_class.items()}
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        index, own = self._index, self._index.boxes_of(record)
-        own = own[(index.box_classes[own] >= 0) & (index.boxes[own, 2:] > index.boxes[own, :2]).all(1)]
-        found = in_file_pixels(prediction, self._scales[record], index.sizes[record])
-        self._frames[record] = ImageResult(index.boxes[own], index.box_classes[own], index.catalog.crowds[own], **found)
+        index, catalog = self._index, self._index.catalog
+        boxes = np.arange(*np.searchsorted(index.box_records, np.array([record, record + 1], np.int32)))
+        # A region of no class stays, whatever became of the label that stands in for it.
+        dont_care = catalog.dont_care[boxes]
+        scored = dont_care | (index.box_kept[boxes] & (index.box_classes[boxes] >= 0))
+        scored &= np.isfinite(index.boxes[boxes]).all(1) & (index.boxes[boxes, 2:] > index.boxes[boxes, :2]).all(1)
+        boxes, dont_care = boxes[scored], dont_care[scored]
+        self._frames[record] = ImageResult(
+            truth=index.boxes[boxes],
+            truth_classes=np.where(dont_care, ANY_CLASS, index.box_classes[boxes]),
+            crowds=catalog.crowds[boxes],
+            difficult=catalog.difficult[boxes],
+            truth_areas=catalog.box_areas[boxes],
+            **in_file_pixels(prediction, self._scales[record], index.sizes[record]),
+        )
 
     def result(self) -> dict[str, Any]:
         frames, names = [self._frames[record] for record in sorted(self._frames)], self._index.classes.names
-        scores = coco_scores(frames, names)
+        scores = coco_scores(frames, names, self._thresholds)
         scores |= confusion_scores(frames, best_thresholds(scores["per_class"], names))
         return {**scores, **bosch_scores(frames, names)} if isinstance(self._index.source, Bosch) else scores
 
@@ -45,17 +62,24 @@ class DetectionScorer:
         return influence_on(metric, list(self._frames.values()), len(self._index.classes.names))
 
 
-def coco_scores(frames: list[ImageResult], names: tuple[str, ...]) -> dict[str, Any]:
+def coco_scores(
+    frames: list[ImageResult], names: tuple[str, ...], thresholds: Mapping[str, float | None] | None = None
+) -> dict[str, Any]:
+    """Without `thresholds`, each class gets the one that gives its best F1 on these frames."""
     per_class: dict[str, dict[str, Any]] = {}
     curves, averages = {}, np.full((len(names), len(SIZES), len(IOUS)), np.nan)
     for number, (name, ranking) in enumerate(zip(names, rankings(frames, len(names)), strict=True)):
         if not (count := int(ranking.counts[0])):
             per_class[name] = {"ap50": None, "ap": None, "count": 0, "note": NO_GROUND_TRUTH}
+            if thresholds is not None:
+                per_class[name]["threshold"] = thresholds.get(name)
             continue
         for size in np.flatnonzero(ranking.counts):
             averages[number, size] = [_precision(own, ranking.counts[size]).mean() for own in ranking.coco[:, size].T]
         entry = {"ap50": _mean(averages[number, 0, :1]), "ap": _mean(averages[number, 0]), "count": count}
-        per_class[name] = entry | _best_threshold(*ranking.pascal_hits())
+        ranked = ranking.pascal_hits()
+        threshold = _best_threshold(*ranked) if thresholds is None else thresholds.get(name)
+        per_class[name] = entry | _at_threshold(threshold, *ranked)
         curves[name] = _precision(ranking.coco[:, 0, 0], count)[::5].round(4).tolist()
     sizes = {size: _mean(averages[:, band]) for band, size in enumerate(("small", "medium", "large"), 1)}
     return {
@@ -81,12 +105,18 @@ def _precision(outcomes: np.ndarray, count: int) -> np.ndarray:
     return np.append(envelope, 0.0)[np.searchsorted(found / count, _RECALLS)]
 
 
-def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> dict[str, float | None]:
+def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> float | None:
     if not hits.any():
-        return {"threshold": None, "precision": 0.0, "recall": 0.0}
-    found, said = hits.cumsum(), np.arange(1, len(hits) + 1)
-    best = (found / (said + count)).argmax()  # half of F1
-    return {"threshold": float(scores[best]), "precision": found[best] / said[best], "recall": found[best] / count}
+        return None
+    half_f1 = hits.cumsum() / (np.arange(1, len(hits) + 1) + count)
+    can_cut = np.append(scores[1:] < scores[:-1], True)  # no threshold divides equal scores
+    return float(scores[(half_f1 * can_cut).argmax()])
+
+
+def _at_threshold(threshold: float | None, scores: np.ndarray, hits: np.ndarray, count: int) -> dict[str, Any]:
+    said = hits[scores >= (threshold or Predictions.min_score)]
+    found = int(said.sum())
+    return {"threshold": threshold, "precision": found / max(len(said), 1), "recall": found / count}
 
 
 def confusion_scores(frames: list[ImageResult], thresholds: np.ndarray) -> dict[str, Any]:
@@ -96,8 +126,10 @@ def confusion_scores(frames: list[ImageResult], thresholds: np.ndarray) -> dict[
     for frame in frames:
         order = np.argsort(-frame.scores, kind="stable")
         order = order[frame.scores[order] >= thresholds[frame.classes[order]]]
-        truth, said = np.where(frame.crowds, -1, frame.truth_classes), frame.classes[order]
-        found_by, is_stray = pair_up(frame.truth, truth, frame.boxes[order], said)
+        objects = ~frame.crowds
+        truth, said = frame.truth_classes[objects], frame.classes[order]
+        found_by, is_stray = pair_up(frame.truth[objects], truth, frame.boxes[order], said)
+        is_stray &= ~frame.excused()[order]
         confusion.add(
             np.append(truth, np.full(is_stray.sum(), nothing)),
             np.append(np.append(said, nothing)[found_by], said[is_stray]),
