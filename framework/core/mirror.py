@@ -19,7 +19,7 @@ from framework.core.cache import VARIABLE, cache_root, digest, folder_bytes, sta
 from framework.core.console import count, progress, say
 from framework.core.errors import DataError
 from framework.core.retrying import retried
-from framework.core.storage import NO_ROOM, write_text
+from framework.core.storage import NO_ROOM
 
 _CONNECTIONS = 16
 _CHUNK = 16 << 20  # bytes: the most that a kill or a broken connection costs
@@ -62,7 +62,7 @@ class Mirror:
             copied = {path: own for path, own in copied.items() if own == self._entry(objects[path])}
             missing = [own for path, own in objects.items() if path not in copied]
             self._remove_all_but(set(copied), folders, {self._part_of(own) for own in missing})
-            write_text(self._journal, "".join(f"{json.dumps(line)}\n" for line in copied.items()))
+            self._journal.write_text("".join(f"{json.dumps(line)}\n" for line in copied.items()))
             if not missing:
                 say(f"data: the copy of {self._name} in the cache is up to date.")
                 return

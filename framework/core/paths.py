@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from framework.core.outputs import users_entries
+
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 _PADDED = re.compile(rf"0+(\d+)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})", re.IGNORECASE)
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
 _RUN_TOGETHER = ("set", "data", "dataset", "images", "imgs")  # as in `testset`
@@ -28,12 +29,7 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if entry.name[0] != "." and entry.name.lower() not in _LITTER]
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return []
-    return sorted(entries, key=lambda entry: entry.name)
+    return sorted(users_entries(folder), key=lambda entry: entry.name)
 
 
 def children(folder: Path) -> list[Path]:
@@ -51,7 +47,7 @@ def child(folder: Path, *names: str) -> Path | None:
 
 
 def walk(root: Path, suffixes: tuple[str, ...] = ("",), empty_folders: bool = False) -> Iterator[Path]:
-    """Files under a folder in a stable order, without operating-system litter or Interlock's own runs."""
+    """Files under a folder in a stable order, without operating-system litter or Interlock's own outputs."""
     if root.is_file():
         if root.name.lower().endswith(suffixes):
             yield root
@@ -61,8 +57,6 @@ def walk(root: Path, suffixes: tuple[str, ...] = ("",), empty_folders: bool = Fa
 
 def _walk(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...], empty_folders: bool) -> Iterator[Path]:
     entries = _entries(folder)
-    if {"check.json", "check.html"} <= {entry.name for entry in entries}:
-        return
     if empty_folders and not entries:
         yield Path(folder)
     for entry in entries:
@@ -78,7 +72,7 @@ def name_under(root: Path, path: Path) -> str:
     return os.path.relpath(path, base).replace(os.sep, "/")
 
 
-def split_named(text: str, layout_version: int = 1) -> str | None:
+def split_named(text: str, layout_version: int = 2) -> str | None:
     """The split that a file or folder name speaks of, as in `instances_val2017.json`."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
     known = _LATER_SPLIT_WORDS if layout_version > 1 else _SPLIT_WORDS

@@ -1,37 +1,62 @@
-"""Writing files that survive a kill, and JSON that every parser accepts."""
+"""The one writer of outputs. Its files survive a kill, and its JSON suits every parser."""
 
 import contextlib
 import errno
 import json
 import math
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from framework.core import outputs
+
+DRAFTS = ".interlock-*.tmp"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Readers see the old file or the whole new one, never a part."""
+def drafting(path: Path) -> Iterator[Path]:
+    """Where to make a file or folder that then becomes `path`. Readers see the old one or the whole new one."""
+    outputs.refuse_foreign(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    draft = path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield draft
+        outputs.note_written(path, draft)
+        if path.is_dir():
+            shutil.rmtree(path)
         draft.replace(path)
     finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    with drafting(path) as draft, draft.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def copy_file(source: Path, path: Path) -> None:
+    with drafting(path) as draft:
+        shutil.copyfile(source, draft)
 
 
 def write_json(path: Path, document: Any) -> None:

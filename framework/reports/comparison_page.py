@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from framework.core.outputs import COMPARISON_FILES, claim
 from framework.core.storage import write_json, write_text
 from framework.core.tables import to_csv
 from framework.reports import charts
@@ -10,6 +11,7 @@ from framework.reports.pages import write_page
 from framework.reports.run_page import curves
 from framework.runs.documents import ComparedRun, Comparison
 from framework.runs.run import Run
+from framework.runs.sweep import Sweep
 
 
 def comparison_rows(comparison: Comparison) -> list[list[Any]]:
@@ -31,6 +33,8 @@ def unfinished(comparison: Comparison) -> list[ComparedRun]:
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
+    if not Sweep.is_at(folder):
+        claim(folder / name for name in COMPARISON_FILES)
     rows, metric = comparison_rows(comparison), comparison["metric"] or "score"
     write_json(folder / "compare.json", comparison)
     write_text(folder / "compare.csv", to_csv(rows))

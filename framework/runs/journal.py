@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from framework.core.storage import to_json
+from framework.core.storage import replacing, to_json
 
 Line = TypeVar("Line", bound=Mapping[str, Any])
 
@@ -34,11 +34,15 @@ class Journal(Generic[Line]):
 
     def keep_until(self, step: int) -> None:
         """Drop what a killed run wrote after its last checkpoint. It is about to be written again."""
-        length = sum(size for entry, size in self._whole_lines() if entry["step"] <= step)
+        length = sum(len(line) for entry, line in self._whole_lines() if entry["step"] <= step)
         with self.path.open("ab") as file:
             file.truncate(length)
 
-    def _whole_lines(self) -> Iterator[tuple[Line, int]]:
+    def copy_until(self, step: int, path: Path) -> None:
+        with replacing(path) as file:
+            file.writelines(line for entry, line in self._whole_lines() if entry["step"] <= step)
+
+    def _whole_lines(self) -> Iterator[tuple[Line, bytes]]:
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
@@ -48,4 +52,4 @@ class Journal(Generic[Line]):
                 except ValueError:
                     return
                 if line.endswith(b"\n"):
-                    yield entry, len(line)
+                    yield entry, line

@@ -9,8 +9,9 @@ from typing import Any, Unpack, cast
 from filelock import FileLock, Timeout
 
 from framework.core.errors import ConfigError
+from framework.core.outputs import RUN_FILES, claim
 from framework.core.schema import Config
-from framework.core.storage import read_json, write_json, write_text
+from framework.core.storage import DRAFTS, read_json, write_json, write_text
 from framework.index.dataset import DatasetIndex
 from framework.runs import provenance, saved_config
 from framework.runs.checkpoints import Checkpoint, Checkpoints
@@ -78,15 +79,12 @@ class Run:
                 f"{self} already holds a run, and a new one never overwrites it.",
                 f"Continue it with `{self.command('resume')}`, or set hydra.run.dir to another folder.",
             )
+        claim((self.folder / name for name in RUN_FILES), "Set hydra.run.dir to another folder.")
 
     def create(self, config: Config, index: DatasetIndex, **facts: Unpack[Manifest]) -> None:
-        """The manifest comes last: a folder that has one can be resumed."""
-        self.refuse_if_taken()
-        text, path = saved_config.to_yaml(config), self.folder / "config.yaml"
-        if path.exists() and path.read_bytes() != text.encode():
-            raise ConfigError(f"{self} holds a config.yaml that would be lost.", "Set hydra.run.dir to another folder.")
+        """The caller has asked `refuse_if_taken`. The manifest comes last: a folder that has one can be resumed."""
         write_records(self.folder, index)
-        write_text(path, text)
+        write_text(self.folder / "config.yaml", saved_config.to_yaml(config))
         manifest = {"format": FORMAT, "status": "running", "data_fingerprint": index.fingerprint, **facts}
         manifest |= {
             "versions": provenance.versions(),
@@ -108,8 +106,9 @@ class Run:
             ) from None
         try:
             if self.exists:
-                for leftover in self.folder.rglob(".*.*.tmp"):
-                    leftover.unlink()
+                for leftover in self.folder.rglob(DRAFTS):
+                    if leftover.is_file():
+                        leftover.unlink()
             yield
         finally:
             lock.release()

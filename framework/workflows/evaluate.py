@@ -1,6 +1,7 @@
 """Scoring a run's best weights on any split, or on other data."""
 
 import dataclasses
+import shlex
 from collections.abc import Sequence
 from itertools import repeat
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 from framework.checks import Fault, SplitLeak
 from framework.checks.findings import Finding, Findings
 from framework.core.console import say, silenced, warn
-from framework.core.errors import ConfigError, DataError, InterlockError, NumericError, join_truncated, suggest
+from framework.core.errors import DataError, InterlockError, NumericError, join_truncated, suggest
+from framework.core.outputs import claim
 from framework.core.paths import split_named
 from framework.engine.devices import Devices, memory_advice
 from framework.engine.progress import Progress
@@ -31,10 +33,12 @@ from framework.workflows.review import Shortlist
 _OF_THE_MODEL = ("classes", "channels", "mask_values")
 
 
-def evaluate(run: Run, amend: Amend = dict, trust: bool = False, out: Path | None = None) -> Scores:
+def evaluate(
+    run: Run, amend: Amend = dict, trust: bool = False, out: Path | None = None, scale: float | None = None
+) -> Scores:
     """With `out`, the scores and a report are saved there."""
-    if out and Run(out).exists:
-        raise ConfigError(f"{out} holds a run, whose report would be lost.", f"Use --out {out / 'evaluation'}")
+    if out:
+        claim([out / "scores.json", out / "report.html"], f"Use --out {shlex.quote(str(out / 'evaluation'))}")
     best, plan = run.best(), plan_of(run.config, trust, amend)
     # Other data is read into the classes and channels that the model has.
     kept = {name: value for name, value in run.config["data"].items() if name in _OF_THE_MODEL}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from framework.core.console import say, table
 from framework.core.errors import ConfigError
+from framework.core.outputs import claim
 from framework.engine.feed import open_reader, training_pipeline
 from framework.pipeline.chain import READ, config_path
 from framework.plan.plan import Plan
@@ -15,6 +16,7 @@ from framework.reports.traces import real_range, show_trace
 
 def preview(plan: Plan, folder: Path, samples: int) -> str:
     """The first examples of the training stream. Findings do not stop it: pictures are how one judges them."""
+    claim([folder / "preview.html", folder / "preview.png"])
     resolved = ResolvedPlan.of(plan)
     resolved.refuse_if_unusable()
     say(resolved.describe())

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.errors import ConfigError, MismatchError, join_truncated
+from framework.core.outputs import claim
 from framework.core.storage import write_arrays
 from framework.engine.devices import Devices
 from framework.engine.evaluation import Evaluator
@@ -33,6 +34,8 @@ def replay(
     run: Run, step: int | None, out: Path | None = None, amend: Amend = dict, trust: bool = False
 ) -> dict[str, Any]:
     step, evidence = _choose(run, step)
+    if out:
+        claim(out / name for name in ("batch.npz", "batch.png", "incident.html"))
     line, recorded = run.steps.at(step), run.incidents[evidence] if evidence else {}
     resolved = ResolvedPlan.of(plan_of(run.config_at(step), trust, amend))
     resolved.refuse_if_unusable()

@@ -13,7 +13,7 @@ from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
 from framework.workflows.resume import inherit
-from framework.workflows.train import build_step, create, run_training, writing
+from framework.workflows.train import build_step, create, run_training, starting
 
 _BATCH_KEYS = ("records", "batch_digest", "blanked")
 _EXPLANATIONS = {
@@ -64,8 +64,7 @@ def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) 
         resolved.findings.refuse_errors(f"It has changed since {run} was trained: {data_changes}.")
     origin = Checkpoint.load(run.checkpoints.origin) if run.checkpoints.origin.exists() else None
     checker = _StepChecker(run, origin.step if origin else 0)
-    with writing(copy, plan) as copy:
-        copy.refuse_if_taken()
+    with starting(copy, plan) as copy:
         devices, reader = preflight(resolved, copy.folder, training=True)
         train_step = build_step(resolved, devices, reader)
         facts: Manifest = inherit(run, copy, origin.step) if origin and origin.step else {}

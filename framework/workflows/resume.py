@@ -2,13 +2,13 @@
 
 import itertools
 import shlex
-import shutil
 from pathlib import Path
 from typing import Any
 
 from framework.core.console import say, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
-from framework.core.storage import write_text
+from framework.core.paths import children
+from framework.core.storage import copy_file, write_text
 from framework.engine.devices import Devices
 from framework.engine.feed import open_reader
 from framework.engine.progress import Progress
@@ -21,7 +21,7 @@ from framework.runs.trust import refuse_writing_elsewhere
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
-from framework.workflows.train import Enough, build_step, create, run_training, writing
+from framework.workflows.train import Enough, build_step, create, run_training, starting, writing
 
 # These leave the steps taken so far, and those to come, as they would have been.
 _NEUTRAL = (
@@ -90,8 +90,7 @@ def fork(
     enough: Enough | None = None,
 ) -> Run:
     """`parent` is the run to name as such, if `run` is only a copy of it."""
-    with writing(child, resolved.plan) as written:
-        written.refuse_if_taken()
+    with starting(child, resolved.plan) as written:
         devices, reader = preflight(resolved, written.folder, training=True)
         train_step = build_step(resolved, devices, reader)
         if start:
@@ -164,9 +163,9 @@ def inherit(parent: Run, fork: Run, step: int) -> Manifest:
                 fork.folder / "lineage" / f"{ancestor['step']}.yaml",
                 saved_config.to_yaml(parent.config_at(ancestor["step"])),
             )
-        shutil.copyfile(parent.steps.path, fork.steps.path)
-        fork.steps.keep_until(step)
+        parent.steps.copy_until(step, fork.steps.path)
         for folder, incident in parent.incidents.items():
             if incident["step"] <= step:
-                shutil.copytree(folder, fork.folder / "incidents" / folder.name, dirs_exist_ok=True)
+                for path in filter(Path.is_file, children(folder)):
+                    copy_file(path, fork.folder / "incidents" / folder.name / path.name)
     return {"parent": {"run": str(parent.folder.resolve()), "step": step}, "lineage": lineage}

@@ -49,8 +49,7 @@ def train(plan: Plan, folder: Path, enough: Enough | None = None) -> Run:
     runnable = _as_it_can_run(plan)
     index = index_for(runnable, training=True)
     resolved = ResolvedPlan.of(runnable, index, replicas=lambda: Devices.start(plan.runtime, True).replicas)
-    with writing(run, plan) as written:
-        written.refuse_if_taken()
+    with starting(run, plan) as written:
         devices, reader = preflight(resolved, written.folder, training=True)
         train_step = build_step(resolved, devices, reader)  # first, so a model that is refused leaves no run behind
         origin = _pretrained_origin(train_step)
@@ -97,6 +96,16 @@ def writing(run: Run, plan: Plan) -> Iterator[Run]:
         return
     with tempfile.TemporaryDirectory() as folder:
         yield run.stand_in(Path(folder))
+
+
+@contextlib.contextmanager
+def starting(run: Run, plan: Plan) -> Iterator[Run]:
+    """As `writing`, for a new run. A folder that is taken is left as it was, without even a lock file."""
+    if plan.runtime.rank_and_size()[0] == 0:
+        run.refuse_if_taken()
+    with writing(run, plan) as written:
+        written.refuse_if_taken()  # another process may have come first
+        yield written
 
 
 def create(

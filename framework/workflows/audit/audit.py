@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from framework.core.console import progress
-from framework.core.errors import ConfigError
-from framework.core.storage import read_json, write_json, write_text
+from framework.core.outputs import claim
+from framework.core.storage import write_json, write_text
 from framework.core.tables import to_csv
 from framework.reports.audit_page import SUSPECT, Shown, audit_rows, write_audit_page
 from framework.reports.drawing import draw
@@ -26,7 +26,7 @@ def audit(
     runs: Sequence[Run], folder: Path, amend: Amend = dict, trust: bool = False, shown: int = PICTURED
 ) -> dict[str, Any]:
     """Writes `audit.csv`, `audit.html` and `audit.json`."""
-    _refuse_overwriting(folder)
+    claim(folder / name for name in ("audit.csv", "audit.html", "audit.json"))
     judges = judges_of(runs, amend, trust)
     index, auditor = judges[0].resolved.index, run_auditor(judges)
     training = {record: excess for judge in judges for record, excess in judge.training().items()}
@@ -86,16 +86,3 @@ def _pictures(judges: Sequence[Judge], auditor: Auditor, doubts: dict[int, Doubt
         for one in judge.examples(np.intersect1d(judge.records, list(doubts)).astype(np.int32)):
             views = auditor.views(one.record, one.prediction, one.example, doubts[one.record])
             yield one.record, {caption: draw(view, 260 if len(views) > 1 else 200) for caption, view in views.items()}
-
-
-def _refuse_overwriting(folder: Path) -> None:
-    """People trim the CSV by hand, which takes far longer than an audit."""
-    table = folder / "audit.csv"
-    if not table.exists():
-        return
-    try:
-        written = to_csv(audit_rows(read_json(folder / "audit.json"))).encode(errors="backslashreplace")
-    except (OSError, ValueError, KeyError, TypeError):
-        written = None
-    if table.read_bytes() != written:
-        raise ConfigError(f"{table} has been edited, and would be lost.", "Rename it, or choose another --out.")

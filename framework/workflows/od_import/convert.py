@@ -66,6 +66,7 @@ def import_config(file: Path, out: Path, overwrite: bool = False) -> str:
         if path.exists() and not overwrite and path.read_bytes() != text.encode():
             raise ConfigError(f"{path} exists already.", "Choose another --out, or add --force to replace it.")
     for path, text in texts.items():
+        path.unlink(missing_ok=True)  # it is equal, or the user has said --force
         write_text(path, text)
     return "\n".join(
         [
