@@ -45,6 +45,10 @@ class AnchorSettings:
         """The overlap at which an anchor learns a box well."""
         return self.thresholds[1] if self.matching == "threshold" else 0.25
 
+    def max_candidates(self, image: Tensor) -> Tensor:
+        """How many of an image's best anchors go on to suppression."""
+        return _CANDIDATES
+
 
 class AnchorDetector:
     """The `Detector` protocol, for a model that has `anchors`."""
@@ -87,7 +91,7 @@ class AnchorDetector:
 
     def decode(self, outputs: Tensor, image: Tensor, task: AnchorSettings) -> tuple[Tensor, Tensor, Tensor]:
         classes, logits = outputs.shape[-1] - 4, tf.reshape(outputs[:, 4:], [-1])
-        logits, places = tf.math.top_k(logits, tf.minimum(_CANDIDATES, tf.size(logits)))
+        logits, places = tf.math.top_k(logits, tf.minimum(task.max_candidates(image), tf.size(logits)))
         rows, labels = places // classes, places % classes
         offsets, anchors = (
             coding.planes(tf.gather(values, rows)) for values in (outputs[:, :4], self._anchor_boxes(image))
