@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from framework.core.errors import ConfigError, join_truncated, suggest
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import UNBOUNDED, Range
+from framework.guard.input_fields import input_fields
 from framework.guard.values import bad_value, file_names, limits, named_fields
 from framework.guard.verdict import Verdict
 from framework.guard.watching import as_array
@@ -55,7 +55,7 @@ def refusing(ds: Any, is_valid: Callable[[Any], Tensor], judge: Callable[[int, d
         def describe(position: int, *values: np.ndarray) -> str:
             arrays = {name: as_array(own).copy() for name, own in zip(fields, values, strict=True)}
             verdict = judge(int(position), arrays)
-            _REFUSALS.append(Refusal(verdict, arrays))
+            remember(Refusal(verdict, arrays))
             return verdict.summary
 
         def message() -> Tensor:
@@ -68,6 +68,10 @@ def refusing(ds: Any, is_valid: Callable[[Any], Tensor], judge: Callable[[int, d
     return _RestructuredDataset(ds.enumerate().map(tf.autograph.experimental.do_not_convert(check)), ds.element_spec)
 
 
+def remember(refusal: Refusal) -> None:
+    _REFUSALS.append(refusal)
+
+
 def refusal_behind(error: Exception) -> Refusal | None:
     """The evidence for an error that `dataset` raised, which escapes quotes and backslashes."""
     text = str(error).replace("\\", "")
@@ -75,12 +79,12 @@ def refusal_behind(error: Exception) -> Refusal | None:
 
 
 def _bounds(fields: dict[str, Tensor], given: Any, is_tuple: bool) -> dict[str, Range]:
-    numeric = [name for name, values in fields.items() if values.dtype.is_floating or values.dtype.is_integer]
+    numeric = {name: values for name, values in fields.items() if _is_real(values.dtype)}
     bounds = {name: UNBOUNDED for name in numeric if fields[name].dtype.is_floating}
     if given is None:
         return bounds
     if not isinstance(given, Mapping):
-        given = dict.fromkeys(_inputs(fields, numeric, is_tuple) or ["x"], given)
+        given = dict.fromkeys(input_fields(numeric, is_tuple) or ["x"], given)
     for key, own in given.items():
         if np.shape(own) != (2,) or not own[0] < own[1]:
             raise ConfigError(f"guard.dataset: a range is (low, high) with low below high, not {own}.")
@@ -90,19 +94,14 @@ def _bounds(fields: dict[str, Tensor], given: Any, is_tuple: bool) -> dict[str, 
     return bounds
 
 
-def _inputs(fields: dict[str, Tensor], numeric: list[str], is_tuple: bool) -> list[str]:
-    """Of a tuple's first numeric item, or of a whole dict: the fields with most axes, and floats before integers."""
-
-    def standing(name: str) -> tuple[float, bool]:
-        rank = fields[name].shape.rank
-        return math.inf if rank is None else rank, fields[name].dtype.is_floating
-
-    first = [name for name in numeric if not is_tuple or name.split(".")[0] == numeric[0].split(".")[0]]
-    return [name for name in first if standing(name) == max(map(standing, first))]
+def _is_real(dtype: Any) -> bool:
+    return bool(dtype.is_floating or dtype.is_integer or dtype.is_bool)
 
 
 def _is_within(values: Tensor, bounds: Range) -> Tensor:
     """Outside XLA, which tf.data never uses, a minimum keeps NaN."""
+    if values.dtype.is_bool:
+        values = tf.cast(values, tf.uint8)
     floor, ceiling = (tf.constant(limit, tf.float64) for limit in limits(bounds))
     low, high = (tf.cast(reduce(values), tf.float64) for reduce in (tf.reduce_min, tf.reduce_max))
     return (low >= floor) & (high <= ceiling)

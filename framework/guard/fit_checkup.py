@@ -40,6 +40,10 @@ class FitCheckup:
         if self._steps >= 500 and self._steps == (planned.get("steps") or 0) * planned.get("epochs", 0) // 2:
             self._look(finished=False)
 
+    def compiled(self) -> None:
+        """The loss may be another now, on another scale."""
+        self._first_loss = 0.0
+
     def diverging(self, verdict: Callable[[], Verdict]) -> None:
         """Not a halt: a script's loss may be anything, and only what is not finite is certainly wrong."""
         if "diverging" not in self._found:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import inspect
 import itertools
 import math
@@ -23,15 +22,16 @@ from framework.guard.divergence import Trend, judge
 from framework.guard.evidence import save_evidence
 from framework.guard.fit_checkup import FitCheckup
 from framework.guard.outliers import PastStep, outlier_among
+from framework.guard.phases import Phase, Phases
 from framework.guard.places import Raised
 from framework.guard.state import Variables, norm_in, noting_new_variables, restore
-from framework.guard.steps import KerasStep, Step, is_finite, losses_in, whole_batch
+from framework.guard.steps import KerasStep, is_finite, losses_in, whole_batch
+from framework.guard.streams import MOST_SKIPPED_IN_A_ROW, pipeline_verdict, skippable_inputs, why_stream_is_lost
 from framework.guard.values import Fields, field_arrays, not_finite
 from framework.guard.verdict import Verdict
 from framework.guard.watching import as_array
 
 _REMEMBERED, _SETTLED, _BATCHES_KEPT = 50, 10, 8  # steps
-_MOST_SKIPPED_IN_A_ROW = 20
 _SLOWER = "Lower the learning rate, warm it up, or give the optimizer a global_clipnorm."
 
 
@@ -53,31 +53,23 @@ def fit(
         raise ConfigError("guard.fit takes a compiled Keras model.", "Call model.compile(...) first.")
     if verdict := spoilt_weights(model):
         raise NumericError(verdict.summary, verdict.advice, document=verdict.document())
-    given = inspect.signature(keras.Model.fit).bind_partial(model, *args).arguments | kwargs
+    positional = list(inspect.signature(keras.Model.fit).bind_partial(model, *args).arguments)[1:]
+    given = dict(**dict(zip(positional, args, strict=True)), **kwargs)
     guard = _Guard(model, Path(folder), on_fault == "skip", given)
-    with guard.installed():
-        history = model.fit(*args, **kwargs)
+    arguments = given | (skippable_inputs(given) if on_fault == "skip" else {})
+    with Phases(model, guard.run, guard.compiled).installed(given.get("callbacks")) as callbacks:
+        arguments["callbacks"] = callbacks
+        leading = [arguments.pop(name) for name in positional]
+        history = model.fit(*leading, **arguments)
     guard.refuse_if_all_skipped()
     history.incidents, history.findings = guard.incidents, guard.checkup.finish()
     return history
 
 
-@dataclasses.dataclass
-class _Phase:
-    """Training, or the validation between epochs."""
-
-    name: Literal["training", "evaluation"]
-    compiled: Step
-    eager: Step
-    variables: Variables | None = None  # known once the first step has built them
-    logs: Any = dataclasses.field(default_factory=dict)
-    recent: collections.deque[Any] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=2))
-
-
 class _Guard:
     def __init__(self, model: Any, folder: Path, skip: bool, given: dict[str, Any]) -> None:
         self._model, self._folder, self._skip, self._given = model, folder, skip, given
-        self._step = self._skipped_in_a_row = 0
+        self._step = self._compiled_at = 0
         self._expected: set[str] = set()  # fields whose NaN the model's own code looks for
         self._opening: list[float] = []
         self._losses: collections.deque[float] = collections.deque(maxlen=_REMEMBERED)
@@ -86,20 +78,12 @@ class _Guard:
         self.incidents: list[dict[str, Any]] = []
         self.checkup = FitCheckup(model)
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        model = self._model
-        model.make_train_function()
-        model.make_test_function()
-        train, test = model.train_function, model.test_function
-        training = _Phase("training", lambda batch: train([batch]), model.train_step)
-        evaluation = _Phase("evaluation", lambda batch: test([batch]), model.test_step)
-        model.train_function = lambda batches: self._run(training, iter(batches))
-        model.test_function = lambda batches: self._run(evaluation, iter(batches))
-        try:
-            yield
-        finally:
-            model.train_function, model.test_function = train, test
+    def compiled(self) -> None:
+        """Another loss, or more trainable weights, are no sign of divergence."""
+        self._compiled_at, self._first_norm, self._norm = self._step, 0.0, 0.0
+        self._opening.clear()
+        self._losses.clear()
+        self.checkup.compiled()
 
     def refuse_if_all_skipped(self) -> None:
         if self.incidents and not self._past:
@@ -107,7 +91,7 @@ class _Guard:
             problem = f"every batch was skipped, so nothing was trained. At step {first['step']:,}, {first['summary']}"
             raise NumericError(problem, first["advice"], document=first)
 
-    def _run(self, phase: _Phase, batches: Iterator[Any]) -> Any:
+    def run(self, phase: Phase, batches: Iterator[Any]) -> Any:
         for done in range(self._model.steps_per_execution):
             try:
                 batch = next(batches)
@@ -123,7 +107,7 @@ class _Guard:
                 self._take_step(phase, batch, batches)
         return phase.logs
 
-    def _take_step(self, phase: _Phase, batch: Any, batches: Iterator[Any]) -> None:
+    def _take_step(self, phase: Phase, batch: Any, batches: Iterator[Any]) -> None:
         model, logs, raised = self._model, None, None
         known = phase.variables or Variables.of(model)
         before, scale = known.snapshot(), known.scale()
@@ -153,7 +137,7 @@ class _Guard:
         self._accept(phase, batch, logs, float(measures[0]))
 
     def _investigate(
-        self, phase: _Phase, step: KerasStep, failed: bool, unexpected: set[str], raised: Exception | None, norm: float
+        self, phase: Phase, step: KerasStep, failed: bool, unexpected: set[str], raised: Exception | None, norm: float
     ) -> Verdict | None:
         """None for a loss scale that was merely too high, and for NaN that the model takes as a missing value."""
         if not failed and not unexpected and not step.fails(np.arange(step.size)):
@@ -183,11 +167,12 @@ class _Guard:
         return (found[0], found[1].fields) if found else (verdict, fields)
 
     def _trend(self, norm: float) -> Trend:
-        usual = max(map(abs, self._opening[: max(self._step - _SETTLED, 1)]), default=0.0)
+        usual = max(map(abs, self._opening[: max(self._step - self._compiled_at - _SETTLED, 1)]), default=0.0)
         return Trend(losses=[*self._losses], usual_loss=usual, growth=norm / max(self._first_norm, 1), advice=_SLOWER)
 
-    def _accept(self, phase: _Phase, batch: Any, logs: Any, norm: float) -> None:
-        phase.logs, self._skipped_in_a_row = logs, 0
+    def _accept(self, phase: Phase, batch: Any, logs: Any, norm: float) -> None:
+        phase.logs, phase.skipped_in_a_row = logs, 0
+        phase.accepted += 1
         phase.recent.append(batch)
         if phase.name == "evaluation":
             self.checkup.validated(self._step, whole_batch(self._model, batch))
@@ -202,38 +187,33 @@ class _Guard:
         if trend.rise > 100 and trend.growth > 10:
             self.checkup.diverging(lambda: self._with_outlier(trend.verdict("all is still finite"), {})[0])
 
-    def _pipeline_failed(self, phase: _Phase, error: Exception) -> None:
+    def _pipeline_failed(self, phase: Phase, error: Exception) -> None:
+        lost = why_stream_is_lost(error)
         if refusal := refusal_behind(error):
-            self._report(phase, refusal.verdict, refusal.fields, None)
-            return
-        raised = Raised.of(error)
-        verdict = Verdict(
-            cause="stage",
-            summary=f"the input pipeline raised {raised}.",
-            advice="Correct that stage, or the record that it was given.",
-            details=raised.details(),
-            traceback=raised.traceback,
-        )
-        self._report(phase, verdict, {}, error)
+            self._report(phase, refusal.verdict, refusal.fields, None, lost)
+        else:
+            self._report(phase, pipeline_verdict(Raised.of(error)), {}, error, lost)
 
-    def _report(self, phase: _Phase, verdict: Verdict, fields: Fields, raised: Exception | None) -> None:
+    def _report(self, phase: Phase, verdict: Verdict, fields: Fields, raised: Exception | None, lost: str = "") -> None:
+        """`lost` says why the batches after this one cannot be read."""
         names = (f"{self._step}-{number}" if number > 1 else str(self._step) for number in itertools.count(1))
         folder = next(path for name in names if not (path := self._folder / "incidents" / name).exists())
         document = {"step": self._step, "phase": phase.name, **verdict.document()}
         save_evidence(folder, document, verdict, fields)
         when = f"at step {self._step:,}" if phase.name == "training" else f"in the validation after step {self._step:,}"
         self.incidents.append(document)
-        self._skipped_in_a_row += 1
+        phase.skipped += 1
+        phase.skipped_in_a_row += 1
         blown_up = verdict.cause == "divergence" or "outlier_step" in verdict.details
         untraceable = bool(raised) and not isinstance(raised, tf.errors.OpError) and not self._model.run_eagerly
-        hopeless = blown_up or untraceable or self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW
+        hopeless = blown_up or untraceable or lost or phase.skipped_in_a_row > MOST_SKIPPED_IN_A_ROW
         if self._skip and not hopeless:
             say(f"{when}, {verdict.summary}\n  Skipped that batch; see {folder / 'incident.html'}")
             return
         raise (DataError if verdict.cause in ("record", "stage") else NumericError)(
             f"{when}, {verdict.summary}",
             verdict.advice,
-            "Skipping batches cannot get past this." if self._skip else "",
+            f"Skipping batches cannot get past this. {lost}".strip() if self._skip else "",
             f"The model and optimizer are as they were before this step. The evidence: {folder / 'incident.html'}",
             document=document,
         ) from raised

@@ -78,7 +78,7 @@ def limits(bounds: Range) -> Range:
 
 
 def bad_value(field: str, values: np.ndarray, bounds: Range = UNBOUNDED) -> OutOfBounds | None:
-    if values.dtype.kind not in "fiu":
+    if values.dtype.kind not in "fiub":
         return None
     bad = ~np.isfinite(values)
     if not bad.any():
