@@ -1,35 +1,52 @@
 """The scores that the user adds to the task's: Keras metrics, functions, and scorers that see each prediction."""
 
 import contextlib
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from framework.core.console import say
 from framework.core.errors import ConfigError, first_line
 from framework.core.example import Example
-from framework.core.lazy import Tensor, keras, tf
+from framework.core.lazy import Tensor
+from framework.engine.class_metrics import Labels, OneAgainstRest, fitted_metric
 from framework.engine.isolation import own_keras_session
-from framework.plan.keras_parts import is_scorer, make_metric
+from framework.plan.keras_parts import is_scorer, make_metric, metric_target
 from framework.runs.documents import Scores
+from framework.tasks.base import Task
 from framework.tasks.predictions import Prediction
 
 
 class AddedMetrics:
     """For one evaluation."""
 
-    def __init__(self, configs: Mapping[str, Any]) -> None:
+    def __init__(self, configs: Mapping[str, Any], task: Task | None = None) -> None:
+        self._metrics: dict[str, Any] = {}
         with own_keras_session(0) if configs else contextlib.nullcontext():
-            self._metrics = {name: make_metric(values, f"metrics.{name}") for name, values in configs.items()}
+            for name, values in configs.items():
+                where = f"metrics.{name}"
+                if is_scorer(metric_target(values, where)):
+                    self._metrics[name] = make_metric(values, where)
+                else:
+                    self._metrics[name] = fitted_metric(values, where, Labels.of(task) if task else Labels("unknown"))
+
+    def say_positive_classes(self) -> None:
+        for name, metric in self._metrics.items():
+            if isinstance(metric, OneAgainstRest) and metric.positive is not None:
+                say(f"metrics.{name}: the positive class is {metric.positive}.")
 
     def add_batch(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None = None) -> None:
         """Each example or pixel that counts becomes a row. Keras's metrics disagree on how weights broadcast."""
+        y_true, y_pred = np.asarray(y_true), np.asarray(y_pred)
         if weight is not None:
-            y_true, y_pred = (tf.boolean_mask(values, weight > 0) for values in (y_true, y_pred))
+            counts = np.asarray(weight) > 0
+            y_true, y_pred = y_true[counts], y_pred[counts]
         for name, metric in self._metrics.items():
             if len(y_true) and not is_scorer(metric):
                 with _blaming(name):
-                    metric.update_state(*_as_it_takes_them(metric, y_true, y_pred))
+                    metric.update_state(y_true, y_pred)
 
     def add_example(self, record: int, prediction: Prediction, example: Example) -> None:
         for name, metric in self._metrics.items():
@@ -47,18 +64,6 @@ class AddedMetrics:
         return scores
 
 
-def _as_it_takes_them(metric: Any, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
-    """Tasks give one-hot labels and probabilities. Some of Keras's metrics would silently read those as class ids."""
-    if isinstance(metric, keras.metrics.BinaryIoU):
-        return y_true[..., -1], y_pred[..., -1]
-    exact = isinstance(metric, keras.metrics.Accuracy)
-    if exact or type(metric).__name__.startswith("Sparse") or getattr(metric, "sparse_y_true", False):
-        y_true = tf.argmax(y_true, -1)
-    if exact or getattr(metric, "sparse_y_pred", False):
-        y_pred = tf.argmax(y_pred, -1)
-    return y_true, y_pred
-
-
 def _plain(value: Any) -> Any:
     """A number, or a list of them. None stands for what is not finite."""
     values = np.asarray(value, np.float64).squeeze()
@@ -70,7 +75,8 @@ def _blaming(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        removal = shlex.quote(f"~metrics.{name}")
         raise ConfigError(
             f"metrics.{name} fails: {type(error).__name__}: {first_line(error)}",
-            f"Correct it, or remove it with '~metrics.{name}'. docs/keras.md says what a metric is given.",
+            f"Correct it, or remove it with {removal}. docs/keras.md says what a metric is given.",
         ) from None

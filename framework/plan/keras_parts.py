@@ -20,6 +20,12 @@ STEERING = {
     "BackupAndRestore": "Every run can be resumed: set train.checkpoint_every.",
     "SwapEMAWeights": "Set optimizer.average: the averaged weights are the ones evaluated.",
 }
+COUNTING_METRICS = {"TruePositives", "TrueNegatives", "FalsePositives", "FalseNegatives"}
+# These tell one class from the rest, and take a setting of ours, `positive`, that names it.
+BINARY_METRICS = COUNTING_METRICS | {
+    *("AUC", "Precision", "Recall", "F1Score", "FBetaScore", "BinaryAccuracy", "binary_accuracy", "BinaryIoU"),
+    *("PrecisionAtRecall", "RecallAtPrecision", "SensitivityAtSpecificity", "SpecificityAtSensitivity"),
+}
 _SCHEDULE = "keras.optimizers.schedules.CosineDecay"
 _LOSS_SCALING = "Set runtime.precision=mixed_float16, which scales the loss under any optimizer."
 
@@ -58,9 +64,24 @@ def with_files_in_run(callback: Mapping[str, Any]) -> dict[str, Any]:
 def make_metric(values: Mapping[str, Any], where: str) -> Any:
     """From a Keras metric's class, a scorer's class, or a function `fn(y_true, y_pred)`, whose mean is taken."""
     target = metric_target(values, where)
+    values = _without_positive(target, values)
     if isinstance(target, type):
         return _call(target, values, where)
     return _call(keras.metrics.MeanMetricWrapper, {**values, "fn": values["_target_"]}, where)
+
+
+def keras_names(target: Any) -> set[str]:
+    """Of a function of Keras's, or of those of Keras's classes that a class is or extends."""
+    kinds = target.__mro__ if isinstance(target, type) else [target]
+    return {
+        getattr(kind, "__name__", "") for kind in kinds if str(getattr(kind, "__module__", "")).startswith("keras.")
+    }
+
+
+def _without_positive(target: Any, values: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not keras_names(target) & BINARY_METRICS:
+        return values
+    return {key: value for key, value in values.items() if key != "positive"}
 
 
 def is_scorer(metric: Any) -> bool:
@@ -91,7 +112,7 @@ def metric_target(values: Any, where: str) -> Any:
     target = _target(values, where, "keras.metrics.AUC")
     if inspect.isfunction(target) or (isinstance(target, type) and is_scorer(target)):
         return target
-    return _subclass(keras.metrics.Metric, "keras.metrics.AUC", values, where)
+    return _subclass(keras.metrics.Metric, "keras.metrics.AUC", _without_positive(target, values), where)
 
 
 def _target(values: Any, where: str, example: str) -> Any:

@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from framework.core.lazy import tf
-from framework.engine.metrics import AddedMetrics
 from framework.runs.run import Run
 from tests.support import CLASSIFIER, DETECTOR, building, read, slow, tiny
 
@@ -37,17 +35,6 @@ def test_added_metrics_equal_a_computation_from_the_best_weights(cli):
 def test_a_keras_metric_added_at_evaluation_agrees_with_the_tasks_own(cli, trained, task, theirs, ours):
     scores = cli(f"evaluate {trained(task)} +metrics.theirs={{_target_:keras.metrics.{theirs}}} --json").json
     assert scores["theirs"] == pytest.approx(scores[ours], rel=1e-4)
-
-
-def test_metrics_that_take_class_ids_get_them_and_ignored_pixels_do_not_count():
-    classes = {"ids": "SparseCategoricalAccuracy", "exact": "Accuracy", "hot": "CategoricalAccuracy", "f1": "F1Score"}
-    configs = {name: {"_target_": f"keras.metrics.{cls}"} for name, cls in classes.items()}
-    added = AddedMetrics(configs | {"iou": {"_target_": "keras.metrics.MeanIoU", "num_classes": 2}})
-    truth, said = tf.one_hot([[[0, 0, 1, 1, 1]]], 2), tf.one_hot([[[0, 1, 1, 1, 0]]], 2, 0.8, 0.2)
-    added.add_batch(truth, said, tf.constant([[[1.0, 1, 1, 1, 0]]]))
-    scores = added.result()
-    assert scores.pop("f1") == pytest.approx([2 / 3, 4 / 5])
-    assert scores == pytest.approx({"ids": 0.75, "exact": 0.75, "hot": 0.75, "iou": (1 / 2 + 2 / 3) / 2})
 
 
 @pytest.mark.parametrize(
