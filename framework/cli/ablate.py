@@ -3,14 +3,14 @@
 import functools
 from pathlib import Path
 
-from framework.cli.command import Options, Result, output_folder
+from framework.cli.command import Options, Result, composer_from, output_folder
 from framework.cli.launcher import launch_numbered
 from framework.cli.origin import Origin
 from framework.cli.process import resolved_after_setup, set_up_process
 from framework.cli.sweeps import conclude_ablation
-from framework.config.composer import Composer
 from framework.config.grid import settings_in
 from framework.config.overrides import ENV_SET, is_hydras, key_of, normalised, parse
+from framework.config.variables import refuse_secrets_in_launcher
 from framework.core.errors import ConfigError
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
@@ -18,7 +18,7 @@ from framework.workflows.sweeps.ablation import plan_ablation
 
 
 def start_ablation(options: Options) -> Result:
-    composer, origin = Composer(options.config_dir), Origin.of(options)
+    composer, origin = composer_from(options), Origin.of(options)
     overrides = normalised(options.overrides, composer.loader.list_groups(""))
     if swept := next((override for override in overrides if parse(override).is_sweep_override()), None):
         raise ConfigError(
@@ -26,7 +26,7 @@ def start_ablation(options: Options) -> Result:
             "Give one value. `seed` is the first seed, and --seeds the most to use.",
         )
     own, hydras = [text for text in overrides if not is_hydras(text)], list(filter(is_hydras, overrides))
-    composer.load(hydras)  # a launcher that is misspelt or missing is refused now
+    refuse_secrets_in_launcher(composer.load(hydras))  # a launcher that is misspelt or missing is refused now too
     folder = _folder(options, hydras)
     Run(folder).refuse_if_taken()
     if base := origin and origin.base_for(own):
@@ -36,13 +36,14 @@ def start_ablation(options: Options) -> Result:
         own = composer.prepared(own)
         config = resolved_after_setup(composer, composer.load(own))
     ablation = plan_ablation(config, settings_in(own), options.stages, options.seeds)
-    sweep = Sweep(folder, [], ["--config-dir", options.config_dir] if options.config_dir else [], ablation=ablation)
+    flags = ["--config-dir", options.config_dir] if options.config_dir else []
+    sweep = Sweep(folder, [], [*flags, *(["--trust"] if options.trust else [])], ablation=ablation, trust=True)
     if origin:
         origin.attach(sweep, [ablation.config])
     sweep.save()
     if all(key_of(text).startswith(("hydra.run.dir", "hydra.sweep.dir", ENV_SET)) for text in hydras):
         return conclude_ablation(sweep)
-    return conclude_ablation(sweep, functools.partial(launch_numbered, sweep, hydras, options.config_dir))
+    return conclude_ablation(sweep, functools.partial(launch_numbered, sweep, hydras, composer))
 
 
 def _folder(options: Options, hydras: list[str]) -> Path:

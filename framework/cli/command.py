@@ -40,7 +40,7 @@ RUN = argument("run", "the run's folder", type=Path)
 OVERRIDES = argument("overrides", "KEY=VALUE, as for train", nargs="*")
 CONFIG_DIR = argument("--config-dir", "a folder of your own recipes and config groups")
 JSON = argument("--json", "print one JSON document", action="store_true")
-TRUST = argument("--trust", "import the code that the saved config names", action="store_true")
+TRUST = argument("--trust", "let a stored config run its code and read the environment", action="store_true")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +81,9 @@ def command(*arguments: Argument) -> Callable[[Callable[[Options], Result]], Com
 
     def register(run: Callable[[Options], Result]) -> Command:
         name = run.__name__.removesuffix("_command")
-        COMMANDS[name] = Command(name, run.__doc__ or "", arguments, run)
+        # A folder of configs may be a run or a sweep.
+        implied = (TRUST,) if CONFIG_DIR in arguments and TRUST not in arguments else ()
+        COMMANDS[name] = Command(name, run.__doc__ or "", (*arguments, *implied), run)
         return COMMANDS[name]
 
     return register
@@ -92,8 +94,12 @@ def _settings(options: Options) -> list[str]:
     return [override for override in getattr(options, "overrides", []) if not key_of(override).startswith(handled)]
 
 
+def composer_from(options: Options) -> Composer:
+    return Composer(options.config_dir, trust=options.trust)
+
+
 def plan_from(options: Options) -> Plan:
-    composer = Composer(options.config_dir)
+    composer = composer_from(options)
     return Plan.of(resolved_after_setup(composer, composer.load(composer.prepared(_settings(options)))))
 
 
@@ -106,7 +112,7 @@ def run_from(options: Options) -> Run:
 
 def amend_from(options: Options) -> Amend:
     overrides = _settings(options)
-    return functools.partial(Composer(options.config_dir).amended, overrides=overrides) if overrides else dict
+    return functools.partial(composer_from(options).amended, overrides=overrides) if overrides else dict
 
 
 def chosen_folder(options: Options) -> Path | None:

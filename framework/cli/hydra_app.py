@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,22 +13,20 @@ from omegaconf import DictConfig
 
 from framework.cli import wording
 from framework.cli.command import TRUST, Parser
-from framework.cli.launcher import HYDRA_VERSION, launch, launch_numbered, pinned_folder
+from framework.cli.launcher import HYDRA_VERSION, launch, launch_numbered, launch_sweep
 from framework.cli.origin import FROM, Origin
 from framework.cli.process import resolved_after_setup, set_up_process
 from framework.cli.sweeps import conclude
 from framework.config.composer import Composer
 from framework.config.grid import Grid, expand, expand_on, settings_in
 from framework.config.hydra_internals import get_args_parser, run_single_job
-from framework.config.overrides import is_hydras, normalised, quoted, variables_set_by
+from framework.config.overrides import is_hydras, normalised, quoted
+from framework.config.variables import refuse_secrets_in_launcher, secrets_by_reference
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
 from framework.core.schema import Config
-from framework.core.urls import is_remote
 from framework.plan.plan import Plan
-from framework.runs.provenance import SECRET_NAME
 from framework.runs.run import Run
-from framework.runs.saved_config import data_roots
 from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.train import train
@@ -47,7 +44,8 @@ def run_app(arguments: Sequence[str]) -> None:
         raise ConfigError("--experimental-rerun would load a pickle.", "Use: interlock reproduce RUN")
     hydra.version.setbase(HYDRA_VERSION)
     JobRuntime().set("name", "train")
-    composer = Composer(options.config_dir, options.config_path, options.config_name)
+    options.trust = own_options.trust
+    composer = Composer(options.config_dir, options.config_path, options.config_name, options.trust)
     flags = [
         *(argument for argument in arguments if argument not in options.overrides),
         "--config-path",
@@ -75,9 +73,9 @@ def run_app(arguments: Sequence[str]) -> None:
         show_result(_search(composer, options, overrides, sweeps))
     elif sweeps:
         sweep = _sweep(composer, options, config, expand(composer, config), origin)
-        show_result(conclude(sweep, lambda: launch(composer, [*overrides, pinned_folder(sweep), *flags])))
+        show_result(conclude(sweep, lambda: launch_sweep(composer, sweep, overrides, flags)))
     else:
-        show_result(_train(composer, config))
+        show_result(_train(composer, config, overrides))
 
 
 def _our_flags() -> Parser:
@@ -88,17 +86,19 @@ def _our_flags() -> Parser:
     return parser
 
 
-def _train(composer: Composer, config: DictConfig) -> str:
+def _train(composer: Composer, config: DictConfig, overrides: list[str]) -> str:
     def task(job_config: DictConfig, folder: Path, launched_from: Path) -> str:
         with contextlib.chdir(launched_from):  # paths and modules mean what they did when they were typed
             plan = Plan.of(resolved_after_setup(composer, job_config))
             plan = plan.anchored().with_files_in_run() if config.hydra.job.chdir else plan
         return wording.training(train(plan, folder))
 
-    return _as_hydra_job(composer, config, task)
+    return _as_hydra_job(composer, config, overrides, task)
 
 
-def _as_hydra_job(composer: Composer, config: DictConfig, task: Callable[[DictConfig, Path, Path], str]) -> str:
+def _as_hydra_job(
+    composer: Composer, config: DictConfig, overrides: list[str], task: Callable[[DictConfig, Path, Path], str]
+) -> str:
     """Inside `hydra.job.env_set`, `chdir` and Hydra's callbacks. `task` gets the config, its folder and our own."""
     launched_from = Path.cwd()
 
@@ -108,8 +108,8 @@ def _as_hydra_job(composer: Composer, config: DictConfig, task: Callable[[DictCo
         afterwards.callback(_remove_if_empty, output, launched_from)  # Hydra makes it before the config is checked
         return task(job_config, output if settings.job.chdir else Path(settings.run.dir), launched_from)
 
-    with contextlib.ExitStack() as afterwards, composer.explaining():
-        return run_single_job(composer.loader, config, job)
+    with contextlib.ExitStack() as afterwards, composer.explaining(), secrets_by_reference(config, overrides) as kept:
+        return run_single_job(composer.loader, config if kept == overrides else composer.load(kept), job)
 
 
 def _remove_if_empty(folder: Path, launched_from: Path) -> None:
@@ -125,8 +125,9 @@ def _sweep(
 ) -> Sweep:
     with composer.explaining():
         folder = Path(config.hydra.sweep.dir)
+    refuse_secrets_in_launcher(config)
     Run(folder).refuse_if_taken()
-    sweep = Sweep(folder, [], _config_flags(options))
+    sweep = Sweep(folder, [], _config_flags(options), trust=True)
     for subfolder, settings, values in grid:
         sweep.jobs.append(Job(subfolder, settings, jobs.planned(values, " ".join(map("=".join, settings.items())))))
     if len({job.folder for job in sweep.jobs}) < len(sweep.jobs):
@@ -135,7 +136,6 @@ def _sweep(
         )
     if origin:
         origin.attach(sweep, (job.config for job in sweep.jobs))
-    _refuse_secrets(options.overrides, sweep)
     sweep.save()
     return sweep
 
@@ -144,17 +144,7 @@ def _sweep_of_run(composer: Composer, options: argparse.Namespace, base: Config,
     hydras = list(filter(is_hydras, normalised(options.overrides, ())))
     config = composer.load(hydras, RunMode.MULTIRUN)
     sweep = _sweep(composer, options, config, expand_on(composer, base, options.overrides), origin)
-    return conclude(sweep, lambda: launch_numbered(sweep, hydras, options.config_dir, range(len(sweep.jobs))))
-
-
-def _refuse_secrets(overrides: list[str], sweep: Sweep) -> None:
-    """Hydra writes a sweep's overrides to multirun.yaml."""
-    typed = variables_set_by(overrides).items()
-    secrets = [name for name, value in typed if re.fullmatch(SECRET_NAME, name) and not value.startswith("${")]
-    if secrets and any(is_remote(root) for job in sweep.jobs for root in data_roots(job.config).values()):
-        raise ConfigError(
-            f"hydra.job.env_set would save {secrets[0]} in the sweep's folder.", "Export it in the shell instead."
-        )
+    return conclude(sweep, lambda: launch_numbered(sweep, hydras, composer, range(len(sweep.jobs))))
 
 
 def _search(composer: Composer, options: argparse.Namespace, overrides: list[str], sweeps: bool) -> str:
@@ -175,8 +165,12 @@ def _search(composer: Composer, options: argparse.Namespace, overrides: list[str
             sweep.save()
             return conclude(sweep, lambda: search.search(sweep, trust=True))
 
-    as_one_job = [f"hydra.run.dir={quoted(str(folder))}", "hydra.mode=RUN"]  # we launch the trials ourselves
-    return _as_hydra_job(composer, composer.load([*overrides, *as_one_job]), task)
+    as_one_job = [
+        *overrides,
+        f"hydra.run.dir={quoted(str(folder))}",
+        "hydra.mode=RUN",
+    ]  # we launch the trials ourselves
+    return _as_hydra_job(composer, composer.load(as_one_job), as_one_job, task)
 
 
 def _config_flags(options: argparse.Namespace) -> list[str]:
@@ -185,4 +179,5 @@ def _config_flags(options: argparse.Namespace) -> list[str]:
         "--config-path": options.config_path,
         "--config-name": options.config_name,
     }
-    return [word for flag, value in given.items() if value for word in (flag, value)]
+    flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    return [*flags, "--trust"] if options.trust else flags

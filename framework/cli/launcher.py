@@ -1,15 +1,18 @@
 """Handing a planned sweep's jobs to Hydra's launcher."""
 
+import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from framework.config.composer import Composer
 from framework.config.overrides import is_hydras, quoted
+from framework.config.variables import secrets_by_reference
 from framework.core.lazy import environment
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs
@@ -28,12 +31,17 @@ def launch(composer: Composer, arguments: list[str]) -> None:
         sys.argv = command
 
 
-def launch_numbered(sweep: Sweep, overrides: Sequence[str], config_dir: str | None, numbers: Sequence[int]) -> None:
+def launch_sweep(composer: Composer, sweep: Sweep, overrides: Sequence[str], flags: Sequence[str]) -> None:
+    with secrets_by_reference(composer.load(overrides, RunMode.MULTIRUN), overrides) as kept:
+        launch(composer, [*kept, pinned_folder(sweep), *flags])
+
+
+def launch_numbered(sweep: Sweep, overrides: Sequence[str], composer: Composer, numbers: Sequence[int]) -> None:
     """For jobs that no grid describes. Hydra sweeps their numbers, with its own settings from `overrides`."""
-    composer = Composer(config_dir)
-    own = [pinned_folder(sweep), "hydra.sweep.subdir=${job}", f"+job={','.join(map(str, numbers))}"]
+    config_dir = composer.config_dir
+    own = ["hydra.sweep.subdir=${job}", f"+job={','.join(map(str, numbers))}"]
     flags = ["--multirun", "--config-path", str(composer.home), *(["--config-dir", config_dir] if config_dir else [])]
-    launch(composer, [*filter(is_hydras, overrides), *own, *flags])
+    launch_sweep(composer, sweep, [*filter(is_hydras, overrides), *own], flags)
 
 
 def pinned_folder(sweep: Sweep) -> str:
@@ -45,4 +53,5 @@ def _run_job(config: DictConfig) -> None:
     """Called by Hydra's launcher, which may be in another process or on another machine."""
     settings = HydraConfig.get()
     number = config.get("job", settings.job.num)
-    jobs.run_apart(Sweep.open(Path(settings.sweep.dir)), number, modules_in=Path(settings.runtime.cwd))
+    sweep = dataclasses.replace(Sweep.open(Path(settings.sweep.dir)), trust=True)  # only a new sweep is launched
+    jobs.run_apart(sweep, number, modules_in=Path(settings.runtime.cwd))

@@ -12,9 +12,10 @@ from framework.core.schema import Config
 from framework.core.storage import to_json
 from framework.plan.plan import Plan
 from framework.runs.documents import Parent
+from framework.runs.references import texts_in
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
-from framework.runs.trust import code_names, refuse_foreign_code, refuse_untrusted
+from framework.runs.trust import vetted_for_training
 from framework.workflows.sweeps.branching import branch_point, copy_trunk, refuse_misfit_branch
 
 FROM: tuple[Argument, ...] = (
@@ -40,18 +41,16 @@ class Origin:
         """The run's config, for overrides to amend. None if they name a recipe, and so say everything themselves."""
         if {"recipe", "recipes"} & set(map(key_of, overrides)):
             return None
-        config = self.run.config
-        refuse_untrusted(config, self.trust)
-        return config
+        return vetted_for_training(self.run.config, self.trust)
 
     def attach(self, sweep: Sweep, configs: Iterable[Config]) -> None:
         """Check that these planned configs can go on from the step, and give the sweep its copy of the run."""
         distinct = list({to_json(config | {"seed": 0}): config for config in configs}.values())
-        typed = {name for config in distinct for name in code_names(config)}
-        refuse_foreign_code(self.run.config | {"callbacks": {}}, self.trust, typed)
+        typed = {setting for config in distinct for setting in texts_in(config)}
+        vetted_for_training(self.run.config | {"callbacks": {}}, self.trust, typed)
         for config in distinct:
             with silenced():
                 refuse_misfit_branch(Plan.of(config), self.run, self.point["step"])
         sweep.origin = self.point
-        sweep.flags += ["--from", str(self.run.folder), "--step", str(self.point["step"]), *["--trust"] * self.trust]
+        sweep.flags += ["--from", str(self.run.folder), "--step", str(self.point["step"])]
         copy_trunk(sweep, distinct[0])

@@ -1,6 +1,7 @@
 """How every sweep goes on and ends, whether it was started or resumed."""
 
 import contextlib
+import dataclasses
 import functools
 import signal
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from framework.cli.command import Options, Result
 from framework.cli.process import set_up_process
 from framework.core.errors import ConfigError, DataError, NumericError, StoppedError
 from framework.reports.comparison_page import write_comparison
-from framework.runs.sweep import Sweep
+from framework.runs.sweep import DONE, Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.sweeps.ablation import RunJobs, ablate
 from framework.workflows.sweeps.branching import grow_trunk
@@ -39,7 +40,7 @@ def conclude(sweep: Sweep, run_jobs: Callable[[], None]) -> str:
     text, statuses = wording.comparison(comparison, sweep.folder), set(map(sweep.status_of, sweep.jobs))
     if "finished" not in statuses:
         raise (NumericError if "halted" in statuses else DataError)(f"no job finished.\n{text}")
-    return text if statuses <= {*jobs.DONE} else f"{text}\nContinue with: {sweep.resume_command}"
+    return text if statuses <= {*DONE} else f"{text}\nContinue with: {sweep.resume_command}"
 
 
 def conclude_ablation(sweep: Sweep, run_jobs: RunJobs | None = None) -> Result:
@@ -59,12 +60,12 @@ def resume_sweep(sweep: Sweep, options: Options) -> Result:
         if options.seeds:
             raise ConfigError("--seeds adds to every setting, and --job runs one job.", "Give one of them.")
         job = jobs.job_numbered(sweep, options.job)
-        run = sweep.run_of(job)
-        set_up_process(run.config if run.exists else job.config)
+        dataclasses.replace(sweep, jobs=[job]).vet(options.trust)
+        set_up_process(sweep.config_of(job))
         return Result(wording.training(jobs.run_here(sweep, job, options.trust)))
     if options.seeds:
         _add_seeds(sweep, options.seeds)
-    jobs.refuse_untrusted_jobs(sweep, options.trust)
+    sweep.vet(options.trust)
     if options.seeds:
         sweep.save()
     if sweep.ablation:

@@ -16,6 +16,8 @@ from omegaconf.errors import OmegaConfBaseException
 from framework.config import overrides as grammar
 from framework.config.hydra_internals import config_loader
 from framework.config.registration import CONF, RECIPES, register
+from framework.config.stored_files import trusting
+from framework.config.variables import References
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.lazy import environment
@@ -25,15 +27,23 @@ from framework.index.opening import open_source
 from framework.pipeline.frame_cache import CacheSettings
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
+from framework.runs.trust import vetted
 from framework.sources import Mixture, Source
 from framework.sources.remote import local_copy
 from framework.tasks import RECIPE_FOR
 
 
 class Composer:
-    def __init__(self, config_dir: str | None = None, config_path: str | None = None, name: str | None = None) -> None:
-        """The arguments are Hydra's `--config-dir`, `--config-path` and `--config-name`."""
+    def __init__(
+        self,
+        config_dir: str | None = None,
+        config_path: str | None = None,
+        name: str | None = None,
+        trust: bool = False,
+    ) -> None:
+        """The arguments are Hydra's `--config-dir`, `--config-path` and `--config-name`, and our `--trust`."""
         register()
+        self.config_dir, self.trust = config_dir, trust
         self.name = name or "config"
         self.home = _folder(config_path, "--config-path") if config_path else CONF
         self.is_ours = self.home == CONF and self.name.removesuffix(".yaml") == "config"
@@ -60,20 +70,26 @@ class Composer:
     def compose(self, overrides: Sequence[str]) -> Config:
         return self.resolved(self.load(self.prepared(overrides)))
 
-    def resolved(self, config: DictConfig, only: Collection[str] = ()) -> Config:
-        with _as_hydras_config(config), self.explaining():
+    def resolved(self, config: DictConfig, only: Collection[str] = (), held: References | None = None) -> Config:
+        """What may be a secret stays a reference to its environment variable."""
+
+        def resolve() -> Config:
             values = {str(key): config[key] for key in config if key != "hydra" and (key in only or not only)}
-            plain = {
+            return {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
                 if OmegaConf.is_config(value)
                 else value
                 for key, value in values.items()
             }
+
+        with _as_hydras_config(config), self.explaining():
+            plain = (held or References()).resolve(resolve)
         return migrate(plain) if (self.home / "manifest.json").is_file() else plain  # --config-path names a run
 
     def amended(self, saved: Config, overrides: Sequence[str]) -> Config:
         """A run's config with overrides applied. Choosing from a group replaces that whole section."""
-        config, groups = OmegaConf.create(escaped(saved)), self.loader.list_groups("")
+        references = References()
+        config, groups = OmegaConf.create(escaped(references.held(saved))), self.loader.list_groups("")
         parsed = [grammar.parse(text) for text in grammar.normalised(overrides, groups)]
         with self.explaining():
             for override in sorted(parsed, key=lambda override: override.is_force_add() or override.is_delete()):
@@ -88,13 +104,16 @@ class Composer:
                     OmegaConf.update(config, key, override.value(), force_add=True)
                 else:
                     config[key] = OmegaConf.to_container(self.load([str(override.input_line)])[key])
-        return self.resolved(cast(DictConfig, config))
+        if "${demo_task:" in str(config.get("data")):  # resolving it imports the task
+            vetted({"task": OmegaConf.to_container(config.task)}, self.trust, saved)
+        return self.resolved(cast(DictConfig, config), held=references)
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
-        """Hydra's and OmegaConf's errors in our form."""
+        """Hydra's and OmegaConf's errors in our form. Hydra reads files only in here, and is told what to trust."""
         try:
-            yield
+            with trusting(self.trust):
+                yield
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
             if group == "hydra/launcher" and (extra := re.match("joblib|submitit", name)):

@@ -1,6 +1,6 @@
 """All that we take from `hydra._internal`, for want of a public way. Look here first when Hydra is upgraded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
@@ -15,9 +15,17 @@ from hydra.core.override_parser.types import Override
 from hydra.core.utils import configure_log, run_job
 from hydra.plugins.config_source import ConfigSource
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import Container, DictConfig, Node
 
-__all__ = ["HydrasFileSource", "config_loader", "get_args_parser", "grid_jobs", "replace_source", "run_single_job"]
+__all__ = [
+    "HydrasFileSource",
+    "config_loader",
+    "enclosing",
+    "get_args_parser",
+    "grid_jobs",
+    "replace_source",
+    "run_single_job",
+]
 
 
 def config_loader(home: Path, config_dir: Path | None) -> ConfigLoader:
@@ -26,6 +34,13 @@ def config_loader(home: Path, config_dir: Path | None) -> ConfigLoader:
     if config_dir:
         search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery(provider="schema"))
     return ConfigLoaderImpl(search_path)
+
+
+def enclosing(node: Node) -> Iterator[tuple[object, Container]]:
+    """The lists and mappings around one of OmegaConf's nodes, from the nearest, each with the key that leads to it."""
+    while isinstance(parent := node._get_parent(), Container):
+        yield node._key(), parent
+        node = parent
 
 
 def grid_jobs(overrides: list[Override]) -> list[list[str]]:

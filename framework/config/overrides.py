@@ -11,6 +11,8 @@ from hydra.errors import HydraException
 
 from framework.core.errors import ConfigError
 from framework.core.paths import expanded
+from framework.core.secrets import keep_out_of_messages, may_be_secret
+from framework.runs.references import Reference
 
 _PATH_KEYS = ("data.root", "hydra.run.dir", "hydra.sweep.dir", "model.weights")
 ENV_SET = "hydra.job.env_set"
@@ -41,7 +43,16 @@ def variables_set_by(overrides: Iterable[str]) -> dict[str, str]:
         if (key := key_of(override)).startswith(ENV_SET) and not override.startswith("~"):
             value = parse(override).value()
             variables |= value if isinstance(value, dict) else {key.rpartition(".")[2]: value}
-    return {name: str(value) for name, value in variables.items()}
+    return {name: _value_of(name, str(value)) for name, value in variables.items()}
+
+
+def _value_of(name: str, text: str) -> str:
+    """Any other interpolation is Hydra's to resolve."""
+    if "${oc.env:" in text and "${" not in text.replace("${oc.env:", ""):
+        return str(Reference(text).value(f"{ENV_SET}.{name}"))
+    if may_be_secret(name, text):
+        keep_out_of_messages(name, text)
+    return text
 
 
 def quoted(text: str) -> str:

@@ -16,6 +16,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 
 from framework.config.hydra_internals import HydrasFileSource, replace_source
+from framework.config.stored_files import refuse_untrusted_file
 from framework.core.errors import ConfigError, DataError
 from framework.core.schema import dump, locate
 from framework.core.text import read_text, read_yaml
@@ -41,7 +42,10 @@ class FileConfigSource(HydrasFileSource):
         except DataError as error:
             raise ConfigError(str(error)) from None
         header = {"package": _package_of(text) or ("_global_" if config_path.startswith("recipe/") else None)}
-        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", OmegaConf.create(text), header)
+        config = OmegaConf.create(text)
+        if Path(self.path) not in (CONF, RECIPES):
+            refuse_untrusted_file(Path(self.path), path, config, header["package"])
+        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", config, header)
 
 
 def _package_of(text: str) -> str | None:

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from framework.core.secrets import redacted
+
 _NOTED = contextvars.ContextVar[list[str]]("noted")
 
 
@@ -40,6 +42,7 @@ def noting() -> Iterator[list[str]]:
 
 
 def say(text: str = "") -> None:
+    text = redacted(text)
     _NOTED.get([]).append(text)
     with _reader_may_leave(sys.stderr):
         tqdm.write(text, file=sys.stderr)

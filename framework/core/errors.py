@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from framework.core.secrets import redacted
+
 
 class InterlockError(Exception):
     """Says what is wrong and where; `advice` says what to type next."""
@@ -11,7 +13,7 @@ class InterlockError(Exception):
     exit_status = 1
 
     def __init__(self, problem: str, *advice: str, document: Mapping[str, Any] | None = None) -> None:
-        super().__init__("\n  ".join([problem, *filter(None, advice)]))
+        super().__init__(redacted("\n  ".join([problem, *filter(None, advice)])))
         self.document = document  # what `--json` prints in place of the bare message
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import re
 import sys
 import typing
 from collections.abc import Callable, Mapping
@@ -92,9 +93,11 @@ def as_mapping(values: Any, where: str) -> Mapping[str, Any]:
 def locate(name: Any, where: str) -> Any:
     """Import `module.attribute`. The working folder is searched too, so users' own files need no installing."""
     module_name, _, attribute = str(name).rpartition(".")
-    if not module_name or module_name.startswith("."):
+    is_text = isinstance(name, str) and not re.fullmatch(r"[-+.\de]+", name)  # a number may have been made text
+    if not (is_text and module_name) or module_name.startswith("."):
         raise ConfigError(f"{where} must be a dotted name such as my_module.thing, but is {name!r}.")
-    if str(Path.cwd()) not in sys.path:
+    # The working folder may be a stranger's run, and libraries try to import modules that are not installed.
+    if not module_name.startswith(("framework.", "keras.")) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         module = (importlib.import_module if module_name.startswith("framework.") else import_quietly)(module_name)

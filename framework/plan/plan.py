@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from framework.checks import Check
 from framework.core.errors import ConfigError, suggest
 from framework.core.schema import (
+    NOT_CONFIG,
     Config,
     Whole,
     as_mapping,
@@ -18,6 +19,7 @@ from framework.core.schema import (
     dump,
     dump_target,
     function_named,
+    settings_of,
 )
 from framework.models import Model
 from framework.pipeline.chain import READ, check_ranges
@@ -35,7 +37,8 @@ from framework.plan.settings import (
     SnapshotSettings,
     TrainSettings,
 )
-from framework.runs.trust import code_names
+from framework.runs.references import Reference, concealed, map_texts, references_in, revealed
+from framework.runs.trust import code_names, refuse_marked
 from framework.sources import Source
 from framework.tasks import RECIPE_FOR, Task
 from framework.trackers.base import is_tracker, trackers_in
@@ -72,9 +75,14 @@ class Plan:
     snapshots: SnapshotSettings
     cache: CacheSettings
     runtime: RuntimeSettings
+    references: dict[str, Reference] = dataclasses.field(default_factory=dict, metadata=NOT_CONFIG)
+    """The settings that may be secrets, by their dotted keys. `config` gives these in place of the values."""
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Plan":
+    def of(cls, config: Mapping[str, Any], unused: Collection[str] = ()) -> "Plan":
+        """The environment variables of the `unused` sections need not be set."""
+        refuse_marked(config)
+        references, config = references_in(config), _with_values(config, unused)
         for key in config:
             if key not in KEYS:
                 raise ConfigError(f"{key} is not a setting.", suggest(key, [*KEYS, "recipe"]))
@@ -89,15 +97,16 @@ class Plan:
             task=task,
             metrics=_named(config, "metrics"),
             callbacks=_named(config, "callbacks"),
+            references=references,
             **sections,
         )
         plan.check()
         for where, name in code_names(config):
             if not where.endswith("_target_"):
                 function_named(name, where)
-        trackers_in(plan.callbacks)
+        trackers_in({name: values for name, values in plan.callbacks.items() if not references_in(values)})
         check_metrics(plan.eval, task, plan.metrics)  # these two last, as they may import Keras
-        check_keras_parts(plan.optimizer.keras, plan.keras_callbacks)
+        check_keras_parts(plan.optimizer.keras, plan._keras_callbacks)
         return plan
 
     def check(self) -> None:
@@ -120,7 +129,8 @@ class Plan:
         """With its paths made absolute, to be used from another working folder."""
         data, weights = self.data.anchored(), self.model.weights
         if weights and Path(weights).exists():
-            weights = str(Path(weights).resolve())
+            path = Path(weights)  # a link to a file keeps its name, which tells its format, and its neighbours
+            weights = str(path.parent.resolve() / path.name if path.is_file() else path.resolve())
         return dataclasses.replace(self, data=data, model=dataclasses.replace(self.model, weights=weights))
 
     def with_files_in_run(self) -> "Plan":
@@ -128,8 +138,19 @@ class Plan:
         callbacks = {name: with_files_in_run(values) for name, values in self.callbacks.items()}
         return dataclasses.replace(self, callbacks=callbacks)
 
+    def require_variables(self, *sections: str) -> None:
+        """For the sections whose variables may be unset until they are used."""
+        for key, reference in self.references.items():
+            if key.partition(".")[0] in sections:
+                reference.value(key)
+
     @property
     def keras_callbacks(self) -> dict[str, Any]:
+        """With the values of their secrets."""
+        return dict(revealed(self._keras_callbacks, "callbacks"))
+
+    @property
+    def _keras_callbacks(self) -> dict[str, Any]:
         return {name: values for name, values in self.callbacks.items() if not is_tracker(values)}
 
     @property
@@ -146,10 +167,22 @@ class Plan:
         config |= {name: dump_target(getattr(self, name)) for name in ("data", "model", "task")}
         for name in ("validate", "augment"):
             config[name] = {key: dump_target(stage) for key, stage in getattr(self, name).items()}
-        return config
+        return dict(concealed(config, self.references))
 
 
-KEYS = tuple(field.name for field in dataclasses.fields(Plan))
+KEYS = tuple(settings_of(Plan))
+
+
+def _with_values(config: Mapping[str, Any], unused: Collection[str]) -> Config:
+    """Callbacks read their secrets as training starts, so that nothing else needs them."""
+
+    def value(key: str, text: str) -> Any:
+        section = key.partition(".")[0]
+        if not isinstance(text, Reference) or section == "callbacks" or (section in unused and text.unset):
+            return text
+        return text.value(key)
+
+    return dict(map_texts(config, value))
 
 
 def _named(config: Mapping[str, Any], section: str) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from framework.core.parallel import cpu_count
+from framework.core.secrets import may_be_secret, redacted
 from framework.runs.documents import GitState, Hardware
 
-SECRET_NAME = r"\w*(?:SECRET|TOKEN|PASSWORD|KEY)\w*"  # of an environment variable
 _PACKAGES = ("interlock-train", "tensorflow", "keras", "numpy", "pillow", "hydra-core", "h5py")
 
 
@@ -26,10 +26,20 @@ def versions() -> dict[str, str | None]:
 
 
 def command() -> str:
-    """As it was typed, without the secrets that `hydra.job.env_set` may have been given."""
-    secret = rf"""({SECRET_NAME}\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}}]*)"""
-    words = (re.sub(secret, r"\1HIDDEN", word) if "env_set" in word else word for word in sys.argv[1:])
-    return shlex.join([Path(sys.argv[0]).name, *words])
+    """As it was typed, with references for the secrets that `hydra.job.env_set` was given."""
+    return shlex.join([Path(sys.argv[0]).name, *(redacted(_without_secrets(word)) for word in sys.argv[1:])])
+
+
+def _without_secrets(word: str) -> str:
+    def hidden(found: re.Match[str]) -> str:
+        name, sign, value = found.groups()
+        is_secret = "${oc.env:" not in value and may_be_secret(name, value.strip("'\""))
+        return f"{name}{sign}${{oc.env:{name}}}" if is_secret else found[0]
+
+    head, env_set, rest = word.partition("hydra.job.env_set")
+    one = r"([\w-]+)(=)(.*)"
+    several = r"""([\w-]+)(\s*:\s*)("(?:\\.|[^"])*"|'(?:\\.|[^'])*'|(?:\\.|\$\{[^}]*\}|[^,}])*)"""
+    return head + env_set + re.sub(one if rest.startswith(".") else several, hidden, rest, flags=re.DOTALL)
 
 
 def hardware() -> Hardware:
@@ -46,7 +56,7 @@ def git_state() -> GitState | None:
 
     def git(*arguments: str) -> str:
         return subprocess.run(
-            ["git", *arguments], capture_output=True, text=True, check=True, timeout=10
+            ["git", "-c", "core.fsmonitor=false", *arguments], capture_output=True, text=True, check=True, timeout=10
         ).stdout.strip()
 
     try:

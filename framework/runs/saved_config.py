@@ -1,38 +1,47 @@
 """A resolved config as YAML that Hydra can run again, and in which users' text stays text."""
 
 import functools
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import Container, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from framework.core.errors import ConfigError, DataError, first_line
 from framework.core.schema import Config
 from framework.core.text import read_text, read_yaml
 from framework.runs.migration import migrate
+from framework.runs.references import Reference, decoded, map_texts
+from framework.runs.trust import marked
 
 _MARKS = "??${oc.select:no_such_key,'?'}"  # OmegaConf has no escape for three question marks
-
-
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_strings(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+_INTERPOLATION = r"(?<!\\)(?:\\\\)*\$\{"  # its start, unless that is escaped
 
 
 def escaped(config: Any) -> Any:
     """A class called `${oc.env:HOME}` must not become an interpolation, nor one called `???` a missing value."""
-    return _map_strings(config, lambda text: _MARKS if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+    return map_texts(config, lambda _, text: _escaped(text))
+
+
+def _escaped(text: str) -> str:
+    if isinstance(text, Reference):
+        return str(text)
+    return _MARKS if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", str(text))
 
 
 def _unescaped(text: str) -> str:
+    if re.search(rf"{_INTERPOLATION}oc\.env:", text):
+        return Reference(text)
     return "???" if text == _MARKS else re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
+
+
+def is_interpolation(saved: str) -> bool:
+    """Whether OmegaConf would take this text of a file for more than text."""
+    return saved != _MARKS and bool(re.search(_INTERPOLATION, saved))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -60,14 +69,24 @@ def dump_yaml(config: Config) -> str:
 
 
 def load(path: Path) -> Config:
-    """In today's shape. Nothing is resolved, so opening a run reads no environment variable."""
+    """In today's shape, and marked where it needs trust. No environment variable is read."""
     try:
         if not isinstance(read_yaml(path), dict):  # which also holds it to the limits on aliases and nesting
             raise ConfigError(f"{path} is not a saved config.")
-        config = OmegaConf.to_container(OmegaConf.create(read_text(path)))
+        config = plain_values(OmegaConf.create(read_text(path)), path)
     except (DataError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(first_line(error), f"Restore {path.name} from a copy of the run.") from None
-    return migrate(_map_strings(config, _unescaped))
+    return marked(migrate(map_texts(config, lambda _, text: _unescaped(text))))
+
+
+def plain_values(config: Container, path: Path) -> Any:
+    """OmegaConf reads YAML's tags for bytes and paths, in which a name could pass unchecked."""
+    values = OmegaConf.to_container(config)
+    try:
+        json.dumps(values)
+    except TypeError:
+        raise ConfigError(f"{path} holds a tagged value, which Interlock never saves.", "Remove the !!tag.") from None
+    return values
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -87,10 +106,11 @@ def data_roots(config: Config) -> dict[str, Any]:
 
 
 def amend(config: Config, values: Mapping[str, Any]) -> None:
-    """Set dotted keys in place, where their sections exist."""
+    """Set dotted keys in place, where their sections exist. The values are stored ones too, and are marked."""
     for key, value in values.items():
         *sections, name = key.split(".")
-        functools.reduce(lambda inner, section: inner.get(section, {}), sections, config)[name] = value
+        functools.reduce(lambda inner, section: inner.get(section, {}), sections, config)[name] = decoded(value)
+    config.update(marked(config))
 
 
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -10,7 +11,15 @@ from framework.core.schema import Config
 from framework.core.storage import read_json, write_json
 from framework.runs.documents import Parent
 from framework.runs.migration import migrate
+from framework.runs.references import decoded, encoded
 from framework.runs.run import FORMAT, Run
+from framework.runs.trust import ADVICE, marked, vetted_for_training
+
+DONE = ("finished", "halted", "pruned")  # statuses of a job
+
+
+def _opened(stored: Config) -> Config:
+    return marked(migrate(stored))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Ablation:
     @classmethod
     def of(cls, saved: dict[str, Any]) -> "Ablation":
         looks = [Look(**look) for look in saved["looks"]]
-        return cls(migrate(saved["config"]), saved["settings"], saved["stages"], saved["untested"], looks)
+        return cls(_opened(saved["config"]), saved["settings"], saved["stages"], saved["untested"], looks)
 
 
 @dataclasses.dataclass
@@ -57,6 +66,7 @@ class Sweep:
     search: Search | None = None
     ablation: Ablation | None = None
     origin: Parent | None = None  # the run and step from which every job starts
+    trust: bool = False  # whether its configs may run their code. Never saved
 
     @staticmethod
     def is_at(folder: Path) -> bool:
@@ -65,28 +75,57 @@ class Sweep:
     @classmethod
     def open(cls, folder: Path) -> "Sweep":
         try:
-            saved = read_json(folder / "sweep.json")
+            saved = decoded(read_json(folder / "sweep.json"))
             if saved["format"] != FORMAT:
                 raise ConfigError(
                     f"{folder} is in format {saved['format']}, and this Interlock reads format {FORMAT}.",
                     "Upgrade Interlock to open it.",
                 )
-            jobs = [Job(job["folder"], job["settings"], migrate(job["config"])) for job in saved["jobs"]]
-            search = saved["search"] and saved["search"] | {"config": migrate(saved["search"]["config"])}
+            jobs = [Job(job["folder"], job["settings"], _opened(job["config"])) for job in saved["jobs"]]
+            search = saved["search"] and saved["search"] | {"config": _opened(saved["search"]["config"])}
             ablation = Ablation.of(saved["ablation"]) if saved.get("ablation") else None
             return cls(folder, jobs, saved["flags"], search, ablation, saved.get("origin"))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise ConfigError(f"{folder / 'sweep.json'} is damaged.", "Restore it from a copy of the sweep.") from None
 
     def save(self) -> None:
-        parts = {name: value for name, value in dataclasses.asdict(self).items() if name != "folder"}
-        write_json(self.folder / "sweep.json", {"format": FORMAT, **parts})
+        parts = {name: value for name, value in dataclasses.asdict(self).items() if name not in ("folder", "trust")}
+        write_json(self.folder / "sweep.json", encoded({"format": FORMAT, **parts}))
+
+    def vet(self, trust: bool) -> None:
+        """Check all that is yet to run, before any of it is. Each job's own process checks its part once more."""
+        self.trust = trust
+        for job in self.jobs:
+            if not trust and not self.run_of(job).folder.resolve().is_relative_to(self.folder.resolve()):
+                raise ConfigError(f"{self.folder} has a job that writes outside it, in {job.folder}.", ADVICE)
+        for config in self._configs_to_run():
+            vetted_for_training(config, trust)
+
+    def _configs_to_run(self) -> Iterator[Config]:
+        for job in self.jobs:
+            if self.status_of(job) not in DONE:
+                yield self.config_of(job)
+        if self.search:
+            yield self.search["config"]
+        if self.ablation:
+            yield self.ablation.config
+        if not self.trunk_is_ready:
+            yield self.trunk.config
+
+    def config_of(self, job: Job) -> Config:
+        """A job that has begun goes on with its run's config, which may have been amended."""
+        run = self.run_of(job)
+        return run.config if run.exists else job.config
+
+    @property
+    def trunk_is_ready(self) -> bool:
+        return not self.origin or self.trunk.checkpoints.of_step(self.origin["step"]).exists()
 
     @property
     def trunk(self) -> Run:
         """The sweep's own copy of the run that its jobs start from."""
         assert self.origin
-        return Run(self.folder / "from" / str(self.origin["step"]))
+        return Run(self.folder / "from" / str(int(self.origin["step"])))
 
     def command_for(self, settings: dict[str, str]) -> str:
         """What trains these overrides by hand."""

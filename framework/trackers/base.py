@@ -14,6 +14,7 @@ from framework.core.console import warn
 from framework.core.errors import ConfigError, first_line, missing_extra
 from framework.core.schema import Positive, build_target
 from framework.core.storage import read_json, write_json
+from framework.runs.references import revealed
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 
@@ -53,9 +54,8 @@ def is_tracker(values: Any) -> bool:
 
 
 def trackers_in(callbacks: Mapping[str, Any]) -> list[Tracker]:
-    return [
-        build_target(Tracker, values, f"callbacks.{name}") for name, values in callbacks.items() if is_tracker(values)
-    ]
+    entries = {f"callbacks.{name}": values for name, values in callbacks.items() if is_tracker(values)}
+    return [build_target(Tracker, revealed(values, where), where) for where, values in entries.items()]
 
 
 @contextlib.contextmanager

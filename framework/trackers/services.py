@@ -4,6 +4,7 @@ import dataclasses
 import time
 from pathlib import Path
 
+from framework.core.storage import plain
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 from framework.trackers.base import Point, TrackedRun, Tracker
@@ -75,7 +76,7 @@ class _WandbRun:
             id=known_as,
             resume="allow",
             reinit="create_new",
-            config=run.config,
+            config=plain(run.config),
             dir=run.folder,
             settings=settings,
         )

@@ -1,7 +1,7 @@
 """From a saved run back to a plan and a model. A saved config can name code, which runs only on the user's word."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
@@ -15,15 +15,13 @@ from framework.plan.resolved import ResolvedPlan
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 from framework.runs.saved_config import data_roots
-from framework.runs.trust import code_names, refuse_foreign_code
+from framework.runs.trust import vetted
 
 Amend = Callable[[Config], Config]  # applies the user's overrides to a config
 
 
-def plan_of(saved: Config, trust: bool, amend: Amend = dict) -> Plan:
-    config = amend(saved)
-    refuse_foreign_code(config, trust, typed=set(code_names(config)) - set(code_names(saved)))
-    return Plan.of(config)
+def plan_of(saved: Config, trust: bool, amend: Amend = dict, unused: Collection[str] = ()) -> Plan:
+    return Plan.of(vetted(amend(saved), trust, saved), unused)
 
 
 def open_evaluator(resolved: ResolvedPlan, weights: Checkpoint, devices: Devices) -> tuple[Evaluator, ModelState]:

@@ -212,12 +212,6 @@ def test_the_saved_command_hides_secrets(monkeypatch):
     assert SECRET not in provenance.command() and "A:b" in provenance.command()
 
 
-def test_a_sweep_refuses_a_secret_that_hydra_would_save(upload, cli):
-    secret = f"+hydra.job.env_set.AWS_SECRET_ACCESS_KEY={SECRET}"
-    refusal = cli(f"train -m {CLASSIFIER} data=image_folder data.root={upload(PHOTOS)} seed=1,2 {secret}", 2).err
-    assert "Export it" in refusal and not Path("outputs").exists()
-
-
 def test_training_from_a_bucket_equals_training_from_a_folder_and_saves_no_credential(upload, cli):
     url = upload(each("a/{}.png") | each("b/{}.png"))
     assert cli(f"inspect {url} --json").json["overrides"][-1] == f"data.root={url}"

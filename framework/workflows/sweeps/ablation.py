@@ -14,10 +14,10 @@ from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.documents import AblatedStage, AblationReport
 from framework.runs.saved_config import to_yaml
-from framework.runs.sweep import Ablation, Job, Sweep
+from framework.runs.sweep import DONE, Ablation, Job, Sweep
 from framework.transforms import Rescale, Transform
 from framework.workflows.sweeps import pairing
-from framework.workflows.sweeps.jobs import DONE, planned
+from framework.workflows.sweeps.jobs import planned
 from framework.workflows.sweeps.pairing import Pair, ScoredRun
 from framework.workflows.sweeps.sequential import Standing, judge, planned_looks
 from framework.workflows.sweeps.statistics import ERROR_RATE, Difference

@@ -16,6 +16,7 @@ from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Parent
 from framework.runs.records import RECORDS, read_records
+from framework.runs.references import encoded
 from framework.runs.run import Run
 from framework.runs.saved_config import data_roots
 from framework.runs.sweep import Sweep
@@ -75,12 +76,8 @@ def copy_trunk(sweep: Sweep, config: Config) -> None:
         trunk.checkpoints.save(start)
     write_json(trunk.folder / _EXPECTED, run.steps.at(sweep.origin["step"]))
     # The run's callbacks would write over its own files, and its data may have moved.
-    amendments = {**run.manifest.get("amendments", {}), "callbacks": {}, **data_roots(config)}
+    amendments = {**run.manifest.get("amendments", {}), "callbacks": {}, **encoded(data_roots(config))}
     write_json(trunk.folder / "manifest.json", run.manifest | {"status": "interrupted", "amendments": amendments})
-
-
-def trunk_is_ready(sweep: Sweep) -> bool:
-    return not sweep.origin or sweep.trunk.checkpoints.of_step(sweep.origin["step"]).exists()
 
 
 def grow_trunk(sweep: Sweep, trust: bool) -> None:
@@ -95,7 +92,7 @@ def grow_trunk(sweep: Sweep, trust: bool) -> None:
 
 def branch(sweep: Sweep, plan: Plan, folder: Path) -> Run:
     assert sweep.origin
-    if not trunk_is_ready(sweep):
+    if not sweep.trunk_is_ready:
         raise ConfigError("the checkpoint that the jobs start from is not there yet.", f"Run: {sweep.resume_command}")
     step = sweep.origin["step"]
     resolved = refuse_misfit_branch(plan, sweep.trunk, step)

@@ -13,6 +13,7 @@ from framework.runs.documents import Comparison, Estimate, Group, Noise
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten, is_data_root
 from framework.runs.sweep import Sweep
+from framework.runs.trust import needs_trust
 from framework.workflows.sweeps import pairing
 from framework.workflows.sweeps.conclusion import advice, conclusion
 from framework.workflows.sweeps.pairing import Pair, ScoredRun
@@ -118,6 +119,8 @@ def _of_runs(paths: Sequence[Path]) -> list[_Entry]:
             settings = {key: value for key, value in flatten(config).items() if _has_effect(key)}
             settings["data"] = manifest["data_fingerprint"]
             rerun = f"train --config-path {run} --config-name config"
+            if needs_trust(config):
+                rerun += " --trust"
             entries.append(_Entry(run, manifest["status"], config, settings, rerun, ScoredRun.of(run)))
     return entries
 

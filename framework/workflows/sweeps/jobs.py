@@ -10,15 +10,13 @@ from framework.core.schema import Config
 from framework.core.storage import to_json
 from framework.plan.plan import Plan
 from framework.runs.run import Run
-from framework.runs.sweep import Job, Sweep
-from framework.runs.trust import refuse_untrusted
-from framework.workflows.opening import plan_of
+from framework.runs.sweep import DONE, Job, Sweep
+from framework.runs.trust import foreign_code, vetted_for_training
 from framework.workflows.resume import resume
-from framework.workflows.sweeps.branching import branch, trunk_is_ready
+from framework.workflows.sweeps.branching import branch
 from framework.workflows.sweeps.processes import run_process
 from framework.workflows.train import train
 
-DONE = ("finished", "halted", "pruned")
 _ENDINGS = {0: None, 2: "refused", 3: "refused", 4: None, 130: None, 143: None}
 
 
@@ -56,10 +54,9 @@ def add_seeds(sweep: Sweep, more: int) -> None:
 
 def run_here(sweep: Sweep, job: Job, trust: bool) -> Run:
     run = sweep.run_of(job)
-    refuse_untrusted(job.config, trust)
     if run.exists:
         return resume(run, trust=trust)
-    plan = plan_of(job.config, trust)
+    plan = Plan.of(vetted_for_training(job.config, trust))
     return branch(sweep, plan, run.folder) if sweep.origin else train(plan, run.folder)
 
 
@@ -70,16 +67,21 @@ def run_apart(
     job = sweep.jobs[number]
     say(f"\njob {number}: {' '.join(f'{key}={value}'.removesuffix('=') for key, value in job.settings.items())}")
     sweep.note_ending(job, None)
-    run, arguments = sweep.run_of(job), ["resume", str(sweep.folder), "--job", str(number), "--trust"]
-    status = run_process(arguments, run.config if run.exists else job.config, hopeless, modules_in)
+    config = sweep.config_of(job)
+    modules_in = modules_in if foreign_code(config) else None
+    status = run_process(_resuming(sweep, "--job", str(number)), config, hopeless, modules_in)
     sweep.note_ending(job, "pruned" if status is None else _ENDINGS.get(status, "failed"))
+
+
+def _resuming(sweep: Sweep, *part: str) -> list[str]:
+    return ["resume", str(sweep.folder), *part, *(["--trust"] if sweep.trust else [])]
 
 
 def prepare_trunk(sweep: Sweep) -> None:
     """In a process of its own too, with the threads and kernels that the run had."""
-    if not trunk_is_ready(sweep):
-        run_process(["resume", str(sweep.folder), "--trunk", "--trust"], sweep.trunk.config)
-    if not trunk_is_ready(sweep):
+    if not sweep.trunk_is_ready:
+        run_process(_resuming(sweep, "--trunk"), sweep.trunk.config)
+    if not sweep.trunk_is_ready:
         raise DataError(
             "the step that the jobs start from was not reached, so no job was started.",
             f"Correct the cause above, and continue with: {sweep.resume_command}",
@@ -88,14 +90,6 @@ def prepare_trunk(sweep: Sweep) -> None:
 
 def pending(sweep: Sweep) -> list[int]:
     return [number for number, job in enumerate(sweep.jobs) if sweep.status_of(job) not in DONE]
-
-
-def refuse_untrusted_jobs(sweep: Sweep, trust: bool) -> None:
-    """All that is yet to run."""
-    configs = [sweep.jobs[number].config for number in pending(sweep)]
-    configs += [sweep.ablation.config] if sweep.ablation else []
-    for config in [*configs, *([] if trunk_is_ready(sweep) else [sweep.trunk.config])]:
-        refuse_untrusted(config, trust)
 
 
 def run_in_turn(sweep: Sweep, numbers: Iterable[int]) -> None:

@@ -13,10 +13,11 @@ from framework.core.console import silenced
 from framework.core.errors import ConfigError, missing_extra
 from framework.core.schema import Config, Count, SettingError, Whole, as_mapping, build
 from framework.plan.plan import Plan
+from framework.runs.references import Reference
 from framework.runs.run import Run
-from framework.runs.sweep import Job, Sweep
-from framework.runs.trust import refuse_untrusted
-from framework.workflows.sweeps.jobs import DONE, planned, run_apart
+from framework.runs.sweep import DONE, Job, Sweep
+from framework.runs.trust import vetted_for_training
+from framework.workflows.sweeps.jobs import planned, run_apart
 from framework.workflows.sweeps.pairing import score_in
 
 
@@ -91,13 +92,13 @@ def plan_search(config: Config, folder: Path, flags: list[str], settings: dict[s
             planned(_with(base, {key: value}), f"{key}={value}")
     _optuna()
     settings = {key: value for key, value in settings.items() if key.partition(".")[0] != "search"}
-    return Sweep(folder, [], flags, {"search": wanted, "config": base, "settings": settings})
+    return Sweep(folder, [], flags, {"search": wanted, "config": base, "settings": settings}, trust=True)
 
 
 def search(sweep: Sweep, trust: bool) -> None:
     assert sweep.search
     optuna, settings, base = _optuna(), build(SearchSettings, sweep.search["search"], "search"), sweep.search["config"]
-    refuse_untrusted(base, trust)
+    base = vetted_for_training(base, trust)
     states, study = optuna.trial.TrialState, _open_study(sweep, settings, base)
 
     def complete(trial: int, hopeless: Callable[[], bool] = lambda: False) -> None:
@@ -106,7 +107,7 @@ def search(sweep: Sweep, trust: bool) -> None:
             study.tell(trial, state=states.FAIL)
             return
         job = sweep.jobs[number]
-        refuse_untrusted(job.config, trust)
+        vetted_for_training(job.config, trust)
         if sweep.status_of(job) not in DONE:
             run_apart(sweep, number, hopeless)
         status, score = sweep.status_of(job), score_in(sweep.run_of(job), sweep.run_of(job).metrics)
@@ -143,6 +144,8 @@ def _open_study(sweep: Sweep, settings: SearchSettings, base: Config) -> Any:
 
 def _as_typed(value: Any) -> str:
     """In the grammar of overrides, so that the command that reruns a trial works."""
+    if isinstance(value, Reference):
+        return f"'{value}'"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{_as_typed(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
