@@ -12,7 +12,6 @@ from framework.config.grid import settings_in
 from framework.config.overrides import ENV_SET, is_hydras, key_of, normalised, parse
 from framework.config.variables import refuse_secrets_in_launcher
 from framework.core.errors import ConfigError
-from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps.ablation import plan_ablation
 
@@ -28,7 +27,7 @@ def start_ablation(options: Options) -> Result:
     own, hydras = [text for text in overrides if not is_hydras(text)], list(filter(is_hydras, overrides))
     refuse_secrets_in_launcher(composer.load(hydras))  # a launcher that is misspelt or missing is refused now too
     folder = _folder(options, hydras)
-    Run(folder).refuse_if_taken()
+    Sweep(folder, []).claim()  # before the data is scanned
     if base := origin and origin.base_for(own):
         config = composer.amended(base, own)
         set_up_process(config)
@@ -38,6 +37,7 @@ def start_ablation(options: Options) -> Result:
     ablation = plan_ablation(config, settings_in(own), options.stages, options.seeds)
     flags = ["--config-dir", options.config_dir] if options.config_dir else []
     sweep = Sweep(folder, [], [*flags, *(["--trust"] if options.trust else [])], ablation=ablation, trust=True)
+    sweep.claim()
     if origin:
         origin.attach(sweep, [ablation.config])
     sweep.save()

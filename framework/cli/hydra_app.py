@@ -24,9 +24,9 @@ from framework.config.overrides import is_hydras, normalised, quoted
 from framework.config.variables import refuse_secrets_in_launcher, secrets_by_reference
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
+from framework.core.outputs import claim, note_written
 from framework.core.schema import Config
 from framework.plan.plan import Plan
-from framework.runs.run import Run
 from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.train import train
@@ -106,10 +106,20 @@ def _as_hydra_job(
         settings = HydraConfig.get()
         output = Path(settings.runtime.output_dir)
         afterwards.callback(_remove_if_empty, output, launched_from)  # Hydra makes it before the config is checked
+        for path in _hydras_files(output, settings.output_subdir):
+            note_written(path, path)
         return task(job_config, output if settings.job.chdir else Path(settings.run.dir), launched_from)
 
     with contextlib.ExitStack() as afterwards, composer.explaining(), secrets_by_reference(config, overrides) as kept:
+        claim(_hydras_files(Path(config.hydra.run.dir), config.hydra.output_subdir), "Set hydra.output_subdir=null")
         return run_single_job(composer.loader, config if kept == overrides else composer.load(kept), job)
+
+
+def _hydras_files(folder: Path, subfolder: str | None) -> list[Path]:
+    """Those that it writes for `hydra.output_subdir`, before the job starts."""
+    if subfolder is None:
+        return []
+    return [folder / subfolder / name for name in ("config.yaml", "hydra.yaml", "overrides.yaml")]
 
 
 def _remove_if_empty(folder: Path, launched_from: Path) -> None:
@@ -126,7 +136,6 @@ def _sweep(
     with composer.explaining():
         folder = Path(config.hydra.sweep.dir)
     refuse_secrets_in_launcher(config)
-    Run(folder).refuse_if_taken()
     sweep = Sweep(folder, [], _config_flags(options), trust=True)
     for subfolder, settings, values in grid:
         sweep.jobs.append(Job(subfolder, settings, jobs.planned(values, " ".join(map("=".join, settings.items())))))
@@ -134,6 +143,7 @@ def _sweep(
         raise ConfigError(
             "hydra.sweep.subdir gives several jobs one folder.", "Leave it out, or add ${hydra.job.num} to it."
         )
+    sweep.claim()
     if origin:
         origin.attach(sweep, (job.config for job in sweep.jobs))
     sweep.save()
@@ -155,7 +165,7 @@ def _search(composer: Composer, options: argparse.Namespace, overrides: list[str
             if sweeps or any("hydra.sweep.dir=" in text for text in overrides)
             else config.hydra.run.dir
         )
-    Run(folder).refuse_if_taken()
+    Sweep(folder, []).claim()
 
     def task(job_config: DictConfig, folder: Path, launched_from: Path) -> str:
         set_up_process({})  # each trial sets its own threads and kernels

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from framework.core.errors import ConfigError
+from framework.core.outputs import SWEEP_FILES, claim
 from framework.core.schema import Config
 from framework.core.storage import read_json, write_json
 from framework.runs.documents import Parent
@@ -16,6 +17,7 @@ from framework.runs.run import FORMAT, Run
 from framework.runs.trust import ADVICE, marked, vetted_for_training
 
 DONE = ("finished", "halted", "pruned")  # statuses of a job
+_SUBMITIT = ".submitit"  # that launcher's scripts and logs
 
 
 def _opened(stored: Config) -> Config:
@@ -87,6 +89,21 @@ class Sweep:
             return cls(folder, jobs, saved["flags"], search, ablation, saved.get("origin"))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ConfigError(f"{folder / 'sweep.json'} is damaged.", "Restore it from a copy of the sweep.") from None
+
+    def claim(self) -> None:
+        """Refuse a folder in which this new sweep would replace anything, or share a job's folder with other files."""
+        if self.is_at(self.folder) or Run(self.folder).exists:
+            Run(self.folder).refuse_if_taken()
+        names = [*SWEEP_FILES, _SUBMITIT, *(job.folder for job in self.jobs)]
+        if not self.jobs:  # they are numbered as they come
+            names += [path.name for path in self.folder.glob("[0-9]*") if path.name.isdecimal()]
+        paths = [self.folder / name for name in names]
+        claim([*paths, self.preset] if self.ablation else paths, "Choose another folder for the sweep.")
+
+    @property
+    def preset(self) -> Path:
+        """Where an ablation writes the stages that it keeps."""
+        return self.folder / "conf" / "augment" / "ablated.yaml"
 
     def save(self) -> None:
         parts = {name: value for name, value in dataclasses.asdict(self).items() if name not in ("folder", "trust")}

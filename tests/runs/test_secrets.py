@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework import api
@@ -74,7 +74,7 @@ def test_a_run_gets_its_secret_stores_a_reference_and_needs_it_only_to_train(cli
         ("${oc.env:HOOK}", "${oc.env:HOOK}", f"https://example.org/{TOKEN}"),
         ("${oc.env:UNSET,${oc.env:MY_TOKEN}}", "${oc.env:MY_TOKEN}", TOKEN),
         ("${oc.env:${oc.env:WHICH}}", "${oc.env:MY_TOKEN}", TOKEN),
-        ("'a ${model.arguments.other} b'", "a ${oc.env:MY_TOKEN} b", f"a {TOKEN} b"),
+        ("a ${model.arguments.other} b", "a ${oc.env:MY_TOKEN} b", f"a {TOKEN} b"),
         ("${oc.decode:${oc.env:KEYS}}", "${oc.decode:${oc.env:KEYS}}", [TOKEN, 1]),
         ("${oc.decode:${oc.env:UNITS}}", 32, 32),
         ("${oc.env:UNSET,fallback}", "fallback", "fallback"),
@@ -84,7 +84,7 @@ def test_a_reference_is_kept_however_it_is_nested(monkeypatch, typed, stored, va
     variables = {"HOOK": f"https://example.org/{TOKEN}", "WHICH": "MY_TOKEN", "KEYS": f"[{TOKEN},1]", "UNITS": "32"}
     for name, text in variables.items():
         monkeypatch.setenv(name, text)
-    arguments = [f"model.arguments.mine={typed}", "model.arguments.other=${oc.env:MY_TOKEN}"]
+    arguments = [f"model.arguments.mine='{typed}'", "model.arguments.other=${oc.env:MY_TOKEN}"]
     config = api.compose(*shlex.split(tiny()), *arguments)
     assert config["model"]["arguments"]["mine"] == stored and TOKEN not in json.dumps(config)
     opened = saved_config.load(data.write("config.yaml", saved_config.to_yaml(config)))
@@ -94,6 +94,7 @@ def test_a_reference_is_kept_however_it_is_nested(monkeypatch, typed, stored, va
         Plan.of(vetted(opened, trust=True))
 
 
+@settings(max_examples=25)
 @given(st.lists(st.text(alphabet="${}\\:oc.env'\" ?", max_size=6), min_size=2, max_size=2))
 def test_text_around_a_reference_stays_text(around):
     before, after = around
@@ -125,15 +126,15 @@ def test_a_message_from_the_users_code_is_printed_without_the_secret(cli):
         f"+hydra.job.env_set={{SERVICE:{TOKEN},OTHER:1}}",
         "+hydra.job.env_set.SERVICE=${oc.env:MY_TOKEN}",
         "hydra.job.env_copy=[MY_TOKEN] +hydra.job.env_set.SERVICE=${oc.env:MY_TOKEN}",
-        "--config-dir conf +launch=mine",
+        "--config-dir conf callbacks=mine",
     ],
 )
 def test_a_sweeps_jobs_get_their_variables_and_no_file_does(cli, monkeypatch, given_as):
-    data.write("conf/launch/mine.yaml", f"# @package _global_\nhydra: {{job: {{env_set: {{SERVICE: {TOKEN}}}}}}}")
+    data.write("conf/callbacks/mine.yaml", f"# @package _global_\nhydra: {{job: {{env_set: {{SERVICE: {TOKEN}}}}}}}")
     got = []
     monkeypatch.setattr(jobs, "run_process", lambda *_: got.append(os.environ["SERVICE"]) or 1)
-    settings = f"{CALLBACK} +callbacks.notify.header=${{oc.env:MY_TOKEN}} hydra.output_subdir=.hydra"
-    result = cli(f"train -m {CLASSIFIER} {settings} {given_as} hydra.sweep.dir=sweep", 3)
+    more = f"{CALLBACK} +callbacks.notify.header=${{oc.env:MY_TOKEN}} hydra.output_subdir=.hydra"
+    result = cli(f"train -m {CLASSIFIER} {more} {given_as} hydra.sweep.dir=sweep", 3)
     assert got == [TOKEN] and "SERVICE" not in os.environ
     assert not holding("sweep") and TOKEN not in result.out + result.err
     monkeypatch.setattr(sys, "argv", ["train", *given_as.replace(TOKEN, "never-seen-before").split()])

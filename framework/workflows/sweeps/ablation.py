@@ -23,7 +23,6 @@ from framework.workflows.sweeps.sequential import Standing, judge, planned_looks
 from framework.workflows.sweeps.statistics import ERROR_RATE, Difference
 
 BUDGET = 12  # seeds for each stage
-PRESET = "ablated"
 RunJobs = Callable[[list[int]], None]
 
 
@@ -166,7 +165,7 @@ def _report(study: _Study) -> AblationReport:
         "budget": plan.looks[-1].seeds,
         "jobs": len(sweep.jobs),
         "untested": plan.untested,
-        "preset": _write_preset(sweep.folder, plan.config, harmful),
+        "preset": _write_preset(sweep.preset, plan.config, harmful),
         "rerun_best": sweep.command_for(plan.settings | _removal(*harmful)),
         "sweep": sweep.folder,
     }
@@ -199,8 +198,7 @@ def _stage(study: _Study, stage: str, sign: int) -> AblatedStage:
     }
 
 
-def _write_preset(folder: Path, config: Config, harmful: list[str]) -> Path:
-    path = folder / "conf" / "augment" / f"{PRESET}.yaml"
+def _write_preset(path: Path, config: Config, harmful: list[str]) -> Path:
     note = f"Without what hurt: {', '.join(harmful)}." if harmful else "No stage was shown to hurt, so all are kept."
     write_text(path, f"# From an ablation. {note}\n{to_yaml(_without(config, *harmful)['augment'])}")
     return path

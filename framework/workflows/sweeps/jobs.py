@@ -47,6 +47,7 @@ def add_seeds(sweep: Sweep, more: int) -> None:
                 "Run the new seeds as another sweep, and give `interlock compare` both folders.",
             )
     start, taken = max(job.config["seed"] for job in sweep.jobs) + 1, {job.folder for job in sweep.jobs}
+    taken |= {path.name for path in sweep.folder.iterdir()}
     folders = (name for name in map(str, itertools.count(len(sweep.jobs))) if name not in taken)
     for seed, job in itertools.product(range(start, start + more), firsts.values()):
         sweep.jobs.append(Job(next(folders), job.settings | {"seed": str(seed)}, job.config | {"seed": seed}))
