@@ -25,6 +25,7 @@ from framework.core.paths import expanded
 from framework.core.schema import Config, build, build_target
 from framework.index.opening import open_source
 from framework.pipeline.frame_cache import CacheSettings
+from framework.plan.inherited_code import with_inherited_code
 from framework.runs.migration import migrate
 from framework.runs.saved_config import escaped
 from framework.runs.trust import vetted
@@ -84,6 +85,8 @@ class Composer:
 
         with _as_hydras_config(config), self.explaining():
             plain = (held or References()).resolve(resolve)
+        if self.trust and not held:
+            plain = with_inherited_code(plain)
         return migrate(plain) if (self.home / "manifest.json").is_file() else plain  # --config-path names a run
 
     def amended(self, saved: Config, overrides: Sequence[str]) -> Config:

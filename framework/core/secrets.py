@@ -18,7 +18,7 @@ _known: dict[str, str] = {}  # each secret that this process has read, and its v
 
 def may_be_secret(name: str, value: str, known_use: bool = False) -> bool:
     """With `known_use` it goes to a setting of ours or Keras's. Other code may do anything with it."""
-    if not value or _is_path(value):
+    if not value or value in os.environ or _is_path(value):  # it may name the variable that has the secret
         return False
     if _SECRET_NAME.search(name) or holds_credentials(value):
         return True
@@ -37,6 +37,7 @@ def keep_out_of_messages(name: str, value: str) -> None:
 
 
 def redacted(text: str) -> str:
-    for value in sorted(_known, key=len, reverse=True):
-        text = text.replace(value, f"${{oc.env:{_known[value]}}}")
-    return text
+    if not _known:
+        return text
+    values = "|".join(map(re.escape, sorted(_known, key=len, reverse=True)))
+    return re.sub(values, lambda found: f"${{oc.env:{_known[found[0]]}}}", text)

@@ -27,6 +27,7 @@ from framework.pipeline.frame_cache import CacheSettings
 from framework.pipeline.framing import Framing
 from framework.plan.criterion import Criterion, check_metrics, criterion_of
 from framework.plan.inheritance import refuse_misfit_weights
+from framework.plan.inherited_code import refuse_inherited_code
 from framework.plan.keras_parts import check_keras_parts, with_files_in_run
 from framework.plan.ordering import build_stages
 from framework.plan.settings import (
@@ -121,6 +122,7 @@ class Plan:
                 f"Choose both together, as in +recipe={recipe}" if recipe else "Choose a task that the model suits.",
             )
         refuse_misfit_weights(self.model)
+        refuse_inherited_code(self.model, self.input)
         batch, parts = self.train.batch_size, self.train.accumulate
         if batch != "auto" and batch % parts:
             raise ConfigError(f"train.batch_size={batch} cannot be divided into train.accumulate={parts} equal parts.")

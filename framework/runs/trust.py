@@ -69,7 +69,7 @@ def foreign_code(config: Mapping[str, Any]) -> list[Setting]:
     return [(key, name) for key, name in code_names(config) if not is_trusted(name)]
 
 
-def _unsafe_to_open(config: Mapping[str, Any]) -> list[Setting]:
+def unsafe_to_open(config: Mapping[str, Any]) -> list[Setting]:
     """Keras builds whatever a mapping with a `class_name` and a `config` names, in most of its arguments."""
     serialized = [
         (key, text)
@@ -82,7 +82,7 @@ def _unsafe_to_open(config: Mapping[str, Any]) -> list[Setting]:
 def _unsafe_to_train(config: Mapping[str, Any]) -> list[Setting]:
     """A `.keras` file names the classes to build, and only a new training loads it."""
     models = [(key, text) for key, text in texts_in(config) if key == "model.weights" and text.endswith(".keras")]
-    return [*_unsafe_to_open(config), *_paths_elsewhere(config.get("callbacks")), *models]
+    return [*unsafe_to_open(config), *_paths_elsewhere(config.get("callbacks")), *models]
 
 
 def needs_trust(config: Mapping[str, Any]) -> bool:
@@ -108,7 +108,7 @@ def vetted(config: Mapping[str, Any], trust: bool, saved: Mapping[str, Any] | No
     """Without its marks, if it may be opened. What the user has changed since it was `saved` needs no trust."""
     if not trust:
         stored = set(texts_in(config if saved is None else saved))
-        _refuse([setting for setting in _unsafe_to_open(config) if setting in stored])
+        _refuse([setting for setting in unsafe_to_open(config) if setting in stored])
     return dict(map_texts(config, lambda _, text: Reference(text) if isinstance(text, Reference) else str(text)))
 
 

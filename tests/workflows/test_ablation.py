@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from framework.config.composer import Composer
+from framework.core.outputs import LEDGER
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs
@@ -49,8 +50,13 @@ def test_each_stage_gets_its_verdict_and_the_preset_drops_what_hurts(cli, monkey
     assert list(building.plan(document["rerun_best"].removeprefix("train ")).augment) == list(preset)
 
     assert "hurts" in cli("resume out").out and len(ran) == document["jobs"]
+    Path("out/conf/augment", LEDGER).unlink()  # as an earlier release left it
     cli("resume out --seeds 2")
     assert [stage["seeds"] for stage in read("out/ablation.json")["stages"]] == [5, 14, 5, 3]
+
+    with Path(document["preset"]).open("a") as file:
+        file.write("mine: {}\n")
+    assert "would be lost" in cli("resume out", 2).err
 
 
 def test_a_gain_is_positive_when_less_is_better_and_an_interrupted_ablation_goes_on(cli, monkeypatch):

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from framework.core.console import count, say, silenced
 from framework.core.errors import ConfigError, DataError, InterlockError, NumericError, first_line, suggest
+from framework.core.outputs import LEDGER, note_written
 from framework.core.schema import Config
-from framework.core.storage import write_json, write_text
+from framework.core.storage import read_json, write_json, write_text
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.documents import AblatedStage, AblationReport
-from framework.runs.saved_config import to_yaml
+from framework.runs.migration import migrate
+from framework.runs.saved_config import load, to_yaml
 from framework.runs.sweep import DONE, Ablation, Job, Sweep
 from framework.transforms import Rescale, Transform
 from framework.workflows.sweeps import pairing
@@ -23,6 +25,7 @@ from framework.workflows.sweeps.sequential import Standing, judge, planned_looks
 from framework.workflows.sweeps.statistics import ERROR_RATE, Difference
 
 BUDGET = 12  # seeds for each stage
+_HEADING = "# From an ablation."
 RunJobs = Callable[[list[int]], None]
 
 
@@ -200,5 +203,16 @@ def _stage(study: _Study, stage: str, sign: int) -> AblatedStage:
 
 def _write_preset(path: Path, config: Config, harmful: list[str]) -> Path:
     note = f"Without what hurt: {', '.join(harmful)}." if harmful else "No stage was shown to hurt, so all are kept."
-    write_text(path, f"# From an ablation. {note}\n{to_yaml(_without(config, *harmful)['augment'])}")
+    if not (path.parent / LEDGER).exists() and _is_unedited(path, config):  # earlier releases kept no ledger
+        note_written(path, path)
+    write_text(path, f"{_HEADING} {note}\n{to_yaml(_without(config, *harmful)['augment'])}")
     return path
+
+
+def _is_unedited(preset: Path, config: Config) -> bool:
+    """Whether it holds just the stages that the ablation's last report kept."""
+    report = preset.parents[2] / "ablation.json"
+    if not (report.is_file() and preset.is_file() and preset.read_bytes().startswith(_HEADING.encode())):
+        return False
+    harmful = [stage["stage"] for stage in read_json(report)["stages"] if stage["verdict"] == "hurts"]
+    return bool(migrate({"augment": load(preset)})["augment"] == _without(config, *harmful)["augment"])

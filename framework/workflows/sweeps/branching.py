@@ -67,8 +67,9 @@ def copy_trunk(sweep: Sweep, config: Config) -> None:
     run, trunk = Run(sweep.origin["run"]), sweep.trunk
     start = run.checkpoints.latest(until=sweep.origin["step"])
     trunk.folder.mkdir(parents=True, exist_ok=True)
-    for name in ("config.yaml", RECORDS, "steps.jsonl"):
-        shutil.copyfile(run.folder / name, trunk.folder / name)
+    for name in ("config.yaml", RECORDS, "steps.jsonl", "seen.npz"):
+        if (run.folder / name).exists():
+            shutil.copyfile(run.folder / name, trunk.folder / name)
     folders = [folder for folder, incident in run.incidents.items() if start and incident["step"] <= start.step]
     for folder in filter(Path.exists, [run.folder / "lineage", *folders]):
         shutil.copytree(folder, trunk.folder / folder.relative_to(run.folder), dirs_exist_ok=True)

@@ -8,6 +8,7 @@ from framework.core.console import say, silenced
 from framework.core.errors import ConfigError, DataError, InterlockError
 from framework.core.schema import Config
 from framework.core.storage import to_json
+from framework.plan.inherited_code import with_inherited_code
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.runs.sweep import DONE, Job, Sweep
@@ -57,7 +58,8 @@ def run_here(sweep: Sweep, job: Job, trust: bool) -> Run:
     run = sweep.run_of(job)
     if run.exists:
         return resume(run, trust=trust)
-    plan = Plan.of(vetted_for_training(job.config, trust))
+    config = vetted_for_training(job.config, trust)
+    plan = Plan.of(with_inherited_code(config) if trust else config)
     return branch(sweep, plan, run.folder) if sweep.origin else train(plan, run.folder)
 
 
