@@ -16,6 +16,7 @@ from framework.engine.isolation import op_settings_restored
 from framework.engine.predictor import Predictor
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
+from framework.plan.scale import Scale
 from framework.reports.run_card import run_card
 from framework.runs import run as stored
 from framework.runs.documents import Scores
@@ -25,7 +26,8 @@ from framework.workflows.evaluate import evaluate
 from framework.workflows.export.export import export
 from framework.workflows.opening import Amend
 from framework.workflows.prediction.inputs import Picture
-from framework.workflows.prediction.predict import Labeller, MinScore, labelled, open_inference
+from framework.workflows.prediction.labeller import Labeller, MinScore
+from framework.workflows.prediction.predict import labelled, open_inference
 from framework.workflows.resume import resume
 
 __all__ = ["InterlockError", "Run", "compose", "dataset", "open_run", "train"]
@@ -72,29 +74,43 @@ class Run(stored.Run):
         return cls(stored.Run.open(folder).folder)
 
     def predict(
-        self, images: Sequence[Picture | Sequence[Picture]], min_score: MinScore = None, out: str | Path | None = None
+        self,
+        images: Sequence[Picture | Sequence[Picture]],
+        min_score: MinScore = None,
+        out: str | Path | None = None,
+        *,
+        scale: Scale = None,
+        range: tuple[float, float] | None = None,
+        max_detections: int | None = None,
     ) -> list[dict[str, Any]]:
-        """The entries of `predict --json`, for paths or uint8 RGB arrays; for several inputs, a tuple of them each.
+        """The entries of `predict --json`, for paths or RGB arrays; for several inputs, a tuple of them each.
 
         Masks are saved under `out`, or in a temporary folder. With `out`, the drawn pictures are too.
         """
         if isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4):
             raise ConfigError("predict takes a list of images.", "For one, write predict([image])")
         with op_settings_restored():
-            predictor = self._predictor(min_score)
+            predictor = self._predictor(min_score, scale, max_detections)
             folder = Path(out or tempfile.gettempdir(), "" if out else f"interlock-{uuid.uuid4().hex}")
-            return labelled(Labeller(predictor, folder, min_score, drawn=bool(out)), images)
+            return labelled(Labeller(predictor, folder, min_score, bool(out), range), images)
 
-    def evaluate(self, *overrides: str, out: str | Path | None = None) -> Scores:
+    def evaluate(self, *overrides: str, out: str | Path | None = None, scale: Scale = None) -> Scores:
         """With `out`, the scores and a report are saved there."""
         with op_settings_restored():
-            return evaluate(self, _amend(overrides), self.trust, Path(out) if out else None)
+            return evaluate(self, _amend(overrides), self.trust, Path(out) if out else None, scale)
 
     def export(
-        self, format: str, out: str | Path, *overrides: str, int8: bool = False, size: tuple[int, int] | None = None
+        self,
+        format: str,
+        out: str | Path,
+        *overrides: str,
+        int8: bool = False,
+        size: tuple[int, int] | None = None,
+        scale: Scale = None,
     ) -> dict[str, Any]:
         with op_settings_restored():
-            return export(open_inference(self, _amend(overrides), self.trust), format, Path(out), int8, size)
+            inference = open_inference(self, _amend(overrides), self.trust, scale=scale)
+            return export(inference, format, Path(out), int8, size)
 
     def resume(self, *overrides: str, new_data: bool = False) -> "Run":
         """This run, or the fork that the overrides call for."""
@@ -112,11 +128,11 @@ class Run(stored.Run):
     def _repr_html_(self) -> str:
         return run_card(self)
 
-    def _predictor(self, min_score: MinScore) -> Predictor:
+    def _predictor(self, min_score: MinScore, scale: Scale, max_detections: int | None) -> Predictor:
         """Tracing takes seconds, so it is kept until the weights change."""
-        key = min_score, stamp_of(str(self.checkpoints.best))
+        key = min_score, scale, max_detections, stamp_of(str(self.checkpoints.best))
         if not self._kept or self._kept[0] != key:
-            self._kept = key, Predictor(open_inference(self, trust=self.trust, min_score=min_score))
+            self._kept = key, Predictor(open_inference(self, dict, self.trust, min_score, scale, max_detections))
         return self._kept[1]
 
 

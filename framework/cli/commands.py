@@ -32,8 +32,10 @@ from framework.core.cache import KINDS, cache_root, folder_bytes
 from framework.core.console import count, table
 from framework.core.errors import ConfigError
 from framework.core.tables import to_csv
+from framework.engine.predictor import Predictor
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
+from framework.plan.scale import Scale
 from framework.reports.comparison_page import comparison_rows, write_comparison
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
@@ -47,7 +49,8 @@ from framework.workflows.export.export import FORMATS, export
 from framework.workflows.inspection.inspect import inspect
 from framework.workflows.od_import.convert import import_config
 from framework.workflows.prediction.inputs import items_in
-from framework.workflows.prediction.predict import MinScore, open_inference, predict
+from framework.workflows.prediction.labeller import Labeller, MinScore
+from framework.workflows.prediction.predict import open_inference, predict
 from framework.workflows.preview import preview
 from framework.workflows.replay import replay
 from framework.workflows.reproduce import reproduce
@@ -60,6 +63,17 @@ OUT = argument("--out", "the folder to write to", type=Path)
 
 def score(text: str) -> MinScore:
     return "best" if text == "best" else float(text)
+
+
+def scale(text: str) -> Scale:
+    return "fit" if text == "fit" else float(text)
+
+
+SCALE = argument(
+    "--scale",
+    "how many times as large objects are as in training; `fit` if each image shows as much as a training image",
+    type=scale,
+)
 
 
 @command(OVERRIDES, CONFIG_DIR, OUT, JSON)
@@ -169,11 +183,11 @@ def compare_command(options: Options) -> Result:
     )
 
 
-@command(RUN, OVERRIDES, CONFIG_DIR, OUT, TRUST, JSON)
+@command(RUN, OVERRIDES, SCALE, CONFIG_DIR, OUT, TRUST, JSON)
 def evaluate_command(options: Options) -> Result:
     """Score the best checkpoint. eval.split=test picks the split, and data.root= other data."""
     folder = output_folder(options, "evaluate")
-    metrics = evaluate(run_from(options), amend_from(options), options.trust, folder)
+    metrics = evaluate(run_from(options), amend_from(options), options.trust, folder, options.scale)
     return Result(f"{wording.scores(metrics)}\n\nWith pictures: {folder / 'report.html'}, and as scores.json", metrics)
 
 
@@ -181,6 +195,9 @@ def evaluate_command(options: Options) -> Result:
     RUN,
     argument("paths", "images or videos, or folders of them", type=Path, nargs="+"),
     argument("--min-score", "the default is 0.3 for boxes and 0.5 for tags; `best` is each class's own", type=score),
+    SCALE,
+    argument("--range", "the files' darkest and brightest possible values, as in 0 4095", type=float, nargs=2),
+    argument("--max-detections", "in place of the run's task.max_detections", type=at_least(1)),
     argument("--no-draw", "write no drawn pictures", action="store_true"),
     OUT,
     TRUST,
@@ -188,9 +205,12 @@ def evaluate_command(options: Options) -> Result:
 )
 def predict_command(options: Options) -> Result:
     """Predict for images or videos with the best checkpoint, and draw the results."""
-    inference = open_inference(run_from(options), trust=options.trust, min_score=options.min_score)
+    inference = open_inference(
+        run_from(options), dict, options.trust, options.min_score, options.scale, options.max_detections
+    )
     items, folder = items_in(options.paths, inference.inputs), output_folder(options, "predict")
-    entries = predict(inference, items, folder, options.min_score, not options.no_draw)
+    labeller = Labeller(Predictor(inference), folder, options.min_score, not options.no_draw, options.range)
+    entries = predict(labeller, items)
     return Result(wording.predictions(entries, folder, inference.predictions.summary), entries)
 
 
@@ -201,18 +221,20 @@ def predict_command(options: Options) -> Result:
     argument("--out", "the folder or file to write", type=Path, required=True),
     argument("--int8", "for TFLite: quantise, calibrated on the training data", action="store_true"),
     argument("--size", "for TFLite: the input's height and width; by default the data's", type=at_least(1), nargs=2),
+    SCALE,
     CONFIG_DIR,
     TRUST,
     JSON,
 )
 def export_command(options: Options) -> Result:
     """Write a SavedModel, ONNX or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
-    inference = open_inference(run_from(options), amend_from(options), options.trust)
+    inference = open_inference(run_from(options), amend_from(options), options.trust, scale=options.scale)
     document = export(inference, options.format, options.out, options.int8, options.size and tuple(options.size))
     gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())
-    return Result(
-        f"wrote {options.out}\n  greatest difference from the checkpoint, on {document['checked_on']}: {gaps}", document
-    )
+    lines = [f"wrote {options.out}", f"greatest difference from predict, on {document['checked_on']}: {gaps}"]
+    if document["scale"]:
+        lines.append(f"it takes every image as `predict --scale {document['scale']}` does")
+    return Result("\n  ".join(lines), document)
 
 
 @command(

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import itertools
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -11,11 +12,14 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from framework.core.errors import RecordError, first_line, missing_extra
+from framework.core.storage import drafting
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 _ANIMATED = ("GIF", "WEBP", "PNG")
 _CONTAINERS = "mov,mp4,avi,matroska,webm,mpeg,mpegvideo,asf"  # not playlists, which open other files and addresses
 _TICK = Fraction(1, 1000)
+_WITHOUT_LENGTH = ("mpeg", "mpegvideo")  # formats whose duration is only a guess
+_SLACK = 1.5  # frames by which a sound file may end before its header says
 
 
 class VideoFrame(NamedTuple):
@@ -43,6 +47,8 @@ def read_frames(path: Path) -> Iterator[VideoFrame]:
         raise RecordError(" ".join(str(missing_extra("video", "video")).split()))
     try:
         yield from _decoded(path) if is_video(path) else _animation(path)
+    except RecordError:
+        raise
     except Exception as error:  # each codec has its own ways to fail
         raise RecordError(f"it cannot be played: {first_line(error)}") from None
 
@@ -52,9 +58,27 @@ def _decoded(path: Path) -> Iterator[VideoFrame]:
 
     with path.open("rb") as file, av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
         stream = container.streams.video[0]
-        for number, frame in enumerate(container.decode(stream)):
-            time = number / float(stream.guessed_rate or 25) if frame.time is None else frame.time
-            yield VideoFrame(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), time)
+        rate, numbers = float(stream.guessed_rate or 25), itertools.count()
+        packets, end = 0, 0.0
+        for packet in container.demux():  # sound too, since it may outlast the picture
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is not stream:
+                continue
+            packets += bool(packet.size)
+            for frame in stream.decode(packet):
+                number = next(numbers)
+                time = number / rate if frame.time is None else frame.time
+                yield VideoFrame(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), time)
+        stated = _stated_seconds(container, stream)
+        if end + _SLACK / rate < stated and not 0 < stream.frames <= packets:
+            raise RecordError(f"it is cut short: it ends after {end:.1f} of the {stated:.1f} s that its header states")
+
+
+def _stated_seconds(container: Any, stream: Any) -> float:
+    if container.format.name == "avi":  # FFmpeg shortens the duration of one that is cut short
+        return float(stream.frames * stream.time_base)
+    return 0.0 if container.format.name in _WITHOUT_LENGTH else float(container.duration or 0) / 1e6
 
 
 def _animation(path: Path) -> Iterator[VideoFrame]:
@@ -73,13 +97,14 @@ class VideoWriter(contextlib.AbstractContextManager["VideoWriter"]):
         self._path, self._last = path, -1
         self._container: Any = None
         self._stream: Any = None
+        self._closing = contextlib.ExitStack()
 
     def add(self, picture: Image.Image, time: float) -> None:
         import av
 
         if not self._container:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._container = av.open(str(self._path.resolve()), "w", format="mp4")
+            draft = self._closing.enter_context(drafting(self._path))
+            self._container = self._closing.enter_context(av.open(str(draft.resolve()), "w", format="mp4"))
             self._stream = self._container.add_stream("libx264", options={"preset": "veryfast", "crf": "20"})
             self._stream.width, self._stream.height = (side + side % 2 for side in picture.size)  # as H.264 needs
             self._stream.codec_context.time_base = _TICK
@@ -89,6 +114,7 @@ class VideoWriter(contextlib.AbstractContextManager["VideoWriter"]):
         self._container.mux(self._stream.encode(frame))
 
     def __exit__(self, *_: object) -> None:
-        if self._container:
-            self._container.mux(self._stream.encode())
-            self._container.close()
+        """The frames so far are kept, whatever ended them."""
+        with self._closing:
+            if self._container:
+                self._container.mux(self._stream.encode())

@@ -26,10 +26,9 @@ class LargeFrame:
         self.rows = tiling.rows(*self.whole.extent.numpy()[::-1])
 
     def pairs(self) -> Iterator[list[Tile]]:
-        """Every tile in order, two of one size together where they can be: a batch of one costs as much."""
-        for _, group in itertools.groupby(itertools.chain(*self.rows), lambda tile: tuple(tile.end - tile.start)):
-            alike = list(group)
-            yield from (alike[start : start + 2] for start in range(0, len(alike), 2))
+        """Every tile in order, two at a time: a batch of one costs as much."""
+        tiles = list(itertools.chain(*self.rows))
+        return (tiles[start : start + 2] for start in range(0, len(tiles), 2))
 
     def batch(self, tiles: Sequence[Tile], targets: Targets) -> tuple[Batch, list[Example]]:
         """With all that the model and an investigation need."""

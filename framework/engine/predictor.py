@@ -1,16 +1,21 @@
-"""Predictions for arrays of any size. A frame too large for one pass goes as overlapping tiles."""
+"""Predictions for arrays of any size. Tiles go one at a time, so only the frame itself is ever held whole."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.core.lazy import tf
-from framework.core.schema import decided
+from framework.core.lazy import Tensor, tf
 from framework.engine.inference import Inference
 from framework.engine.tiling import Tiling
-from framework.tasks.predictions import Prediction, Predictions, Tile
+from framework.tasks.predictions import Prediction, Predictions, Tensors, Tile
 
 Predict = Callable[[list[np.ndarray]], Prediction]
+
+
+class Found(NamedTuple):
+    prediction: Prediction  # with the rows that only pad it
+    cutoff: float  # a cap may have left out objects of up to this score
 
 
 class Predictor:
@@ -18,24 +23,37 @@ class Predictor:
 
     def __init__(self, inference: Inference) -> None:
         self.inference = inference
-        specs = [tf.TensorSpec([None, None, field.channels]) for field in inference.inputs]
-        self._function = tf.function(inference.__call__, [specs], autograph=False)
+        self._framed, self._view = _for_any_size(inference.framed), _for_any_size(self._predicted)
+        self._restored = tf.function(inference.predictions.restore, autograph=False, reduce_retracing=True)
 
     def __call__(self, *arrays: np.ndarray) -> Prediction:
-        plan = self.inference.plan
-        if not (tiling := Tiling.of(self.inference.task, plan.input.fit)):
-            return self._once(list(arrays))
-        tiling = tiling.before_scaling(decided(plan.input.scale) * self.inference.enlargement)
-        return in_tiles(self._once, self.inference.predictions, list(arrays), tiling)
+        return self.inference.predictions.trim(self.found(*arrays).prediction)
 
-    def _once(self, arrays: list[np.ndarray]) -> Prediction:
-        found = self._function([array.astype(np.float32) for array in arrays])
-        return self.inference.predictions.trim({name: values.numpy() for name, values in found.items()})
+    def found(self, *arrays: np.ndarray) -> Found:
+        inference, cutoffs = self.inference, []
+        images, shown, extent = self._framed(
+            [array if array.dtype == np.uint8 else np.asarray(array, np.float32) for array in arrays]
+        )
+
+        def predict(views: list[np.ndarray]) -> Prediction:
+            prediction, cutoff = self._view(views)
+            cutoffs.append(float(cutoff))
+            return _in_numpy(prediction)
+
+        whole = in_tiles(predict, inference.predictions, list(map(np.asarray, images)), inference.tiling)
+        return Found(_in_numpy(self._restored(whole, shown, extent)), max(cutoffs))
+
+    def _predicted(self, views: list[Tensor]) -> tuple[Tensors, Tensor]:
+        inference = self.inference
+        image = inference.normalised(views)
+        outputs = tf.nest.map_structure(lambda batch: batch[0], inference.outputs(image[None]))
+        prediction = inference.task.predict(outputs, image)
+        return prediction, inference.task.cutoff(outputs, image, prediction)
 
 
-def in_tiles(predict: Predict, predictions: Predictions, images: list[np.ndarray], tiling: Tiling) -> Prediction:
+def in_tiles(predict: Predict, predictions: Predictions, images: list[np.ndarray], tiling: Tiling | None) -> Prediction:
     height, width = images[0].shape[:2]
-    if max(height, width) <= tiling.longest:
+    if not tiling or max(height, width) <= tiling.longest:
         return predict(images)
 
     def predicted(tile: Tile) -> Tile:
@@ -43,3 +61,18 @@ def in_tiles(predict: Predict, predictions: Predictions, images: list[np.ndarray
         return tile._replace(prediction=predict([image[y0:y1, x0:x1] for image in images]))
 
     return predictions.stitch([list(map(predicted, row)) for row in tiling.rows(height, width)])
+
+
+def _for_any_size(function: Callable[[list[Tensor]], Any]) -> Callable[[list[np.ndarray]], Any]:
+    """It is traced once for each dtype."""
+    traced = tf.function(function, autograph=False)
+
+    def call(images: list[np.ndarray]) -> Any:
+        specs = [tf.TensorSpec([None, None, image.shape[-1]], image.dtype) for image in images]
+        return traced.get_concrete_function(specs)(list(map(tf.convert_to_tensor, images)))
+
+    return call
+
+
+def _in_numpy(prediction: Tensors) -> Prediction:
+    return {name: values.numpy() for name, values in prediction.items()}

@@ -7,8 +7,8 @@ import numpy as np
 
 from framework.core.coordinates import real, whole
 from framework.core.example import Example
-from framework.core.lazy import tf
-from framework.core.schema import Auto, Count, Fraction, Positive, Size, decided
+from framework.core.lazy import Tensor, tf
+from framework.core.schema import NOT_CONFIG, Auto, Count, Fraction, Positive, Size, decided
 from framework.core.shrinking import shrunk_sizes
 from framework.transforms import CropNearBox, Letterbox, Params, Resize, Transform
 from framework.transforms.geometry import resize, window
@@ -37,6 +37,11 @@ class Framing:
     """Round 8-bit images to whole levels before the closing colour stages, so that they reach a GPU as bytes.
     It does not apply to a chain that holds a stage of your own."""
 
+    # For a trained model at another scale. They are as in `WholeFrame`.
+    stretch: float = dataclasses.field(default=1.0, metadata=NOT_CONFIG)
+    area: float | None = dataclasses.field(default=None, metadata=NOT_CONFIG)
+    pads_to_size: bool = dataclasses.field(default=False, metadata=NOT_CONFIG)
+
     def cropper(self, class_weights: tuple[float, ...]) -> Transform:
         height, width = (max(round(side / decided(self.scale)), 1) for side in decided(self.size))
         return CropNearBox(size=(height, width), background=self.background, class_weights=class_weights)
@@ -45,7 +50,10 @@ class Framing:
         return (Letterbox if self.fit == "letterbox" else Resize)(size=decided(self.size))
 
     def whole_frame(self, multiple: int) -> Transform:
-        return WholeFrame(scale=decided(self.scale), multiple=multiple) if self.fit == "crop" else self.resizer()
+        if self.fit != "crop":
+            return self.resizer()
+        size = decided(self.size) if self.pads_to_size else None
+        return WholeFrame(scale=decided(self.scale), multiple=multiple, stretch=self.stretch, area=self.area, size=size)
 
     def scales(self, sizes: np.ndarray) -> np.ndarray:
         """From rows of height and width, how much x and y are magnified on the way to the model."""
@@ -54,7 +62,12 @@ class Framing:
         if self.fit == "resize":
             return np.asarray(factors)
         read = shrunk_sizes(extents, decided(self.frame_side))
-        factor = decided(self.scale) if self.fit == "crop" else (factors * (extents / read)).min(1, keepdims=True)
+        if self.fit == "letterbox":
+            factor = (factors * (extents / read)).min(1, keepdims=True)
+        elif self.area:
+            factor = np.sqrt(self.area / read.prod(1, keepdims=True))
+        else:
+            factor = decided(self.scale) * np.array([self.stretch, 1])
         return np.asarray(np.maximum(np.rint(read * factor), 1) / extents)
 
 
@@ -64,10 +77,33 @@ class WholeFrame(Transform):
 
     scale: float
     multiple: int
+    stretch: float = 1.0  # how much more the width is magnified
+    area: float | None = None  # in place of `scale`: every frame is brought to so many pixels
+    size: Size | None = None  # a frame that fits in this is padded to it
+    fill: float | None = None
 
     geometric = keeps_dtype = True
 
+    @property
+    def resizes(self) -> bool:
+        return (self.scale, self.stretch, self.area) != (1, 1, None)
+
+    def shown(self, extent: Tensor) -> Tensor:
+        """The width and height of a frame once it is magnified."""
+        factors = [self.scale * self.stretch, self.scale]
+        if self.area:
+            factors = tf.sqrt(self.area / tf.reduce_prod(real(extent)))
+        return tf.maximum(whole(real(extent) * factors), 1)
+
+    def padded(self, shown: Tensor) -> Tensor:
+        # Not -(-a // b): ONNX rounds a quotient of integers towards zero, which would cut the frame short.
+        padded = (shown + self.multiple - 1) // self.multiple * self.multiple
+        if not self.size:
+            return padded
+        least = tf.constant(self.size[::-1])
+        return tf.where(tf.reduce_max(shown - least) <= 0, least, padded)
+
     def apply(self, example: Example, params: Params) -> Example:
-        if self.scale != 1:
-            example = resize(example, whole(real(example.extent) * self.scale))
-        return window(example, tf.constant([0, 0]), -(-example.extent // self.multiple) * self.multiple, 0.0)
+        if self.resizes:
+            example = resize(example, self.shown(example.extent))
+        return window(example, tf.constant([0, 0]), self.padded(example.extent), 0.0, self.fill)

@@ -99,7 +99,10 @@ class Notes(TypedDict, total=False):
     inputs: list[dict[str, Any]]
     class_ids: list[int]
     enlargement: float
-    frame: Any
+    frame: Any  # the usual height and width of the training files
+    sides: list[float]  # the least and greatest square root of a file's area
+    aspects: list[float]  # and of its width over its height
+    reaches: list[list[float] | None]  # of each input: how far the dimmest and the brightest image go from zero
 
 
 class Reproduction(TypedDict):

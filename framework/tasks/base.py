@@ -106,6 +106,10 @@ class Task:
         """A copy that holds back no prediction of this score or more."""
         return self
 
+    def for_frames_of(self, area: float) -> Self:
+        """A copy whose caps, which suit frames of so many pixels of the model's input, grow on larger ones."""
+        return self
+
     def output_shape(self) -> tuple[int | None, ...]:
         """What the model must yield for one training image."""
         raise NotImplementedError
@@ -152,6 +156,10 @@ class Task:
     def predict(self, outputs: Any, image: Tensor) -> Tensors:
         """For one example, in the pixels of the model's input. Shapes may depend on the image's size alone."""
         raise NotImplementedError
+
+    def cutoff(self, outputs: Any, image: Tensor, prediction: Tensors) -> Tensor:
+        """The best score that a cap may have kept out of the prediction. It is 0 where none was reached."""
+        return tf.constant(0.0)
 
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
         """`scales` holds how much each record's x and y were magnified."""

@@ -5,20 +5,21 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from framework.core.boxes import pairwise_iou
 from framework.core.console import count
-from framework.core.coordinates import corners
+from framework.core.coordinates import corners, real
 from framework.core.errors import join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.tasks.box_pairs import NOTHING, pair_up
-from framework.tasks.predictions import Entry, ImageIds, Mistake, Prediction, Predictions, Tensors, Tile
+from framework.tasks.predictions import Axis, Entry, ImageIds, Mistake, Prediction, Predictions, Tensors, Tile
 
-_COMPARED, _NMS_MARGIN = 10, 0.02
+_COMPARED = 10, 1000  # boxes of an export: the least, however unsure they are, and the most
+_NMS_MARGIN = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,12 @@ class BoxPredictions(Predictions):
     tiled = True
 
     def restore(self, prediction: Tensors, shown: Tensor, frame: Tensor) -> Tensors:
-        return prediction | {"boxes": tf.minimum(prediction["boxes"] * corners(frame / shown), corners(frame))}
+        """A box that lay wholly in the padding becomes an unused row."""
+        boxes = tf.minimum(prediction["boxes"] * corners(frame / shown), corners(frame))
+        scores = prediction["scores"] * real(tf.reduce_min(boxes[:, 2:] - boxes[:, :2], 1) > 0)
+        restored = prediction | {"boxes": boxes * real(scores > 0)[:, None], "scores": scores}
+        order = tf.math.top_k(scores, scores.shape[0] or tf.size(scores)).indices
+        return {name: tf.gather(values, order) for name, values in restored.items()}
 
     def trim(self, prediction: Prediction) -> Prediction:
         boxes = prediction["boxes"]
@@ -48,6 +54,19 @@ class BoxPredictions(Predictions):
             )
         merged = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return _rows(merged, np.argsort(-merged["scores"], kind="stable"))
+
+    def join(self, tiles: Tensors, down: Axis, across: Axis) -> Tensors:
+        places = tf.range(down.tiles * across.tiles)
+        rows = places // across.tiles
+        columns = places - rows * across.tiles
+        starts = real(tf.stack([tf.gather(across.starts, columns), tf.gather(down.starts, rows)], 1))[:, None]
+        lows = real(tf.stack([columns * across.share, rows * down.share], 1))[:, None]
+        highs = lows + real(tf.stack([across.share, down.share]))
+        boxes = tiles["boxes"] + tf.concat([starts, starts], 2)
+        centres = (boxes[:, :, :2] + boxes[:, :, 2:]) / 2
+        is_inside = tf.reduce_min(real(centres >= lows) * real(centres < highs), 2)
+        joined = tiles | {"boxes": boxes, "scores": tiles["scores"] * is_inside}
+        return {name: tf.reshape(values, [-1, *values.shape[2:]]) for name, values in joined.items()}
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
         kept = _rows(prediction, prediction["scores"] >= min_score)
@@ -100,21 +119,27 @@ class BoxPredictions(Predictions):
             found["Worst false alarms"] = Mistake(strays["scores"].max(), text, *pictures, ("Truth", "False alarms"))
         return found
 
+    def above(self, cutoff: float) -> Self:
+        return dataclasses.replace(self, least_score=max(self.least_score, cutoff))
+
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
         """Rounding can tip a suppression either way, which shifts every rank below it. So boxes are held by place."""
-        sure = self.trim(_rows(expected, expected["scores"] >= self.min_score))
-        overlaps = _overlaps_in_class(sure, found)
+        is_sure = expected["scores"] >= max(self.min_score, self.least_score + _NMS_MARGIN)
+        sure = self.trim(_rows(expected, np.flatnonzero(is_sure)[: _COMPARED[1]]))
+        overlaps = _overlaps_in_class(sure, self.trim(found)).max(1, initial=0)
         return {
             "score": max(self._unexplained(found, expected), self._unexplained(expected, found)),
-            "1 - IoU of confident boxes": float(1 - np.median(overlaps.max(1))) if len(overlaps) else 0.0,
+            "1 - IoU of confident boxes": float(1 - np.median(overlaps)) if len(overlaps) else 0.0,
         }
 
     def _unexplained(self, one: Prediction, other: Prediction) -> float:
         """How far a best box of one outscores what the other has in its place, or could have cut off its list."""
-        best = self.trim(_rows(one, np.arange(len(one["scores"])) < _COMPARED))
-        is_rival = _overlaps_in_class(best, other) > max(self.rival_iou - _NMS_MARGIN, 0)
-        floor = max(self.least_score, other["scores"][-1])
-        gaps = best["scores"] - (is_rival * other["scores"]).max(1, initial=floor)
+        compared = np.clip((one["scores"] >= self.min_score).sum(), *_COMPARED)
+        best = self.trim(_rows(one, np.arange(len(one["scores"])) < compared))
+        floor = other["scores"][-1:].max(initial=self.least_score)
+        rivals = self.trim(other)
+        is_rival = _overlaps_in_class(best, rivals) > max(self.rival_iou - _NMS_MARGIN, 0)
+        gaps = best["scores"] - (is_rival * rivals["scores"]).max(1, initial=floor)
         return float(gaps.max(initial=0)) if np.isfinite(one["scores"]).all() else math.inf
 
     def _confident(self, prediction: Prediction, metrics: Mapping[str, Any]) -> Prediction:

@@ -10,7 +10,7 @@ from framework.core.lazy import Tensor, tf
 from framework.core.masks import mask_picture
 from framework.core.ranges import span
 from framework.fields.painting import to_picture
-from framework.tasks.predictions import Entry, Prediction, Predictions, Tensors, Tile
+from framework.tasks.predictions import Axis, Entry, Prediction, Predictions, Tensors, Tile
 
 
 class _PlanePredictions(Predictions):
@@ -35,12 +35,26 @@ class _PlanePredictions(Predictions):
             for name in rows[0][0].prediction
         }
 
+    def join(self, tiles: Tensors, down: Axis, across: Axis) -> Tensors:
+        return {name: _joined(planes, down, across) for name, planes in tiles.items()}
+
+
+def _joined(planes: Tensor, down: Axis, across: Axis) -> Tensor:
+    channels = planes.shape[-1]
+    blocks = tf.reshape(planes, [down.tiles, across.tiles, down.window, across.window * channels])
+    plane = tf.reshape(
+        tf.transpose(blocks, [0, 2, 1, 3]), [down.tiles * down.window, across.tiles * across.window, channels]
+    )
+    for dimension, axis in enumerate((down, across)):
+        places = tf.range(axis.length)
+        owners = places // axis.share
+        plane = tf.gather(plane, owners * axis.window + places - tf.gather(axis.starts, owners), axis=dimension)
+    return plane
+
 
 def _own_part(tile: Tile, name: str) -> np.ndarray:
-    plane = tile.prediction[name]
-    enlargement = len(plane) / (tile.end - tile.start)[1]
-    (x0, y0), (x1, y1) = (np.rint((point - tile.start) * enlargement).astype(int) for point in (tile.low, tile.high))
-    return plane[y0:y1, x0:x1]
+    (x0, y0), (x1, y1) = tile.low - tile.start, tile.high - tile.start
+    return tile.prediction[name][y0:y1, x0:x1]
 
 
 class MaskPredictions(_PlanePredictions):
@@ -56,6 +70,8 @@ class MaskPredictions(_PlanePredictions):
         }
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
+        if found["mask"].shape != expected["mask"].shape:
+            return {"share of pixels": 1.0}
         return {"share of pixels": float((found["mask"] != expected["mask"]).mean())}
 
 
@@ -68,5 +84,7 @@ class PicturePredictions(_PlanePredictions):
         return {"target": to_picture(prediction["target"], self.problem.target_range)}
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
+        if found["target"].shape != expected["target"].shape:
+            return {"share of the range": 1.0}
         gap = np.abs(found["target"] - expected["target"]).max()
         return {"share of the range": float(gap / span(self.problem.target_range))}

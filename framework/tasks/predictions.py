@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from framework.core.example import Example
-from framework.core.lazy import Tensor
+from framework.core.lazy import Tensor, tf
 from framework.models import Problem
 
 Tensors = dict[str, Tensor]
@@ -26,6 +26,22 @@ class Tile(NamedTuple):
     high: np.ndarray
 
 
+class Axis(NamedTuple):
+    """How tiles lie along one side of a frame. Tile n sees `window` pixels, and speaks for `share` from n * `share`.
+
+    These are plain numbers where the frame's size is known, and tensors elsewhere.
+    """
+
+    starts: Any
+    window: Any
+    share: Any
+    length: Any
+
+    @property
+    def tiles(self) -> Any:
+        return tf.size(self.starts) if tf.is_tensor(self.starts) else len(self.starts)
+
+
 class Mistake(NamedTuple):
     """A pair of pictures for a report, which shows the most severe."""
 
@@ -42,7 +58,7 @@ class Predictions:
 
     problem: Problem
 
-    tiled: ClassVar[bool] = False  # it has `stitch`
+    tiled: ClassVar[bool] = False  # it has `stitch` and `join`
     min_score: ClassVar[float] = 0.3  # unless the user gives one
 
     def restore(self, prediction: Tensors, shown: Tensor, frame: Tensor) -> Tensors:
@@ -54,6 +70,10 @@ class Predictions:
         return prediction
 
     def stitch(self, rows: Sequence[Sequence[Tile]]) -> Prediction:
+        raise NotImplementedError
+
+    def join(self, tiles: Tensors, down: Axis, across: Axis) -> Tensors:
+        """`stitch` in the graph, for exports. The first dimension holds the tiles, row by row."""
         raise NotImplementedError
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
@@ -90,6 +110,10 @@ class Predictions:
     def mistakes(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> dict[str, Mistake]:
         """Each kind that the prediction makes, by the title of its gallery in a report."""
         return {}
+
+    def above(self, cutoff: float) -> Self:
+        """A copy whose `differences` pass over what a cap may have cut off at this score."""
+        return self
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
         """Between an export and its checkpoint. Each is from 0, for the same, to about 1."""

@@ -45,6 +45,6 @@ def test_a_detector_with_nested_outputs_trains_predicts_and_exports(cli):
     cli(f"train {GRID} hydra.run.dir=run")
     assert {"loss_class", "loss_box"} <= read("run/steps.jsonl")[0].keys() and "map50" in read("run/metrics.json")
     data.picture("odd.png", 45, 67)
-    boxes = np.array(cli("predict run odd.png --trust --json --min-score 0.01").json[0]["boxes"])
+    boxes = np.array(cli("predict run odd.png --scale fit --trust --json --min-score 0.01").json[0]["boxes"])
     assert len(boxes) and (boxes <= [67, 45, 67, 45]).all()
     assert max(cli("export run --trust --format saved_model --out model --json").json["difference"].values()) < 1e-3

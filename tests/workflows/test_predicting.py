@@ -78,7 +78,7 @@ def test_python_resumes_and_exports(copy_of):
 
 def test_each_class_can_have_its_own_best_threshold(cli, copy_of):
     path = copy_of("detection") / "checkpoints/best.npz"
-    data.picture("a.png", 32, 64)
+    data.picture("a.png", 128, 224)
     (everything,) = cli("predict run a.png --min-score 0.01 --json").json
     best, wanted = Checkpoint.load(path), everything["classes"][0]
     cut = float(np.median([s for s, c in zip(everything["scores"], everything["classes"], strict=True) if c == wanted]))

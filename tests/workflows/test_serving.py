@@ -50,7 +50,10 @@ def test_every_task_exports_to_every_format(cli, copy_of, task):
     if task == "detection":
         np.save("image.npy", data.picture("photo.png", 150, 301))
         subprocess.run([sys.executable, "-c", LOAD], check=True, capture_output=True)
-        found, (expected,) = np.load("found.npz"), cli("predict run photo.png --min-score 0.011 --json").json
+        found, (expected,) = (
+            np.load("found.npz"),
+            cli("predict run photo.png --scale fit --min-score 0.011 --json").json,
+        )
         np.testing.assert_allclose(found["boxes"][0], expected["boxes"][0], atol=0.05)
         assert found["names"].tolist() == ["Off", "Green", "Yellow", "Red"] and found["boxes"][:, 2].max() <= 301
 
@@ -68,7 +71,7 @@ def test_an_op_that_tflite_lacks_is_refused_with_advice():
     inference = SimpleNamespace(
         inputs=[SimpleNamespace(name="image", channels=3)],
         problem=SimpleNamespace(class_names=()),
-        from_bytes=lambda pictures: {"numbers": tf.linalg.det(tf.cast(pictures[0], tf.float32))},
+        from_batch=lambda pictures: {"numbers": tf.linalg.det(tf.cast(pictures[0], tf.float32))},
     )
     with pytest.raises(api.InterlockError, match="TFLite cannot express"):
         export.write_tflite(inference, Path("model.tflite"), (3, 3), [])
@@ -90,7 +93,7 @@ def test_predict_takes_folders_and_skips_what_it_cannot_read(cli, copy_of):
 
 
 def test_tiles_find_each_object_once_and_stitch_masks():
-    image, tiling = np.zeros((100, 130, 1)), Tiling(32, 8, 48)
+    image, tiling = np.zeros((100, 130, 1)), Tiling(32, 8, 48, 8)
     corners = [(5, 5), (30, 30), (62, 95), (126, 31)]
     for x, y in corners:
         image[y, x] = 1
@@ -124,6 +127,8 @@ def test_boxes_found_in_a_letterbox_are_given_in_the_files_own_pixels(trained):
     wide = np.full((64, 128, 3), 127.5, np.float32)  # it fills the model's input, and is as grey as the padding
     wide[:, :56] = data.noise(64, 56)
     padded, boxed = (inference([tf.constant(image)]) for image in (wide, wide[:, :64]))
-    np.testing.assert_allclose(boxed["scores"], padded["scores"], rtol=1e-4)
-    np.testing.assert_allclose(boxed["boxes"], np.minimum(padded["boxes"], 64), atol=1e-3)
+    inside = padded["boxes"][:, 0] < 64
+    boxed = inference.predictions.trim({name: values.numpy() for name, values in boxed.items()})
+    np.testing.assert_allclose(boxed["scores"], padded["scores"][inside], rtol=1e-4)
+    np.testing.assert_allclose(boxed["boxes"], np.minimum(padded["boxes"][inside], 64), atol=1e-3)
     assert 0 < np.max(boxed["boxes"]) <= 64 < np.max(padded["boxes"])

@@ -1,17 +1,19 @@
 """Finding boxes."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from framework.core import boxes as box_math
+from framework.core.console import count, warn
 from framework.core.coordinates import corners, real, swapped
 from framework.core.errors import ConfigError
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.schema import Count, Fraction, decided
+from framework.core.schema import NOT_CONFIG, Auto, Count, Fraction, decided
 from framework.index.dataset import DatasetIndex
 from framework.models import Detector, Model
 from framework.models.multibox.detector import AnchorDetector, AnchorSettings
@@ -23,6 +25,10 @@ from framework.tasks.detection.scoring import DetectionScorer
 from framework.tasks.predictions import Predictions, Tensors
 
 _MOVED_BY_VOTING = 0.15  # in IoU: two boxes on the verge of suppression may end this much further apart
+_USUAL_CAP = 100  # as in COCO
+_GREATEST_CAP = 10_000  # for one pass of the model, unless the user sets more
+_CANDIDATES_PER_BOX = 10
+_VOTERS = 1000  # candidates that are asked about each box
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,8 +41,11 @@ class Detection(AnchorSettings, Task):
     """Average each box that is kept with those that it suppresses, weighted by their score and overlap."""
     min_score: Fraction = 0.01
     """Lower scores are not evaluated."""
-    max_detections: Count = 100
-    """Per image."""
+    max_detections: Count | Auto = "auto"
+    """For an image as large as the data's largest. One with several times its area gets as many times more.
+    `auto` is twice the most that an image of the data holds, in hundreds."""
+
+    frame_area: float | None = dataclasses.field(default=None, metadata=NOT_CONFIG)  # that `max_detections` is for
 
     kinds = ("detection",)
     metrics: ClassVar[Mapping[str, Direction]] = dict.fromkeys(
@@ -58,6 +67,20 @@ class Detection(AnchorSettings, Task):
         if not isinstance(self.model, AnchorDetector):
             return super().anchor_view()
         return np.array([anchor[1:] for anchor in decided(self.model.anchors)]), self.match_iou
+
+    def fitted(self, index: DatasetIndex) -> Self:
+        if self.max_detections != "auto":
+            return self
+        hundreds = max(math.ceil(2 * _box_counts(index).max(initial=0) / _USUAL_CAP), 1)
+        return dataclasses.replace(self, max_detections=min(hundreds * _USUAL_CAP, _GREATEST_CAP))
+
+    def for_frames_of(self, area: float) -> Self:
+        return dataclasses.replace(self, frame_area=area)
+
+    def max_candidates(self, image: Tensor) -> Tensor:
+        rows = self._rows(image)
+        most = tf.maximum if tf.is_tensor(rows) else max
+        return most(rows, _USUAL_CAP) * _CANDIDATES_PER_BOX
 
     def down_to(self, min_score: float) -> Self:
         return dataclasses.replace(self, min_score=min(min_score, self.min_score))
@@ -89,27 +112,60 @@ class Detection(AnchorSettings, Task):
         return self._detector.losses(outputs, targets, image, self)
 
     def predict(self, outputs: Any, image: Tensor) -> Tensors:
-        """Always `max_detections` rows, best first. Unused ones have score 0."""
+        """As many rows as the cap allows, best first. Unused ones have score 0."""
+        rows = self._rows(image)
         boxes, scores, labels = self._candidates(outputs, image)
         extent, labels = swapped(real(tf.shape(image)[-3:-1])), tf.cast(labels, tf.int32)
         boxes = tf.maximum(tf.minimum(boxes, corners(extent)), 0.0)
         apart = boxes + real(labels)[:, None] * (tf.reduce_max(extent) + 1)  # so that classes never overlap
-        kept, kept_scores = tf.image.non_max_suppression_with_scores(
-            apart, scores, self.max_detections, self.nms_iou, self.min_score
-        )
+        kept, kept_scores = tf.image.non_max_suppression_with_scores(apart, scores, rows, self.nms_iou, self.min_score)
         chosen = _voted(boxes, apart, scores, kept, self.nms_iou) if self.box_voting else tf.gather(boxes, kept)
-        spare = self.max_detections - tf.size(kept)
+        spare = rows - tf.size(kept)
         return {
-            "boxes": tf.reshape(tf.pad(chosen, [[0, spare], [0, 0]]), [self.max_detections, 4]),
-            "scores": tf.reshape(tf.pad(kept_scores, [[0, spare]]), [self.max_detections]),
-            "classes": tf.reshape(tf.pad(tf.gather(labels, kept), [[0, spare]]), [self.max_detections]),
+            "boxes": tf.reshape(tf.pad(chosen, [[0, spare], [0, 0]]), [rows, 4]),
+            "scores": tf.reshape(tf.pad(kept_scores, [[0, spare]]), [rows]),
+            "classes": tf.reshape(tf.pad(tf.gather(labels, kept), [[0, spare]]), [rows]),
         }
 
+    def cutoff(self, outputs: Any, image: Tensor, prediction: Tensors) -> Tensor:
+        scores = self._candidates(outputs, image)[1]
+        worst = tf.reduce_min(scores)
+        is_cut = (tf.size(scores) == self.max_candidates(image)) & (worst > self.min_score)
+        return tf.maximum(prediction["scores"][-1], tf.where(is_cut, worst, 0.0))
+
     def scorer(self, index: DatasetIndex, scales: np.ndarray) -> Scorer:
+        self._warn_if_capped(index, scales)
         return DetectionScorer(index, scales)
 
     def auditor(self, index: DatasetIndex, scales: np.ndarray) -> Auditor:
         return BoxAuditor(self.predictions, index, scales)
+
+    @property
+    def _cap(self) -> int:
+        return _USUAL_CAP if self.max_detections == "auto" else self.max_detections
+
+    def _rows(self, image: Tensor) -> Any:
+        """The cap for this image: a plain number where its size is known."""
+        if not self.frame_area:
+            return self._cap
+        if not image.shape[-3:-1].is_fully_defined():
+            return self._caps(tf.reduce_prod(real(tf.shape(image)[-3:-1])))
+        with tf.init_scope():
+            return int(self._caps(real(math.prod(image.shape[-3:-1]))))
+
+    def _caps(self, areas: Tensor) -> Tensor:
+        frames = tf.maximum(tf.floor(areas / self.frame_area + 1e-3), 1.0)
+        return tf.cast(tf.minimum(frames * self._cap, float(max(self._cap, _GREATEST_CAP))), tf.int32)
+
+    def _warn_if_capped(self, index: DatasetIndex, scales: np.ndarray) -> None:
+        counts, caps = _box_counts(index), self._cap
+        if self.frame_area:
+            caps = self._caps(real(scales.prod(1) * index.sizes.prod(1))).numpy()
+        if capped := int((counts > caps).sum()):
+            warn(
+                f"task.max_detections={self._cap} holds recall down on {count(capped, 'image')}, with up to "
+                f"{counts.max():,} objects. Set task.max_detections={2 * counts.max()}"
+            )
 
     def _candidates(self, outputs: Any, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self._detector.decode(outputs, image, self)
@@ -120,10 +176,27 @@ class Detection(AnchorSettings, Task):
         return self.model
 
 
+def _box_counts(index: DatasetIndex) -> np.ndarray:
+    """How many objects there are to find in each record."""
+    wanted = index.box_kept & ~index.catalog.crowds & index.kept[index.box_records]
+    return np.bincount(index.box_records[wanted], minlength=len(index))
+
+
 def _voted(boxes: Tensor, apart: Tensor, scores: Tensor, kept: Tensor, nms_iou: float) -> Tensor:
     """A vote's weight falls to 0 at `nms_iou`, so that another runtime's rounding cannot make a box jump."""
-    own, chosen = tf.gather(apart, kept)[:, None], tf.gather(boxes, kept)
-    shared = box_math.intersection(own, apart[None])
-    overlaps = shared / (box_math.area(own) + box_math.area(apart[None]) - shared + 1e-9)
-    weights = tf.nn.relu(overlaps - nms_iou) * scores[None]
-    return (weights @ boxes + 1e-9 * chosen) / (tf.reduce_sum(weights, 1, keepdims=True) + 1e-9)
+    voters, winners = _neighbours(apart, kept), tf.gather(apart, kept)[:, None]
+    shared = box_math.intersection(winners, tf.gather(apart, voters))
+    overlaps = shared / (box_math.area(winners) + tf.gather(box_math.area(apart), voters) - shared + 1e-9)
+    weights = tf.nn.relu(overlaps - nms_iou) * tf.gather(scores, voters)
+    total = tf.reduce_sum(weights[:, :, None] * tf.gather(boxes, voters), 1)
+    return (total + 1e-9 * tf.gather(boxes, kept)) / (tf.reduce_sum(weights, 1, keepdims=True) + 1e-9)
+
+
+def _neighbours(boxes: Tensor, kept: Tensor) -> Tensor:
+    """For each kept box, the candidates nearest to it from left to right. All pairs would be too many in a crowd."""
+    total = tf.shape(boxes)[0]
+    asked = tf.minimum(total, _VOTERS)
+    order = tf.math.top_k(boxes[:, 0] + boxes[:, 2], total).indices
+    places = tf.math.top_k(-real(order), total).indices
+    first = tf.maximum(tf.minimum(tf.gather(places, kept) - asked // 2, total - asked), 0)
+    return tf.gather(order, first[:, None] + tf.range(asked))

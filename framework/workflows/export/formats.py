@@ -31,10 +31,7 @@ def _module(inference: Inference, size: tuple[int, int] | None = None) -> Any:
 
     def serve(*pictures: Tensor) -> dict[str, Tensor]:
         names = {"class_names": tf.constant(inference.problem.class_names)} if inference.problem.class_names else {}
-        if not size:
-            return inference.from_batch(list(pictures)) | names
-        found = inference.from_bytes([picture[0] for picture in pictures])
-        return {name: values[None] for name, values in found.items()} | names
+        return inference.from_batch(list(pictures)) | names
 
     shape = [1, *size] if size else [None] * 3
     specs = [

@@ -1,8 +1,10 @@
 """What there is to predict for, as arrays in the model's own form."""
 
 import dataclasses
+import functools
+import unicodedata
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,11 @@ import numpy as np
 from framework.core import images
 from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.paths import IMAGE_SUFFIXES, child, name_under, walk
-from framework.core.ranges import span
-from framework.core.schema import decided
+from framework.core.ranges import Range
 from framework.core.video import VIDEO_SUFFIXES, is_animated, is_video, read_frames
 from framework.index.image_specs import ImageSpec
+from framework.plan.levels import Levels
+from framework.plan.plan import Plan
 from framework.sources import Source
 from framework.sources.pairs.matching import files_by_key
 
@@ -33,20 +36,39 @@ class Item:
     def __str__(self) -> str:
         return self.name if isinstance(self.pictures[0], np.ndarray) else str(self.pictures[0])
 
-    def shots(self, inputs: list[ImageSpec], data: Source) -> Iterator[Shot]:
-        """One for a still image. Raises RecordError or OSError."""
+    @property
+    def files(self) -> list[Path]:
+        return [Path(picture) for picture in self.pictures if not isinstance(picture, np.ndarray)]
+
+    @functools.cached_property
+    def is_moving(self) -> bool:
+        return len(self.pictures) == 1 and any(is_video(file) or is_animated(file) for file in self.files)
+
+    def size(self, data: Source) -> tuple[int, int] | None:
+        """Its height and width. None where it cannot be read, which `shots` will explain."""
         first = self.pictures[0]
-        if (
-            len(inputs) == 1
-            and not isinstance(first, np.ndarray)
-            and (is_video(Path(first)) or is_animated(Path(first)))
-        ):
-            yield from (Shot([_conformed(pixels, inputs[0], data)], time) for pixels, time in read_frames(Path(first)))
-            return
+        if isinstance(first, np.ndarray):
+            return (first.shape[0], first.shape[1]) if first.ndim in (2, 3) and first.size else None
+        try:
+            if not self.is_moving:
+                return images.probe(Path(first).read_bytes(), data.full_tiff).upright_size
+            return next((frame.pixels.shape[:2] for frame in read_frames(Path(first))), None)
+        except (RecordError, OSError):
+            return None
+
+    def shots(self, inputs: list[Levels], plan: Plan, stated_range: Range | None = None) -> Iterator[Shot]:
+        """One for a still image. Raises RecordError or OSError."""
         if len(self.pictures) != len(inputs):
-            raise RecordError(f"the model takes {join_truncated(field.name for field in inputs)}, so give one for each")
-        pairs = zip(self.pictures, inputs, strict=True)
-        arrays = [_conformed(_pixels(picture, field, data), field, data) for picture, field in pairs]
+            names = join_truncated(levels.spec.name for levels in inputs)
+            raise RecordError(f"the model takes {names}, so give one for each")
+        if self.is_moving:
+            for pixels, time in read_frames(self.files[0]):
+                yield Shot([inputs[0].conformed(pixels, stated_range)], time)
+            return
+        arrays = [
+            levels.conformed(_pixels(picture, levels.spec, plan), stated_range)
+            for picture, levels in zip(self.pictures, inputs, strict=True)
+        ]
         if len({array.shape[:2] for array in arrays}) > 1:
             raise RecordError("its input images differ in size")
         yield Shot(arrays)
@@ -80,29 +102,38 @@ def items_in(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[Item]:
             f"there is no image in {', '.join(map(str, paths))}.",
             wanted if len(inputs) > 1 else "Give images or videos, or folders of them.",
         )
+    names = _distinct([name_under(root, files[0]).rsplit(".", 1)[0] for root, files in groups])
+    yield from (Item(files, name) for (_, files), name in zip(groups, names, strict=True))
+
+
+def _distinct(stems: list[str]) -> Iterator[str]:
+    """Names whose files differ on any file system. A video's name is also a folder, of its frames."""
+    folders = {_folded(str(folder)) for stem in stems for folder in PurePosixPath(stem).parents}
+    frames = {_folded(str(path.parent)) for path in map(PurePosixPath, stems) if _is_frame_number(path.name)}
     taken: set[str] = set()
-    for root, files in groups:
-        stem = name = name_under(root, files[0]).rsplit(".", 1)[0]
-        while name.casefold() in taken:
+    for stem in stems:
+        name = stem
+        while (key := _folded(name)) in taken or key in frames or {f"{key}.png", f"{key}.mp4"} & folders:
             name = f"{stem}-{len(taken)}" if name == stem else f"{name}-"
-        taken.add(name.casefold())
-        yield Item(files, name)
+        taken.add(key)
+        yield name
 
 
-def _pixels(picture: Picture, field: ImageSpec, data: Source) -> np.ndarray:
+def _is_frame_number(name: str) -> bool:
+    return name.isdecimal() and len(name) >= 6
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _pixels(picture: Picture, field: ImageSpec, plan: Plan) -> np.ndarray:
     if not isinstance(picture, np.ndarray):
-        return images.decode(Path(picture).read_bytes(), channels=field.channels, full_tiff=data.full_tiff)
+        rotated = plan.validate.get("exif_rotated")
+        upright = rotated is None or rotated.chosen_action == "fix"  # as the run read its own files
+        content = Path(picture).read_bytes()
+        return images.decode(content, upright, channels=field.channels, full_tiff=plan.data.full_tiff)
     pixels = picture[..., None] if picture.ndim == 2 else picture
     if pixels.ndim != 3 or not pixels.size or pixels.shape[-1] not in (1, 3, field.channels):
         raise RecordError(f"its shape is {picture.shape}, not (height, width, {field.channels})")
-    if pixels.dtype.name not in ("uint8", field.dtype):
-        raise RecordError(f"it is {pixels.dtype}, whose range is unclear: give uint8, from 0 to 255")
     return pixels
-
-
-def _conformed(pixels: np.ndarray, field: ImageSpec, data: Source) -> np.ndarray:
-    """An ordinary picture for a model of float arrays is taken to fill their range."""
-    conformed, bounds = images.conform(pixels, field.channels, field.dtype), decided(data.range)
-    if field.dtype == "float32" and pixels.dtype.kind == "u":
-        return np.asarray(conformed * (span(bounds) / np.iinfo(pixels.dtype).max) + bounds[0])
-    return conformed

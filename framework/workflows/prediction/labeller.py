@@ -1,0 +1,144 @@
+"""From one image or video to its entries, masks and drawings."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from framework.core.console import count, warn
+from framework.core.errors import ConfigError, NumericError, join_truncated
+from framework.core.example import Example
+from framework.core.ranges import Range, middle
+from framework.core.schema import convert, decided
+from framework.core.video import VideoWriter, has_pyav
+from framework.engine.predictor import Predictor
+from framework.reports.drawing import draw, save_picture
+from framework.tasks.predictions import Entry, Prediction
+from framework.workflows.prediction.inputs import Item, Shot
+
+MinScore = float | Literal["best"] | None
+_DRAWN = "drawn"
+
+
+class Labeller:
+    """What an entry names, such as a mask, is written under `out`."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        out: Path,
+        min_score: MinScore = None,
+        drawn: bool = True,
+        stated_range: Range | None = None,
+    ) -> None:
+        self._predictor, self.out, self._drawn, self._asked = predictor, out, drawn, min_score
+        self._range = None if stated_range is None else convert(Range, stated_range, "--range")
+        if self._range and not np.isfinite(self._range).all():
+            raise ConfigError("--range must be finite.", "For 12 bits, add --range 0 4095")
+        self.inference = inference = predictor.inference
+        self._predictions = predictions = inference.predictions
+        self._thresholds = predictions.thresholds(inference.scores)
+        if min_score == "best" and self._thresholds is None:
+            raise ConfigError(
+                "this run has no best thresholds: they are found for boxes, on a validation split.",
+                "Give a score from 0 to 1.",
+            )
+        self._min_score = predictions.min_score if min_score is None else 0.0 if min_score == "best" else min_score
+        self._shown = self._shown_at_best = 0
+        self._capped: dict[str, None] = {}
+
+    def outputs(self, item: Item) -> Iterator[Path]:
+        """Every file that `entries` may write. A video's length is unknown, so any frame's file there counts."""
+        folders = list(self._picture_folders.values())
+        if self._drawn and item.is_moving and has_pyav():
+            yield self._video(item)
+        elif self._drawn:
+            folders.append(self.out / _DRAWN)
+        for folder in folders:
+            if not item.is_moving:
+                yield folder / _file_name(item, None)
+                continue
+            yield folder / _file_name(item, 0)
+            yield from (path for path in (folder / item.name).glob("??????*.png") if path.stem.isdecimal())
+
+    def entries(self, item: Item) -> Iterator[Entry]:
+        """One for each frame. Raises RecordError or OSError."""
+        inference = self.inference
+        with VideoWriter(self._video(item)) as video:
+            for frame, shot in enumerate(item.shots(inference.levels, inference.plan, self._range)):
+                prediction = self._predicted(item, shot)
+                when = {} if shot.time is None else {"frame": frame, "time": round(shot.time, 3)}
+                name = _file_name(item, frame if when else None)
+                entry = self._predictions.entry(prediction, inference.class_ids, self._min_score)
+                if self._drawn and shot.time is not None and has_pyav():
+                    video.add(self._picture(shot, prediction), shot.time)
+                elif self._drawn:
+                    save_picture(self.out / _DRAWN / name, self._picture(shot, prediction))
+                for key, folder in self._folders_for(entry).items():
+                    save_picture(folder / name, entry[key])
+                    entry[key] = str(folder / name)
+                yield {"image": str(item), **when, **entry}
+
+    def warn_of_hidden_objects(self) -> None:
+        if self._capped:
+            warn(
+                f"the cap on detections was reached in {count(len(self._capped), 'image')} "
+                f"({join_truncated(self._capped, 3)}), so objects may be missing. Raise it with --max-detections"
+            )
+        if self._asked is None and 2 * self._shown < self._shown_at_best:
+            warn(
+                f"the default least score of {self._min_score:g} shows {count(self._shown, 'object')}, where each "
+                f"class's best threshold shows {self._shown_at_best:,}. To use those, add --min-score best"
+            )
+
+    @functools.cached_property
+    def _picture_folders(self) -> dict[str, Path]:
+        """Only an entry tells which pictures a task yields, so one is made for a small blank image."""
+        inference = self.inference
+        blank = [
+            np.full((8, 8, levels.spec.channels), middle(levels.range), levels.spec.dtype)
+            for levels in inference.levels
+        ]
+        return self._folders_for(self._predictions.entry(self._predictor(*blank), inference.class_ids, self._min_score))
+
+    def _folders_for(self, entry: Entry) -> dict[str, Path]:
+        """An entry's first picture goes into `images`, and any other into a folder named by its key."""
+        keys = [key for key, value in entry.items() if isinstance(value, Image.Image)]
+        return {key: self.out / (key if place else "images") for place, key in enumerate(keys)}
+
+    def _video(self, item: Item) -> Path:
+        return self.out / _DRAWN / f"{item.name}.mp4"
+
+    def _predicted(self, item: Item, shot: Shot) -> Prediction:
+        padded, cutoff = self._predictor.found(*shot.arrays)
+        if not all(np.isfinite(values).all() for values in padded.values()):
+            raise NumericError(f"the prediction for {item} is not finite.", "Look for huge values in that image.")
+        prediction, least = self._predictions.trim(padded), self._min_score
+        if self._asked == "best" and self._thresholds is not None:
+            least = float(self._thresholds.min())
+        if cutoff and cutoff >= least:
+            self._capped[str(item)] = None
+        if self._thresholds is None:
+            return prediction
+        at_best = self._predictions.is_confident(prediction, self._thresholds)
+        self._shown_at_best += at_best.sum()
+        self._shown += self._predictions.is_confident(prediction, np.full_like(self._thresholds, self._min_score)).sum()
+        return {name: values[at_best] for name, values in prediction.items()} if self._asked == "best" else prediction
+
+    def _picture(self, shot: Shot, prediction: Prediction) -> Image.Image:
+        inference = self.inference
+        example = Example(
+            images={field.name: array for field, array in zip(inference.inputs, shot.arrays, strict=True)},
+            range=decided(inference.plan.data.range),
+            class_names=inference.problem.class_names,
+            target_range=inference.problem.target_range,
+        )
+        side = int(np.clip(max(shot.arrays[0].shape[:2]), 256, 4096))
+        return draw(self._predictions.as_labels(example, prediction, self._min_score), side)
+
+
+def _file_name(item: Item, frame: int | None) -> str:
+    return f"{item.name}.png" if frame is None else f"{item.name}/{frame:06}.png"
