@@ -22,6 +22,7 @@ label_invalid: {_target_: framework.checks.LabelInvalid, action: auto}
 single_class: {_target_: framework.checks.SingleClass, action: auto}
 class_names_suspect: {_target_: framework.checks.ClassNamesSuspect, action: auto}
 class_per_record: {_target_: framework.checks.ClassPerRecord, action: auto}
+folder_per_sample: {_target_: framework.checks.FolderPerSample, action: auto}
 box_not_finite: {_target_: framework.checks.BoxNotFinite, action: auto}
 box_format_suspect: {_target_: framework.checks.BoxFormatSuspect, action: auto}
 box_duplicate: {_target_: framework.checks.BoxDuplicate, action: auto}
@@ -32,6 +33,7 @@ box_tiny: {_target_: framework.checks.BoxTiny, action: auto}
 anchor_coverage: {_target_: framework.checks.AnchorCoverage, action: auto}
 non_finite: {_target_: framework.checks.NonFinite, action: auto}
 range_outliers: {_target_: framework.checks.RangeOutliers, action: auto}
+target_outliers: {_target_: framework.checks.TargetOutliers, action: auto}
 range_exceeded: {_target_: framework.checks.RangeExceeded, action: auto}
 range_underused: {_target_: framework.checks.RangeUnderused, action: auto}
 range_inconsistent: {_target_: framework.checks.RangeInconsistent, action: auto}
@@ -41,6 +43,8 @@ record_duplicate: {_target_: framework.checks.RecordDuplicate, action: auto}
 split_leak: {_target_: framework.checks.SplitLeak, action: auto}
 labels_absent: {_target_: framework.checks.LabelsAbsent, action: auto}
 val_unlabelled: {_target_: framework.checks.ValUnlabelled, action: auto}
+mostly_crowds: {_target_: framework.checks.MostlyCrowds, action: auto}
+class_direction: {_target_: framework.checks.ClassDirection, action: auto}
 class_imbalance: {_target_: framework.checks.ClassImbalance, action: auto}
 class_in_one_set: {_target_: framework.checks.ClassInOneSet, action: auto}
 stage_collapse: {_target_: framework.checks.StageCollapse, action: auto}

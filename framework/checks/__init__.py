@@ -13,11 +13,13 @@ from framework.checks.files import (
     RecordDuplicate,
 )
 from framework.checks.labels import (
+    ClassDirection,
     ClassImbalance,
     LabelInvalid,
     LabelsAbsent,
     LabelSpellings,
     LabelUnknown,
+    MostlyCrowds,
     ValUnlabelled,
 )
 from framework.checks.learnability import AnchorCoverage, BoxTiny
@@ -25,11 +27,12 @@ from framework.checks.masks import MaskNoisy, MaskPalettesDiffer, MaskValuesDiff
 from framework.checks.mixtures import ClassInOneSet
 from framework.checks.model import ModelRescales
 from framework.checks.pixels import ImageConstant, NonFinite, StageCollapse
-from framework.checks.ranges import RangeExceeded, RangeOutliers, RangeUnderused
+from framework.checks.ranges import RangeExceeded, RangeOutliers, RangeUnderused, TargetOutliers
 from framework.checks.reading import (
     ClassNamesSuspect,
     ClassPerRecord,
     FilesUnused,
+    FolderPerSample,
     LabelDetailUnread,
     LabelsConflict,
     LabelsUnused,
@@ -54,6 +57,7 @@ __all__ = [
     "BoxTiny",
     "ChannelsSwapped",
     "Check",
+    "ClassDirection",
     "ClassImbalance",
     "ClassInOneSet",
     "ClassNamesSuspect",
@@ -63,6 +67,7 @@ __all__ = [
     "ExifRotated",
     "Fault",
     "FilesUnused",
+    "FolderPerSample",
     "ImageConstant",
     "ImageCorrupt",
     "ImageMissing",
@@ -81,6 +86,7 @@ __all__ = [
     "MaskVoidSuspect",
     "ModelRescales",
     "ModelView",
+    "MostlyCrowds",
     "NonFinite",
     "RangeExceeded",
     "RangeInconsistent",
@@ -94,5 +100,6 @@ __all__ = [
     "StageCollapse",
     "StageMovesPixels",
     "Survey",
+    "TargetOutliers",
     "ValUnlabelled",
 ]

@@ -14,7 +14,7 @@ from framework.core.masks import BAD_MASK_VALUE
 from framework.core.schema import Positive
 from framework.index.dataset import DatasetIndex
 from framework.index.masks import Masks
-from framework.sources.base import Label
+from framework.sources.base import IGNORED_CLASS, Label
 
 
 def class_counts(index: DatasetIndex, split: str, crowds: bool = True) -> np.ndarray:
@@ -106,6 +106,7 @@ def _unknown_uses(index: DatasetIndex) -> tuple[list[tuple[Label | None, int, in
     uses: list[tuple[Label | None, int, int | None]] = [(labels[catalog.labels[n]], n, None) for n in records]
     uses += [(labels[catalog.tag_labels[tag]], int(index.tag_records[tag]), None) for tag in tags]
     uses += [(labels[catalog.box_labels[box]], int(index.box_records[box]), box) for box in boxes]
+    uses = [(label, record, box) for label, record, box in uses if box is None or label != IGNORED_CLASS]
     dropped = {label for label in catalog.notes["labels"] if index.classes.name_of(label) is None}
     uses = [use for use in uses if use[0] not in dropped]
     return uses, len(index) * bool(labelled.any()) + len(index.tag_classes) + len(index.boxes)
@@ -129,6 +130,11 @@ def _shift(index: DatasetIndex) -> str:
     for offset in (0, 1, -1):
         if len(used) > 1 and offset != index.classes.offset and {n + offset for n in used} <= set(index.classes.ids):
             return f". All ids fit when shifted by {offset:+d}: set data.label_offset={offset}"
+    names = index.classes.as_in_files.names
+    may_be_places = index.read.declared.classes != "auto" and not index.contents.class_ids
+    may_be_places &= not all(map(str.isdecimal, names))
+    if may_be_places and used - set(index.classes.ids) and used <= set(range(len(names))):
+        return ". If the numbers count along the list of classes, set data.labels_by_position=true"
     return ""
 
 
@@ -197,3 +203,38 @@ class ClassImbalance(Check):
         if len(rare):
             listed = join_truncated((f"{names[number]} ({counts[number]:,})" for number in rare), 8)
             yield Fault(f"train has few of {listed}, against {counts.max():,} of {names[counts.argmax()]}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassDirection(Check):
+    """Classes with a direction meet a flip, which swaps them, is turned off, or makes their labels wrong."""
+
+    usual_action = "warn"
+    advice = "The flip's `swap` lists the pairs of classes that a mirror turns into each other."
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        return iter(())  # it takes the stages too, so the plan makes these findings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MostlyCrowds(Check):
+    """Most boxes of a class are crowds or marked difficult, and so are neither taught nor scored."""
+
+    usual_action = "warn"
+    advice = (
+        "If they are single objects, set data.ignore_crowds=false for COCO, or data.ignore_difficult=false for VOC."
+    )
+    can_drop = False
+    of_each_set = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        boxes = index.box_kept & (index.box_classes >= 0) & ~index.catalog.dont_care
+        totals, crowds = (
+            np.bincount(index.box_classes[counted], minlength=len(index.classes.names))
+            for counted in (boxes, boxes & index.catalog.crowds)
+        )
+        shares = zip(index.classes.names, crowds, totals, strict=True)
+        if listed := [f"{name} ({part:,} of {whole:,})" for name, part, whole in shares if part > max(whole / 2, 2)]:
+            yield Fault(f"most boxes are crowds (iscrowd) or marked difficult, and ignored: {join_truncated(listed)}")

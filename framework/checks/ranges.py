@@ -15,6 +15,7 @@ _TWICE = (0.0, 0.00392157)
 _DEPTHS = (*USUAL_RANGES, _TWICE, (0.0, 1023.0), (0.0, 4095.0), (0.0, 16383.0))
 _NO_DATA = (-99, -999, -9999, -99999, -32767, -32768)
 _FAR = 14  # times the span of the other values, which are then left under 7% of the range
+_FAR_NUMBER = 1e5  # times the usual size: prices and counts have long tails
 
 
 def input_bounds(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +81,45 @@ def _outliers(index: DatasetIndex, slot: int) -> Iterator[Fault]:
             f"lies between {rest.min():.4g} and {rest.max():.4g}{clipping if field.role == 'input' else ''}",
             record,
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TargetOutliers(Check):
+    """A target's pixel or a number to learn lies so far from all others that its loss would drown theirs."""
+
+    advice = "Correct those values."
+    of_each_set = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        yield from _far_pixels(index)
+        yield from _far_numbers(index)
+
+
+def _far_pixels(index: DatasetIndex) -> Iterator[Fault]:
+    """Those that did not set the targets' range. `RangeOutliers` has the others."""
+    if not index.target_range:
+        return
+    low, high = index.target_range
+    for slot in index.slots("target"):
+        bounds = index.pixels.bounds[:, slot].astype(np.float64)
+        far = index.kept[:, None] & (np.maximum(low - bounds, bounds - high) > _FAR * (high - low))
+        for record in np.flatnonzero(far.any(1)).tolist():
+            value = bounds[record, far[record].argmax()]
+            yield Fault(f"{index.fields[slot].name} holds {value:g}, far outside {show(index.target_range)}", record)
+
+
+def _far_numbers(index: DatasetIndex) -> Iterator[Fault]:
+    values, starts = index.stored("numbers")
+    columns = index.contents.classes
+    records = np.flatnonzero((np.diff(starts) == len(columns)) & index.kept)
+    for place, name in enumerate(columns if len(values) else ()):
+        column = values[starts[records] + place]
+        sizes = np.abs(column[np.isfinite(column) & (column != 0)])
+        if len(sizes) < 5 or index.classes.name_of(name) is None:
+            continue
+        usual = np.quantile(sizes, 0.9, method="lower")
+        for row in np.flatnonzero(np.isfinite(column) & (np.abs(column) > _FAR_NUMBER * usual)).tolist():
+            yield Fault(f"its {name} is {column[row]:g}, where nine in ten are within ±{usual:g}", int(records[row]))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,13 @@ class FilesUnused(_FromTheLedger):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class FolderPerSample(_FromTheLedger):
+    """The folders that are read as classes each hold one sample: an image, and its mask."""
+
+    code = "folder_per_sample"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SingleClass(Check):
     """A classifier's training records are all of one class."""
 

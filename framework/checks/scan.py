@@ -9,7 +9,7 @@ from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxOutsi
 from framework.checks.conventions import BoxFormatSuspect, ExifLabelsUnturned
 from framework.checks.files import ImageMissing, ImageSizeMismatch, RecordCorrupt
 from framework.checks.findings import Finding, Findings
-from framework.checks.labels import ClassImbalance, LabelsAbsent, LabelUnknown, ValUnlabelled
+from framework.checks.labels import ClassImbalance, LabelsAbsent, LabelUnknown, MostlyCrowds, ValUnlabelled
 from framework.checks.learnability import AnchorCoverage, BoxTiny
 from framework.checks.masks import MaskNoisy
 from framework.checks.mixtures import find_in_each_set
@@ -29,7 +29,7 @@ _SYMPTOMS: dict[type[Check], tuple[type[Check], ...]] = {
     LabelUnsupported: _ON_EMPTINESS,
     RecordCorrupt: _ON_EMPTINESS,
     LabelUnknown: _ON_EMPTINESS,
-    LabelsAbsent: (ValUnlabelled,),
+    LabelsAbsent: (ValUnlabelled, MostlyCrowds),
     MaskNoisy: (LabelUnknown, ClassImbalance, *_ON_EMPTINESS),
 }
 

@@ -13,6 +13,8 @@ from framework.core.errors import DataError
 from framework.core.paths import IMAGE_SUFFIXES, fold
 from framework.core.text import number, read_text
 
+_FORMULA = re.compile(r"'*[-=+@\t\r]")
+
 
 def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", fold(name))
@@ -89,5 +91,10 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    looks_like_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not is_number(cell)
+    looks_like_formula = isinstance(cell, str) and _FORMULA.match(cell) and not is_number(cell)
     return f"'{cell}" if looks_like_formula else cell
+
+
+def unescaped(cell: str) -> str:
+    """The text that `to_csv` was given."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

@@ -1,5 +1,6 @@
 """Reading label files as people save them: any usual encoding, within limits, and never as code."""
 
+import contextlib
 import gzip
 import json
 import re
@@ -20,6 +21,9 @@ MAX_NESTING = 64
 MAX_YAML_ALIAS_NODES = 1_000_000
 _ENCODINGS = ("utf_8", "utf_16", "cp1252")
 _UNMARKED_UTF_16 = ("utf_16_le", "utf_16_be")
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)["']""")
+_IS_GUESSED = re.compile(rb"utf[-_]?(8|16)\w*|(us-)?ascii|ansi|unicode", re.IGNORECASE)  # tools declare these blindly
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
 
 
 def read_text(path: Path) -> str:
@@ -112,10 +116,26 @@ def read_xml(path: Path) -> Element:
 
 
 def _parse_xml(path: Path) -> Element:
+    content = _read_bytes(path)
     try:
-        return ElementTree.fromstring(_read_bytes(path))
-    except (ParseError, ValueError, LookupError):  # labelling tools on Windows write Windows-1252 and do not declare it
+        return ElementTree.fromstring(content)
+    except (ParseError, ValueError, LookupError):  # the parser takes no encoding with several bytes but Unicode's
+        declared = _XML_ENCODING.match(content)
+        if declared and not _IS_GUESSED.fullmatch(declared[1]):
+            return ElementTree.fromstring(_decode_as(path, content, declared[1].decode()).lstrip())
+        # Labelling tools on Windows write Windows-1252, and do not declare it.
         return ElementTree.fromstring(read_text(path).lstrip())
+
+
+def _decode_as(path: Path, content: bytes, encoding: str) -> str:
+    # Editors save as UTF-8 and leave the declaration. No other encoding gives UTF-8's longer sequences by chance.
+    with contextlib.suppress(UnicodeDecodeError):
+        if not re.search("[\x80-\u07ff]", text := content.decode("utf-8-sig")) and b"\x1b" not in content:
+            return text
+    for codec in (_SUPERSETS.get(encoding.lower().replace("-", "_"), encoding), "utf-8-sig"):
+        with contextlib.suppress(UnicodeError, LookupError):
+            return content.decode(codec)
+    raise DataError(f"{path} declares the encoding {encoding}, and cannot be read in it.", "Save it again as UTF-8.")
 
 
 def read_yaml(path: Path) -> Any:

@@ -26,7 +26,7 @@ from framework.sources.reading import Reading
 
 # Our readers leave these to the index, so one catalog serves all their values. A user's own reader may not.
 _APPLIED_LATER = {"range", "channels", "classes", "rename", "mask_values", "mask_coding"}
-_APPLIED_LATER |= {"val_fraction", "split_seed", "folds", "fold", "group_copies", "exclude"}
+_APPLIED_LATER |= {"val_fraction", "split_seed", "folds", "fold", "group_copies", "exclude", "labels_by_position"}
 
 
 def catalog_of(source: Source) -> Catalog:
@@ -84,7 +84,7 @@ def stamp_of_all(paths: Iterable[Path]) -> str:
 
 def _write(source: Source, folder: Path) -> None:
     contents = source.contents()
-    writer, reading = CatalogWriter(folder, contents), Reading(source)
+    writer, reading = CatalogWriter(folder, contents, source.common("group_by")), Reading(source)
     for probed in progress("index", thread_map(functools.partial(probe, source, contents), reading.records())):
         writer.add(probed)
     writer.close(reading.account().remarks)

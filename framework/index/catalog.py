@@ -11,7 +11,7 @@ from framework.core.cache import stamp_of
 from framework.core.storage import read_json
 from framework.index.columns import Texts, map_column
 from framework.sources import Record
-from framework.sources.base import Label
+from framework.sources.base import IGNORED_CLASS, Label
 from framework.sources.ledger import Remark
 
 TYPECODES = {
@@ -24,6 +24,8 @@ TYPECODES = {
     "rows": "q",
     "splits": "h",
     "groups": "Q",
+    "group_names": "B",
+    "group_names_ends": "q",
     "name_hashes": "Q",
     "pixel_hashes": "Q",
     "answer_hashes": "Q",
@@ -77,6 +79,7 @@ class Catalog:
         self.rows = column["rows"]
         self.splits = column["splits"]  # into notes["splits"]
         self.groups = column["groups"]  # hashes; 0 for none
+        self.group_names = Texts(column["group_names"], column["group_names_ends"])  # of each record; empty for none
         self.name_hashes = column["name_hashes"]
         self.pixel_hashes = column["pixel_hashes"]  # of the inputs
         self.answer_hashes = column["answer_hashes"]  # of the mask or target
@@ -94,6 +97,8 @@ class Catalog:
         self.crowds = column["crowds"].astype(bool)  # every box that is neither taught nor scored
         self.difficult = column["difficult"].view(bool)  # these two are kinds of crowd
         self.dont_care = column["dont_care"].view(bool)
+        is_ignored_class = np.array([label == IGNORED_CLASS for label in self.notes["labels"]], bool)
+        self.named_ignored = is_ignored_class[self.box_labels]
         self.box_areas = column["box_areas"]  # NaN where the labels state none
         self.tag_labels = column["tag_labels"]
         self.tag_records = column["tag_records"]

@@ -1,6 +1,7 @@
 """From the labels in the files to class numbers, without guessing."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -13,7 +14,7 @@ from framework.core.paths import fold, natural_order
 from framework.core.schema import Auto
 from framework.index.masks import Masks
 from framework.sources import Contents, Source
-from framework.sources.base import Label
+from framework.sources.base import IGNORED_CLASS, Label
 
 
 def _as_text(name: str) -> str:
@@ -29,6 +30,29 @@ def _look(name: str) -> str:
 
 def _class_order(name: str) -> tuple[object, str]:
     return natural_order(name), name
+
+
+def _by_number(names: tuple[str, ...]) -> dict[int, str]:
+    """The classes that are named by a whole number. `1` comes before `01` and `1.0`."""
+    matches = (re.fullmatch(r"(-?\d{1,18})(\.0+)?", name) for name in sorted(names, key=len, reverse=True))
+    return dict(sorted({int(match[1]): match[0] for match in matches if match}.items()))
+
+
+def _ids(names: tuple[str, ...], contents: Contents, numbers: list[int], by_position: bool) -> dict[int, str]:
+    """What each number among the labels stands for, where the files give no ids: a name, or a place in a list."""
+    if by_position:
+        are_numbers = all(re.fullmatch(r"\d{1,18}", name) for name in names)
+        return {int(name): name for name in names} if are_numbers else dict(enumerate(names))
+    listed = tuple(map(_as_text, contents.classes))
+    if {*map(_look, listed)} & {*map(_look, names)}:  # the labels were made for the files' own list
+        named = _by_number(listed)
+        are_names = len(named) == len(listed) and max(numbers, default=0) >= len(listed)
+        return named if are_names else dict(enumerate(listed))
+    named = _by_number(names)
+    # In [cat, dog, 747], the labels 0 to 2 are places. A list that was gathered from numbers starts with one.
+    claimed = {*numbers, *range(len(names))} & set(named)
+    clashes = any(not 0 <= number < len(names) or names[number] != named[number] for number in claimed)
+    return named if clashes or (named and names[0][:1] in "-0123456789") else dict(enumerate(names))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,12 +71,9 @@ class Classes:
                 if isinstance(label, str) and label.strip():
                     spellings.setdefault(_look(label), _as_text(label).strip())
             names = tuple(sorted({*spellings.values(), *(str(n) for n in numbers if n >= 0)}, key=_class_order))
-        if contents.class_ids:
-            ids = dict(contents.class_ids)
-        elif all(re.fullmatch(r"\d{1,18}", name) for name in names):
-            ids = {int(name): name for name in names}
-        else:
-            ids = dict(enumerate(names))
+        ids = dict(contents.class_ids) or _ids(names, contents, numbers, source.common("labels_by_position"))
+        if source.classes == "auto" and contents.task == "detection":
+            names = tuple(name for name in names if name != IGNORED_CLASS)
         return cls(names, ids, source.label_offset)
 
     @classmethod
@@ -110,7 +131,12 @@ class Classes:
     def output_ids(self) -> list[int]:
         """Each class's id in the files, for results that other tools will read."""
         by_name = {name: file_id - self.offset for file_id, name in reversed(self.ids.items())}
-        return [by_name.get(name, number) for number, name in enumerate(self.names)]
+        taken = set(by_name.values())
+        spare = itertools.count(max([*taken, len(self.names) - 1]) + 1)
+        for number, name in enumerate(self.names):
+            if name not in by_name:
+                by_name[name] = next(spare) if number in taken else number
+        return [by_name[name] for name in self.names]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

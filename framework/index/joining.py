@@ -23,7 +23,7 @@ from framework.index.splits import rehashed
 from framework.sources.base import Payload
 
 _AS_THEY_ARE = "stamps rows pixel_hashes answer_hashes hashes lengths flags shapes turned declared bounds"
-_OF_BOXES = "crowds difficult dont_care box_areas"
+_OF_BOXES = "crowds difficult dont_care named_ignored box_areas"
 
 
 def starts_of(lengths: Iterable[int]) -> list[int]:
@@ -54,6 +54,9 @@ class JoinedCatalog(Catalog):
         # A group 7 in one set has nothing to do with a group 7 in another.
         self.groups = np.concatenate(
             [rehashed(own.groups, salts[n]) * (own.groups > 0) for n, own in enumerate(catalogs)]
+        )
+        self.group_names = Texts.of(
+            group and f"{name}/{group}" for name, part in sets.items() for group in part.catalog.group_names
         )
         self.paths = Texts.of(path for own in catalogs for path in own.paths)
         files = starts_of(len(own.paths) for own in catalogs)

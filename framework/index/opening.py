@@ -34,6 +34,12 @@ class OpenedSource:
         return cls(declared, reader, reader.contents())
 
     def catalog(self) -> Catalog:
+        catalog = self._catalog()
+        for remark in catalog.notes["groups"]:
+            say(remark)
+        return catalog
+
+    def _catalog(self) -> Catalog:
         if not self.key:
             return catalog_of(self.reader)
         only_loads = type(self.reader) is Source

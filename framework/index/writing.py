@@ -12,9 +12,11 @@ from framework.core.cache import stamp_of
 from framework.core.storage import write_json
 from framework.index.catalog import TYPECODES, Flag
 from framework.index.columns import ColumnWriter
+from framework.index.groups import GroupCollector, Grouping
 from framework.index.probing import Probe
 from framework.sources import Contents, Record
 from framework.sources.base import Label
+from framework.sources.groups import GroupBy
 from framework.sources.ledger import Remark
 
 
@@ -23,7 +25,7 @@ def _hash(text: str) -> int:
 
 
 class CatalogWriter:
-    def __init__(self, folder: Path, contents: Contents) -> None:
+    def __init__(self, folder: Path, contents: Contents, group_by: GroupBy) -> None:
         self._folder, self._fields, self._inputs = folder, contents.fields, len(contents.inputs)
         self._columns = ColumnWriter(folder, TYPECODES)
         self._splits: dict[str, int] = {}
@@ -34,6 +36,7 @@ class CatalogWriter:
         self._modes: list[Counter[str]] = [Counter() for _ in self._fields]
         self._passing: list[int] = []
         self._last_path: str | None = None
+        self._groups = GroupCollector(group_by)
 
     def add(self, probe: Probe) -> None:
         position = self._columns.length("rows")
@@ -47,11 +50,19 @@ class CatalogWriter:
             self._passing += [position] * probe.may_pass
 
     def close(self, remarks: Sequence[Remark]) -> None:
+        grouping = self._groups.grouping()
+        self._add_groups(grouping)
         self._columns.close()
         notes: dict[str, object] = {"fields": self._fields, "splits": list(self._splits), "labels": list(self._labels)}
         notes |= {"stored": list(self._stored), "problems": self._problems, "remarks": list(map(astuple, remarks))}
-        notes |= {"passing": self._passing, "dtypes": self._dtypes, "modes": self._modes}
+        notes |= {"passing": self._passing, "dtypes": self._dtypes, "modes": self._modes, "groups": grouping.remarks}
         write_json(self._folder / "notes.json", notes)
+
+    def _add_groups(self, grouping: Grouping) -> None:
+        names, hashes = [*grouping.names, ""], [*map(_hash, grouping.names), 0]
+        for group in grouping.of_records.tolist():
+            self._columns.add("groups", [hashes[group]])
+            self._columns.add_text("group_names", names[group])
 
     def _add_whereabouts(self, record: Record) -> None:
         add = self._columns.add
@@ -66,13 +77,14 @@ class CatalogWriter:
         add("file_ids", [-1] * (len(self._fields) - len(files)))
         add("rows", [record.row])
         add("splits", [self._splits.setdefault(record.split, len(self._splits))])
-        add("groups", [0 if record.group is None else _hash(record.group)])
         add("name_hashes", [_hash(record.name)])
 
     def _add_labels(self, probe: Probe, position: int) -> None:
         add, record = self._columns.add, probe.record
         add("declared", [min(max(int(side), 0), 2**31 - 1) for side in record.size or (0, 0)])
-        add("labels", [-1 if record.label is None else self._label_id(record.label)])
+        label = -1 if record.label is None else self._label_id(record.label)
+        add("labels", [label])
+        self._groups.add(record, label)
         self._add_boxes(record, position)
         for tag in dict.fromkeys(record.tags):
             add("tag_labels", [self._label_id(tag)])

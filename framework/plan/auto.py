@@ -14,6 +14,7 @@ from framework.pipeline.framing import Framing
 from framework.pipeline.reader import example_sizes
 from framework.plan.frame_side import frame_side
 from framework.plan.inheritance import inherited, inherited_framing
+from framework.plan.mirroring import settled_flip
 from framework.plan.plan import Plan
 from framework.transforms import CropNearBox, Letterbox, PixelTransform
 
@@ -28,7 +29,7 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
     augment = {
         name: dataclasses.replace(stage, input_range=index.range)
         if isinstance(stage, PixelTransform) and stage.input_range == "auto"
-        else stage
+        else settled_flip(stage, index)
         for name, stage in plan.augment.items()
     }
     model = inherited(plan.model, plan.input)

@@ -26,7 +26,11 @@ def write_check_page(path: Path, resolved: ResolvedPlan) -> None:
         | {"listed": list(map(findings.describe, faults[:_LISTED])), "pictures": _pictures(index, faults)}
         for (code, action), faults in findings.grouped().items()
     ]
-    counts = [class_counts(index, split).tolist() for split in index.split_names] if index.classes.names else []
+    counts = (
+        [class_counts(index, split, crowds=False).tolist() for split in index.split_names]
+        if index.classes.names
+        else []
+    )
     write_page(
         path,
         "check",

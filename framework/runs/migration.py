@@ -8,6 +8,7 @@ from typing import Any
 
 from framework.core.errors import ConfigError
 from framework.core.schema import dump, locate, settings_of
+from framework.runs.trust import is_trusted
 
 # New settings whose default is `auto`, or is not what the release before them did. The key starts with a section of
 # the config, or with a `_target_`: "optimizer.name", "framework.sources.Coco.task". Any other gets its default.
@@ -16,6 +17,10 @@ OLD_VALUES: dict[str, Any] = {
     "data.full_tiff": False,
     "data.group_copies": "none",
     "data.layout_version": 1,
+    "data.labels_by_position": True,
+    "data.group_by": [],
+    "framework.transforms.Flip.swap": [],
+    "framework.transforms.VerticalFlip.swap": [],
     "framework.models.Unet.backbone": None,
     "framework.models.Unet.width": 1.0,
     "framework.models.Unet.normalize": False,
@@ -55,7 +60,7 @@ def _parts(config: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], type]]
 
 def _shipped_class(target: str) -> type | None:
     try:
-        found = locate(target, "_target_") if target.startswith("framework.") else None
+        found = locate(target, "_target_") if target.startswith("framework.") and is_trusted(target) else None
     except ConfigError:  # building the plan will say so, with the key
         return None
     return found if isinstance(found, type) and dataclasses.is_dataclass(found) else None

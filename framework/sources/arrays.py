@@ -17,6 +17,7 @@ from framework.core.schema import Auto, Count, decided
 from framework.sources.array_layout import Arrays, Part, block_of, holds_images, is_class_list, listed, parts_of
 from framework.sources.base import Contents, Payload, Record
 from framework.sources.containers import ContainerSource
+from framework.sources.groups import groups_of, is_group
 from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only, words_of
 from framework.sources.shapes import as_image, class_label, has_channels_first, image_shape
 
@@ -55,6 +56,7 @@ class ArraySource(ContainerSource):
         if target == "auto":
             free = [name for name in arrays if self.inputs == "auto" or name not in self.inputs]
             plain = [name for name in free if not holds_images(arrays[name])]
+            plain = [name for name in plain if not is_group(name, self.group_by)] or plain
             target = only(
                 list(filter(is_answer, free)) or (free if len(free) == 1 else plain),
                 arrays,
@@ -162,19 +164,27 @@ class ArraySource(ContainerSource):
         for name in sorted(filter(_may_qualify_labels, part.arrays.keys() - set(wanted))):
             self.ledger.remark("label_detail_unread", f"the array {name} is not read", whole.name)
         lengths = {name: len(part.arrays[name]) for name in wanted}
+        groups = self._group_arrays(part, wanted)
         rows, names = min(lengths.values()), self.contents().classes if self.task == "multilabel" else ()
         for start in range(0, rows, 4096):
             stop = min(start + 4096, rows)
             labels = None if self._has_pictures else _read(part.arrays[self.target], start, stop)
+            values = {name: _read(array, start, stop) for name, array in groups.items()}
             for row in range(start, stop):
                 try:
                     known = {} if labels is None else self._labels(labels[row - start], names)
                 except RecordError as error:
                     known = {"problem": str(error)}
+                known["related"] = groups_of((name, column[row - start]) for name, column in values.items())
                 yield Record(f"{whole.name}#{row}", whole.split, whole.files, part.first_row + row, **known)
         if rows < max(lengths.values()):
             counts = " but ".join(f"{name} has {length:,} rows" for name, length in lengths.items())
             yield dataclasses.replace(whole, name=f"{whole.name}#{rows}", problem=f"{counts}, so they may not line up")
+
+    def _group_arrays(self, part: Part, wanted: tuple[str, ...]) -> Arrays:
+        rows = len(part.arrays[self.target])
+        named = (name for name in part.arrays if name not in wanted and is_group(name, self.group_by))
+        return {name: part.arrays[name] for name in named if part.arrays[name].shape in ((rows,), (rows, 1))}
 
     @functools.cached_property
     def _reading(self) -> list[threading.Lock]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -14,12 +15,14 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from framework.core.boxes import BoxFormat, BoxUnits
-from framework.core.errors import DataError, suggest
+from framework.core.errors import DataError, nearest, suggest
 from framework.core.lazy import Tensor, tf
 from framework.core.paths import children, expanded
 from framework.core.ranges import Range
 from framework.core.schema import Auto, Count, SettingError, Whole, settings_of
+from framework.core.shell import override
 from framework.core.urls import holds_credentials, is_remote, scheme_of
+from framework.sources.groups import GroupBy
 from framework.sources.ledger import Ledger
 
 Label = str | int  # a class's name, or its id in the files
@@ -58,6 +61,7 @@ class Record:
     difficult: Sequence[bool] = ()  # the crowds that are single objects, and excuse only a detection that matches them
     dont_care: Sequence[bool] = ()  # the crowds that excuse detections of every class, whatever their own label
     areas: Sequence[float] = ()  # of each object in pixels, where the labels state it; otherwise NaN
+    related: Sequence[tuple[str, str]] = ()  # further groups, each as a column's name and the value in it
 
     def object_labels(self) -> list[Label]:
         """Those of the boxes, without the regions of no class."""
@@ -113,6 +117,12 @@ class Source:
     """Whether those are pixels, or fractions of the image."""
     label_offset: int = 0
     """Added to each class id in the files."""
+    labels_by_position: bool = False
+    """Take the label 2 for the third of `classes`, even where another class is named 2, or the files list the classes
+    in another order. It changes nothing where the files give ids, or every class is named by a number."""
+    group_by: GroupBy = "auto"
+    """The columns, keys or arrays whose values keep records on one side of a split, besides a table's `group`.
+    `auto` takes all with a usual name, such as `subject_id` or `video`."""
     mask_values: tuple[int, ...] | Auto = "auto"
     """The mask value of each class, in order. A colour is 0xRRGGBB."""
     mask_ignore: int | None = None
@@ -237,9 +247,11 @@ class Source:
         path = expanded(self.root).resolve()
         if not path.exists():
             neighbours = [entry.name for entry in children(path.parent)]
+            match = nearest(path.name, neighbours)
             raise DataError(
                 f"data.root is {self.root}, but {path} does not exist.",
-                suggest(path.name, neighbours, f"data.root={path.parent}/") or "Set data.root=PATH to the data.",
+                f"Did you mean {override('data.root', path.parent / match)}?" if match else "",
+                suggest("", neighbours) or "Set data.root=PATH to the data.",
             )
         return path
 
@@ -252,5 +264,5 @@ class Source:
         return NothingFoundError(
             f"found no {expected} in {self.path}." + (f" It holds {held}." if self.path.is_dir() else ""),
             *advice,
-            f"`interlock inspect {self.root}` shows what is there, and the settings that read it.",
+            f"`interlock inspect {shlex.quote(str(self.root))}` shows what is there, and the settings that read it.",
         )

@@ -16,6 +16,7 @@ from framework.core.tables import is_number
 from framework.core.text import number, read_json_labels, read_start, whole_number
 from framework.sources.base import Contents, Outline, Record
 from framework.sources.file_kinds import kind_of
+from framework.sources.groups import groups_in
 from framework.sources.label_files import LabelFileSource
 from framework.sources.outlines import OutlineSource, bounds_of, rectangle, rotated
 from framework.sources.sidecars import MALFORMED, why_malformed
@@ -30,6 +31,8 @@ class Coco(OutlineSource, LabelFileSource):
     """`annotations/instances_train.json`, or a JSON file beside its images. Crowds are neither taught nor scored."""
 
     box_format: BoxFormat = "xywh"
+    ignore_crowds: bool = True
+    """Neither teach nor score boxes with `iscrowd`. Some tools set it on every object that was drawn as a mask."""
 
     def is_container(self, path: Path) -> bool:
         if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
@@ -76,7 +79,10 @@ class Coco(OutlineSource, LabelFileSource):
                 seen.add(key)
                 name, annotations = self.name_of(file), by_image.pop(key, [])
                 self._note_details(name, annotations)
-                yield Record(name, self._split(image, split), (str(file),), **_labels(image, annotations, renumbered))
+                labels = _labels(image, annotations, renumbered) | {"related": groups_in(image, self.group_by)}
+                if not self.ignore_crowds:
+                    labels["crowds"] = [False] * len(annotations)
+                yield Record(name, self._split(image, split), (str(file),), **labels)
             except MALFORMED as error:
                 yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
         for key, orphans in by_image.items():

@@ -1,13 +1,14 @@
 """A folder per class."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.paths import IMAGE_SUFFIXES, children, fold, name_under, split_named, subfolders, walk
-from framework.core.text import read_start
+from framework.core.tables import Table, unescaped
+from framework.core.text import read_start, read_text
 from framework.sources.archives import unpacked
 from framework.sources.base import Contents, Record, Source
 from framework.sources.file_kinds import is_image
@@ -16,8 +17,11 @@ from framework.sources.pairs.pairing import find_pairing
 from framework.sources.pairs.roles import MOST_FIGURES
 from framework.sources.roles import words_of
 
+CLASS_TABLE, CLASS_TABLE_HEADER = "classes.csv", ["folder", "name"]  # for names that no folder can have
 _NO_CLASS = {"unknown", "unlabeled", "unlabelled", "image", "img", "all", "pred", "data"}
 _PARTS = {"image", "img", "label", "mask", "annotation", "gt"}
+_MASK_WORDS = {"label", "mask", "annotation", "gt", "groundtruth", "seg", "segmentation", "target"}
+_MOST_INPUTS = 4  # images of one sample
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,8 @@ class ImageFolder(Source):
     def records(self) -> Iterator[Record]:
         root, inner = self.path, defaultdict[str, set[str]](set)
         self.ledger.labels_by_folder = True
+        names = self._class_names()
+        are_masks = defaultdict[Path, Counter[bool]](Counter)  # of the images in each class's folder
         for split, folder in self._split_folders():
             by_class = self.layout_version > 1 and _has_splits_in_classes(folder)
             loose = [] if self.layout_version < 2 else _strays(folder)
@@ -42,23 +48,45 @@ class ImageFolder(Source):
                 name, (label, *below) = name_under(root, image), image.relative_to(folder).parts
                 if below:
                     inner[label].update(below[by_class : by_class + 1] if len(below) > by_class + 1 else ())
+                    are_masks[folder / label][_is_named_as_mask(label, below)] += 1
                     own = split_named(below[0]) if by_class and len(below) > 1 else None
-                    yield Record(name, own or split, (str(image),), label=label.strip())
+                    yield Record(name, own or split, (str(image),), label=names.get(label, label.strip()))
                 elif image not in loose:
                     yield Record(name, split, problem="it lies beside the class folders, and so has no class")
         if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
         self._note_other_meanings(inner)
+        self._note_samples(are_masks)
         class_words = set(" ".join(inner).split())
         for path in children(root):
             if fold(path.suffix) in (".txt", ".names") and set(read_start(path).split()) == class_words:
                 self.ledger.use(path)  # it lists the same classes
+
+    def _class_names(self) -> dict[str, str]:
+        """By folder, where a table gives them."""
+        path = self.path / CLASS_TABLE
+        if not path.is_file() or read_start(path).split()[:1] != [",".join(CLASS_TABLE_HEADER)]:
+            return {}
+        self.ledger.use(path)
+        _, *rows = (list(map(unescaped, cells)) for _, cells in Table(path, read_text(path), ",").rows())
+        if odd := next((row for row in rows if len(row) != 2), None):
+            raise DataError(f"{path} has the row {','.join(odd)}.", "Give a folder and a name in each row.")
+        return {row[0]: row[1] for row in rows}
 
     def _split_folders(self) -> list[tuple[str, Path]]:
         chosen = [(split, self.path / name) for split, name in self.splits.items()]
         if chosen and all(_image_folders(folder) for _, folder in chosen):
             return chosen
         return _split_folders(self.path, self.layout_version)
+
+    def _note_samples(self, are_masks: dict[Path, Counter[bool]]) -> None:
+        samples = [folder for folder, images in are_masks.items() if images[True] and 0 < images[False] <= _MOST_INPUTS]
+        if len(samples) > 0.75 * len(are_masks):
+            self.ledger.remark(
+                "folder_per_sample",
+                f"{len(samples):,} of {len(are_masks):,} folders hold an image and its mask, so they are samples and "
+                f"no classes: {join_truncated((name_under(self.path, folder) for folder in samples), 3)}",
+            )
 
     def _note_other_meanings(self, inner: dict[str, set[str]]) -> None:
         """`inner` holds the folders within each class's."""
@@ -82,6 +110,10 @@ class ImageFolder(Source):
                 f"{len(targets):,} images look like the masks or targets of others, and would be taught as photos: "
                 f"{name_under(self.path, targets[0])} goes with {name_under(self.path, inputs[0])}",
             )
+
+
+def _is_named_as_mask(label: str, below: list[str]) -> bool:
+    return bool((words_of(" ".join(below)) - words_of(label)) & _MASK_WORDS)
 
 
 def _image_folders(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.paths import Finder, expanded, name_under, split_named, subfolders
+from framework.core.shell import override
 from framework.sources.roles import is_answer
 
 _DEPTH, _TRIED = 3, 50
@@ -39,7 +40,7 @@ def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str, 
             options = sorted(name_under(root, folder) for folder in best.values())
             raise DataError(
                 f"the images of {label_file.name} could be those in {join_truncated(options)}.",
-                f"Choose, as in data.images={options[0]}",
+                f"Choose, as in {override('data.images', options[0])}",
             )
         if best:
             return Finder([*best.values(), *_complements(found, next(iter(best)))])

@@ -13,6 +13,7 @@ from framework.core.errors import DataError
 from framework.core.text import number, read_json_labels, whole_number
 from framework.sources.base import Contents, Record
 from framework.sources.file_kinds import is_image, kind_of
+from framework.sources.groups import groups_in
 from framework.sources.label_files import LabelFileSource
 from framework.sources.namesakes import Namesakes
 from framework.sources.outlines import OutlineSource, Shape, labels_of, rectangle, rotated
@@ -64,7 +65,8 @@ class LabelStudio(OutlineSource, LabelFileSource):
                     continue
                 if len(task.get("annotations", ())) > 1:
                     self.ledger.remark("label_detail_unread", "only a task's latest annotation is read", image.name)
-                yield Record(self.name_of(image), split, (str(image),), **self._labels(results, image.name))
+                labels, related = self._labels(results, image.name), groups_in(_data(task), self.group_by)
+                yield Record(self.name_of(image), split, (str(image),), related=related, **labels)
             except MALFORMED as error:
                 yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
 
@@ -92,9 +94,12 @@ def _tasks(path: Path) -> list[dict[str, Any]]:
     return tasks
 
 
+def _data(task: dict[str, Any]) -> dict[str, Any]:
+    return task["data"] if isinstance(task.get("data"), dict) else task
+
+
 def _image_name(task: dict[str, Any]) -> str:
-    data = task["data"] if isinstance(task.get("data"), dict) else task
-    texts = (urllib.parse.unquote(value) for value in data.values() if isinstance(value, str))
+    texts = (urllib.parse.unquote(value) for value in _data(task).values() if isinstance(value, str))
     return next((text.rpartition("?d=")[2] for text in texts if is_image(text)), "")
 
 

@@ -16,12 +16,13 @@ from framework.core.parallel import thread_map
 from framework.core.paths import fold, natural_order
 from framework.core.schema import NOT_CONFIG
 from framework.core.storage import read_json, write_json
-from framework.sources.base import Contents, Label, Outline, Record, Source
+from framework.sources.base import IGNORED_CLASS, Contents, Label, Outline, Record, Source
 from framework.sources.ledger import Ledger
 from framework.sources.run_lengths import from_run_lengths
 
 BACKGROUND = "background"
 _MOST_CLASSES = 255
+_VOID = 255
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,10 +44,12 @@ class Painted(Source):
             yield dataclasses.replace(record, files=files, problem=record.problem or problem)
 
     def skim(self) -> Iterator[Record]:
-        return (Record(one.name, one.split, one.files, group=one.group, problem=one.problem) for one in self.outlined)
+        for one in self.outlined:
+            yield Record(one.name, one.split, one.files, group=one.group, related=one.related, problem=one.problem)
 
     def _paint_all(self, folder: Path) -> None:
         values = {fold(name): value for value, name in enumerate(self.names)} | {BACKGROUND: 0, f"_{BACKGROUND}_": 0}
+        values.setdefault(IGNORED_CLASS, _void(self))
 
         def paint(number: int) -> str | None:
             record = self.outlined[number]
@@ -90,12 +93,28 @@ def with_masks(reader: Source) -> Source:
     listed = contents.classes or sorted(found.values(), key=natural_order)
     names = (BACKGROUND, *(name for name in listed if fold(name).strip("_") != BACKGROUND))
     names = names if reader.classes == "auto" else reader.classes
+    settings = reader.shared_settings()
+    if IGNORED_CLASS in {*found, *names} and not _counts_as_class(reader, names):
+        names = tuple(name for name in names if name != IGNORED_CLASS)
+        settings["mask_ignore"] = _void(reader)
     if len(names) > _MOST_CLASSES:
         raise DataError(f"the outlines have {len(names)} classes, and a mask holds {_MOST_CLASSES}.", "Merge some.")
     stamps = [file_stamp(path) for record in records for path in map(Path, record.files) if path.is_file()]
     shapes = [(record.size, record.boxes, record.box_labels, record.outlines) for record in records]
-    key = digest(stamps, shapes, names, reader.box_format, reader.box_units)
-    return Painted(**reader.shared_settings(), key=key, names=names, reader=reader, outlined=records)
+    key = digest(stamps, shapes, names, reader.box_format, reader.box_units, _void(reader))
+    return Painted(**settings, key=key, names=names, reader=reader, outlined=records)
+
+
+def _void(source: Source) -> int:
+    return _VOID if source.mask_ignore is None else source.mask_ignore
+
+
+def _counts_as_class(reader: Source, names: tuple[str, ...]) -> bool:
+    """Whether the config names `__ignore__`, or gives it a mask value, as it does any class."""
+    if reader.classes != "auto":
+        return IGNORED_CLASS in reader.classes
+    has_value = reader.mask_values != "auto" and len(reader.mask_values) == len(names)
+    return has_value or IGNORED_CLASS in reader.common("rename")
 
 
 def _paint(reader: Source, record: Record, values: list[int], path: Path) -> str | None:

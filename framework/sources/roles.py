@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from framework.core.errors import DataError
+from framework.core.shell import override
 
 MAX_MASK_VALUES = 64
 _ANSWERS = {"y", "label", "mask", "target", "gt", "groundtruth", "truth", "annotation", "seg", "segmentation"}
@@ -38,7 +39,7 @@ def only(candidates: list[str], found: Iterable[str], what: str, setting: str) -
     found = list(found)
     raise DataError(
         f"cannot tell which of these holds the {what}: {', '.join(candidates or found) or 'there are none'}.",
-        f"Choose it, as in data.{setting}={(candidates or found or ['NAME'])[-1]}",
+        f"Choose it, as in {override(f'data.{setting}', (candidates or found or ['NAME'])[-1])}",
     )
 
 

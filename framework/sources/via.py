@@ -11,6 +11,7 @@ from framework.core.errors import DataError, suggest
 from framework.core.text import number, read_json_labels
 from framework.sources.base import Record
 from framework.sources.file_kinds import kind_of
+from framework.sources.groups import groups_in
 from framework.sources.label_files import LabelFileSource
 from framework.sources.outlines import OutlineSource, Shape, labels_of
 from framework.sources.roles import only
@@ -37,7 +38,7 @@ class Via(OutlineSource, LabelFileSource):
             varied = [name for name in filled if len(values[name]) > 1] or filled[:1]
             attribute = only(varied, varied, "class", "attribute") if varied else None
         elif attribute and attribute not in filled:
-            raise DataError(f"no region has the attribute {attribute}.", suggest(attribute, filled, "data.attribute="))
+            raise DataError(f"no region has the attribute {attribute}.", suggest(attribute, filled))
         return dataclasses.replace(super().resolve(), attribute=attribute)
 
     def records(self) -> Iterator[Record]:
@@ -50,7 +51,8 @@ class Via(OutlineSource, LabelFileSource):
             try:
                 image = finder.find(entry["filename"])
                 shapes = filter(None, (self._shape(region, image.name) for region in _regions(entry)))
-                yield Record(self.name_of(image), split, (str(image),), **labels_of(shapes))
+                related = groups_in(dict(entry.get("file_attributes") or {}), self.group_by)
+                yield Record(self.name_of(image), split, (str(image),), related=related, **labels_of(shapes))
             except MALFORMED as error:
                 yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
 

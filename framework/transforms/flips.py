@@ -6,9 +6,10 @@ from typing import ClassVar
 from framework.core.coordinates import real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.schema import Fraction, Size
+from framework.core.schema import Auto, Fraction, Size
 from framework.fields import Move, fields_of
 from framework.transforms.base import Params, Transform, uniform
+from framework.transforms.directions import HORIZONTAL, VERTICAL, Mirror
 from framework.transforms.geometry import warp
 
 
@@ -42,22 +43,24 @@ class Flip(Transform):
     """Mirror left to right."""
 
     probability: Fraction = 0.5
-    swap: tuple[tuple[str, str], ...] = ()
-    """Pairs of classes that the mirror turns into each other, as in `[[RedLeft,RedRight]]`."""
+    swap: tuple[tuple[str, str], ...] | Auto = "auto"
+    """Pairs of classes that the mirror turns into each other, as in `[[RedLeft,RedRight]]`. `auto` pairs them by their
+    names, and turns the flip off if a class has a direction and no twin. `[]` flips and keeps every label."""
 
     geometric = keeps_dtype = True
     axis: ClassVar[int] = 1
-    directions: ClassVar[tuple[str, str]] = ("left", "right")
+    directions: ClassVar[Mirror] = HORIZONTAL
 
     def size_after(self, arriving: Size | None) -> Size | None:
         return arriving
 
     def apply(self, example: Example, params: Params) -> Example:
         example = mirror(example, self.axis)
-        if not self.swap:
-            return example
         names = example.class_names
-        opposite = dict(self.swap) | {second: first for first, second in self.swap}
+        swap = self.directions.twins(names) if self.swap == "auto" else self.swap
+        if not swap:
+            return example
+        opposite = dict(swap) | {second: first for first, second in swap}
         order = [names.index(opposite.get(name, name)) for name in names]
         for field in fields_of(example):
             example = field.renumber(example, order)
@@ -69,7 +72,7 @@ class VerticalFlip(Flip):
     """Mirror top to bottom."""
 
     axis = 0
-    directions = ("up", "down")
+    directions = VERTICAL
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

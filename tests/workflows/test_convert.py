@@ -96,6 +96,7 @@ def test_arrays_become_files_without_loss_and_no_class_leaves_the_folder(cli, dt
     assert_reads_back(overrides)
     cli(f"convert {overrides} \"data.classes=['../../up',no]\" --format image_folder --out other")
     assert sorted(path.name for path in Path("other/train").iterdir()) == ["_.._up", "no"]
+    assert building.index("data=auto data.root=other").classes.names == ("../../up", "no")
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from framework.core.errors import DataError
 from framework.core.paths import fold, walk
-from framework.core.tables import Table, column_key
+from framework.core.tables import Table, column_key, unescaped
 from framework.core.text import read_lines, whole_number
 from framework.sources.base import IGNORED_CLASS
 
@@ -40,7 +40,8 @@ def _readings(path: Path) -> Iterator[dict[int, str]]:
             name = next(place for place, key in [*enumerate(keys), (0, "name")] if re.search("name|class$|label$", key))
             places = [keys.index(key) for key in ("r", "g", "b", "red", "green", "blue") if key in keys]
             places = places or [place for place, key in enumerate(keys) if re.search("value|id$|index", key)][:1]
-            names, values = [row[name] for row in rows], [[row[place] for place in places] for row in rows if places]
+            names = [unescaped(row[name]) for row in rows]
+            values = [[row[place] for place in places] for row in rows if places]
         if values:
             yield dict(sorted(zip(map(_value, values), names, strict=True)))
         yield dict(enumerate(names))

@@ -6,6 +6,7 @@ from pathlib import Path
 from framework.core.errors import DataError, join_truncated, suggest
 from framework.core.paths import fold, name_under
 from framework.core.schema import Auto
+from framework.core.shell import override
 from framework.sources.pairs.looks import are_flat, are_related
 from framework.sources.pairs.matching import match
 from framework.sources.pairs.roles import INPUT, Member, Roles, arrangements
@@ -85,6 +86,6 @@ def _target_among(roles: Roles, free: list[str]) -> str:
     if len(free) > 1 and len(answers) != 1 and not any(map(is_answer, answers)):
         raise _NoPairsError(
             f"cannot tell which of these holds the targets: {join_truncated(free)}.",
-            f"Choose it, as in data.target={free[-1]}",
+            f"Choose it, as in {override('data.target', free[-1])}",
         )
     return only(free if len(free) == 1 else answers, roles, "targets", "target")

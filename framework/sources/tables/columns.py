@@ -12,6 +12,7 @@ from framework.core.errors import DataError, suggest
 from framework.core.paths import split_named
 from framework.core.tables import Table, column_key, is_number
 from framework.sources.file_kinds import is_image
+from framework.sources.groups import GroupBy, is_group
 from framework.sources.roles import is_answer, words_of
 from framework.sources.run_lengths import NO_RUNS, holds_runs
 from framework.sources.tables.flags import are_flags
@@ -63,6 +64,7 @@ class ColumnMap:
     header: list[str]  # the columns' numbers, where the table has none
     places: dict[Role, int]
     flags: tuple[int, ...] = ()  # the columns that are each a class, with 0 or 1
+    groups: tuple[int, ...] = ()  # the columns that relate records, besides the one with the role `group`
 
     @property
     def width(self) -> int:
@@ -83,7 +85,7 @@ class ColumnMap:
     @property
     def spare(self) -> list[int]:
         """The columns without a role. One without a name is a data frame's row numbers."""
-        taken = {*self.places.values(), *self.flags}
+        taken = {*self.places.values(), *self.flags, *self.groups}
         return [
             place
             for place, name in enumerate(self.header)
@@ -94,6 +96,13 @@ class ColumnMap:
         """Short rows are filled with empty cells."""
         rows = ((line, cells) for line, cells in table.rows() if line >= self.first_line)
         return [(line, cells + [""] * (self.width - len(cells))) for line, cells in itertools.islice(rows, limit)]
+
+    def with_groups(self, group_by: GroupBy) -> "ColumnMap":
+        """`auto` takes only columns that have no other role."""
+        free = self.spare if group_by == "auto" else range(self.width)
+        return dataclasses.replace(
+            self, groups=tuple(place for place in free if is_group(self.header[place], group_by))
+        )
 
     def place_of(self, name: str, setting: str) -> int:
         keys = list(map(column_key, self.header))

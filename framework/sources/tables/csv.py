@@ -70,6 +70,7 @@ class Csv(TableSource):
             pixels._sheets.update(self._sheets)
             return pixels
         roles = [f"{role}={columns.header[place]}" for role, place in columns.places.items()]
+        roles += [f"group={columns.header[place]}" for place in columns.groups]
         learnt = [columns.header[place] for place in self._labels.target_columns(self._first_sheet)]
         say(f"data: columns {join_truncated([*roles, *learnt], 12)}.")
         return with_masks(self) if self._labels.kind == "segmentation" and "mask" not in columns.places else self
@@ -118,7 +119,7 @@ class Csv(TableSource):
             name = self.name_of(image)
             if isinstance(sheet.table, ExtractedTable) and image.parent == sheet.table.images:
                 name = f"{self.name_of(path)}#{image.name.partition('-')[0]}"
-            yield Record(name, sheet.split_of(rows[0]) or split, **known)
+            yield Record(name, sheet.split_of(rows[0]) or split, related=sheet.related(rows), **known)
 
     def _finder_of(self, sheet: Sheet, role: Role = "file") -> Finder:
         names = list(dict.fromkeys(sheet.column(sheet.columns.places[role])))

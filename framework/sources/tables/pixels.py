@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from framework.core.schema import NOT_CONFIG
 from framework.core.storage import read_json, write_json
 from framework.core.text import number
 from framework.sources.base import Contents, Payload, Record
+from framework.sources.groups import Groups, groups_of
 from framework.sources.shapes import image_shape
 from framework.sources.tables.base import TableSource
 from framework.sources.tables.columns import ColumnMap
@@ -38,11 +40,12 @@ class PixelRows(TableSource):
     def records(self) -> Iterator[Record]:
         self.ledger.use(*self.tables)
         for path, split in self.tables.items():
-            key = digest(*file_stamp(path), self.columns, self.shape)
+            key = digest(*file_stamp(path), self.columns, self.shape, self.group_by)
             folder = cached_folder("unpacked", key, lambda folder, path=path: self._convert(path, folder))  # type: ignore[misc]
-            for row, (label, own_split, problem) in enumerate(read_json(folder / "rows.json")):
+            for row, (label, own_split, problem, groups) in enumerate(read_json(folder / "rows.json")):
                 name, files = f"{self.name_of(path)}#{row}", (str(folder / "pixels.npy"),)
-                yield Record(name, split_named(own_split) or split, files, row, label=label_in(label), problem=problem)
+                known: dict[str, Any] = {"label": label_in(label), "problem": problem, "related": groups_of(groups)}
+                yield Record(name, split_named(own_split) or split, files, row, **known)
 
     def load(self, record: Record) -> Sequence[Payload]:
         opened = self.__dict__.setdefault("_opened", {})
@@ -58,7 +61,7 @@ class PixelRows(TableSource):
 
         ends = [(cells[0], cells[-1]) for _, cells in rows()]
         label, split = _label_column(path, layout, ends), layout.places.get("split")
-        places = [place for place in range(layout.width) if place not in (label, split)]
+        places = [place for place in range(layout.width) if place not in (label, split, *layout.groups)]
         shape = image_shape(len(places)) if self.shape == "auto" else self.shape
         if not shape or math.prod(shape) != len(places):
             raise DataError(
@@ -67,15 +70,16 @@ class PixelRows(TableSource):
             )
         say(f"data: each row of {path.name} is an image of {list(shape)}, with its label in column {label}.")
         pixels = np.lib.format.open_memmap(folder / "pixels.npy", "w+", np.float32, (len(ends), *shape))
-        notes: list[tuple[str, str, str | None]] = []
+        notes: list[tuple[str, str, str | None, Groups]] = []
         for row, (line, cells) in enumerate(rows()):
             try:
                 if len(cells) != layout.width:
                     raise ValueError(f"it has {len(cells)} cells, not {layout.width}")
                 pixels[row] = _numbers([cells[place] for place in places]).reshape(shape)
-                notes.append((cells[label], "" if split is None else cells[split], None))
+                groups = [(layout.header[place], cells[place]) for place in layout.groups]
+                notes.append((cells[label], "" if split is None else cells[split], None, groups))
             except ValueError as error:
-                notes.append(("", "", f"line {line}: {error}"))
+                notes.append(("", "", f"line {line}: {error}", []))
         pixels.flush()
         write_json(folder / "rows.json", notes)
 

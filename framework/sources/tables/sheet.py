@@ -7,9 +7,11 @@ from typing import Any
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.paths import split_named
+from framework.core.shell import override
 from framework.core.tables import Table, column_key, is_number
 from framework.core.text import number, whole_number
 from framework.sources.base import Label
+from framework.sources.groups import Groups, groups_of
 from framework.sources.plausibility import look_like_tags
 from framework.sources.roles import words_of
 from framework.sources.run_lengths import NO_RUNS, parse_runs
@@ -88,6 +90,11 @@ class Sheet:
             return split_named(cell) or cell
         return named if flag_in(cell) else "val" if named == "train" else "train"
 
+    def related(self, rows: list[Row]) -> Groups:
+        """What these rows of one image say of its groups."""
+        header = self.columns.header
+        return groups_of((header[place], cells[place]) for _, cells in rows for place in self.columns.groups)
+
     def label(self, row: Row) -> Label:
         if not self.columns.flags:
             return label_in(self.cell(row, "label"))
@@ -138,11 +145,12 @@ class Sheet:
 
     def refuse_if_unlabelled(self) -> None:
         if not self.kinds():
-            spare = [self.columns.header[place] for place in self.columns.spare]
+            spare = [self.columns.header[place] for place in (*self.columns.spare, *self.columns.groups)]
             raise DataError(
                 f"{self.table.path} has no column of labels or boxes "
                 f"among {join_truncated(spare, 12) or 'its columns'}.",
-                f"Name it, as in 'data.columns.label={(spare or ['NAME'])[0]}'. For numbers, set +recipe=regressor.",
+                f"Name it, as in {override('data.columns.label', (spare or ['NAME'])[0])}. "
+                "For numbers, set +recipe=regressor.",
             )
 
     def _flagged(self, row: Row, flags: list[int] | None = None) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 
 from framework.core.errors import join_truncated
+from framework.core.shell import override
 from framework.core.tables import column_key, is_number
 from framework.sources.ledger import Ledger
 from framework.sources.roles import words_of
@@ -13,13 +14,17 @@ _TURNS = {"angle", "rotation", "theta"}
 _QUALIFIERS = re.compile(r"difficult|crowd|groupof|ignore|keypoint|polygon|segmentation|points|fold|split|confidence")
 _COORDINATES = {"x", "y", "xmin", "ymin", "xmax", "ymax", "left", "top", "right", "bottom", "w", "h", "roi", "bbox"}
 _ABOUT_THE_PHOTO = {"source", "url", "date", "time", "author", "licence", "license", "camera", "occluded", "truncated"}
+_MAY_BE_CLASSES = ("subject", "scene", "case", "lesion", "specimen")
 _MOST_CLASSES = 200
 
 
 def note_unread_columns(sheet: Sheet, kind: str, read: list[int], ledger: Ledger) -> None:
     """`read` holds the spare columns that serve as targets."""
     columns, file = sheet.columns, sheet.table.path.name
-    spare = {columns.header[place]: sheet.column(place) for place in columns.spare if place not in read}
+    # A column such as `subject` may hold the classes. Groups are told from them by their digits.
+    wordy = [place for place in columns.groups if not any(re.search(r"\d", cell) for cell in sheet.column(place))]
+    wordy = [place for place in wordy if column_key(columns.header[place]) in _MAY_BE_CLASSES]
+    spare = {columns.header[place]: sheet.column(place) for place in (*columns.spare, *wordy) if place not in read}
     spare = {name: cells for name, cells in spare.items() if set(cells) - {"", "0", "0.0", "False", "false", "[]"}}
     has_objects = kind == "detection" or "runs" in columns.places
     labels = sheet.column(columns.places["label"]) if "label" in columns.places else None
@@ -31,7 +36,9 @@ def note_unread_columns(sheet: Sheet, kind: str, read: list[int], ledger: Ledger
             ledger.remark("label_unsupported", f"the column {name!r} turns the boxes, and is not read", file)
         elif has_objects and labels is None and could_be_classes and not words & _ABOUT_THE_PHOTO:
             message = f"every object is of one class, but the column {name!r} holds {join_truncated(sorted(values), 3)}"
-            ledger.remark("labels_unused", f"{message}: if those are classes, set 'data.columns.label={name}'")
+            ledger.remark(
+                "labels_unused", f"{message}: if those are classes, set {override('data.columns.label', name)}"
+            )
         elif _QUALIFIERS.search(column_key(name)) and len(values) > 1:
             ledger.remark("label_detail_unread", f"the column {name!r} is not read", file)
         elif columns.flags and kind != "numbers" and 1 < len(values) <= 4 and values & {"0", "1", "0.0", "1.0"}:

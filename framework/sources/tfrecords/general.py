@@ -16,6 +16,7 @@ from framework.core.paths import IMAGE_SUFFIXES, Finder, child, fold, walk
 from framework.core.schema import Auto, decided
 from framework.core.text import read_json_labels, read_lines
 from framework.sources.base import Contents, NativeLoader, NothingFoundError, Payload, Record, file_loader
+from framework.sources.groups import is_group
 from framework.sources.image_search import finder_for
 from framework.sources.roles import in_input_order, is_answer, looks_like_mask, only
 from framework.sources.shapes import class_label, has_channels_first
@@ -149,6 +150,7 @@ class Tfrecord(ShardSource):
             for key in keys
             if (self.inputs == "auto" or key not in self.inputs) and not fold(key).endswith(_NOT_LABELS)
         ]
+        free = [key for key in free if not is_group(key, self.group_by)] or free
         answers = list(filter(is_answer, free))
         candidates = [key for key in answers if key in pictures] or [
             key for key in answers if key.endswith("label") and "coarse" not in key

@@ -11,6 +11,7 @@ from framework.core.errors import DataError, RecordError, join_truncated, neares
 from framework.core.lazy import Tensor, tf
 from framework.sources.base import Record
 from framework.sources.containers import ContainerSource
+from framework.sources.groups import groups_in
 from framework.sources.tfrecords.frames import is_tfrecord, read_at, read_frames, seekable
 from framework.sources.tfrecords.messages import Features, Values, parse_example
 
@@ -37,12 +38,15 @@ class ShardSource(ContainerSource):
             plain, name, frame = locate(path), self.name_of(path), None
             for frame in read_frames(plain):
                 try:
-                    known = {"problem": frame.problem} if frame.problem else self.labels(parse_example(frame.content))
+                    known = {"problem": frame.problem} if frame.problem else self._known(parse_example(frame.content))
                 except RecordError as error:
                     known = {"problem": str(error)}
                 yield dataclasses.replace(Record(f"{name}#{frame.number}", split, (str(plain),), frame.offset), **known)
             if frame is None:
                 say(f"data: {name} is empty.")
+
+    def _known(self, features: Features) -> dict[str, Any]:
+        return self.labels(features) | {"related": groups_in(features, self.group_by)}
 
     def samples(self, wanted: int = 16) -> list[Features]:
         """The first valid examples, without unpacking anything."""

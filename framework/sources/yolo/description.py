@@ -7,6 +7,7 @@ from typing import Any
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.paths import Finder, child, children, fold, name_under, walk
+from framework.core.shell import override
 from framework.core.text import read_lines, read_yaml, whole_number
 from framework.sources.file_kinds import kind_of
 
@@ -35,7 +36,7 @@ def describe(root: Path, layout_version: int) -> Description:
     if any(values != next(iter(described.values())) for values in described.values()):
         raise DataError(
             f"{root} holds several descriptions: {join_truncated(name_under(root, path) for path in described)}.",
-            f"Choose one, as in data.root={next(iter(described))}",
+            f"Choose one, as in {override('data.root', next(iter(described)))}",
         )
     return _interpret(*next(iter(described.items())), layout_version) if described else Description()
 
@@ -93,7 +94,8 @@ def _places(path: Path, values: dict[str, Any], layout_version: int) -> dict[str
     home, stated = path.parent, str(values.get("path") or ".")
     # `path` is often another machine's, of which the end still fits.
     inner = home / stated if (home / stated).is_dir() else Finder([home]).find(stated)
-    finder = Finder([home, *([inner] if inner.is_dir() else [])])
+    is_here = (home / stated).is_dir()
+    finder = Finder([inner, home] if is_here else [home, *([inner] if inner.is_dir() else [])])
 
     def locate(text: str) -> Path:
         # Roboflow writes ../train/images for what lies beside data.yaml, so look there first.

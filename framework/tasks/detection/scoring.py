@@ -39,14 +39,14 @@ class DetectionScorer:
         index, catalog = self._index, self._index.catalog
         boxes = np.arange(*np.searchsorted(index.box_records, np.array([record, record + 1], np.int32)))
         # A region of no class stays, whatever became of the label that stands in for it.
-        dont_care = catalog.dont_care[boxes]
+        dont_care = catalog.dont_care[boxes] | (catalog.named_ignored[boxes] & (index.box_classes[boxes] < 0))
         scored = dont_care | (index.box_kept[boxes] & (index.box_classes[boxes] >= 0))
         scored &= np.isfinite(index.boxes[boxes]).all(1) & (index.boxes[boxes, 2:] > index.boxes[boxes, :2]).all(1)
         boxes, dont_care = boxes[scored], dont_care[scored]
         self._frames[record] = ImageResult(
             truth=index.boxes[boxes],
             truth_classes=np.where(dont_care, ANY_CLASS, index.box_classes[boxes]),
-            crowds=catalog.crowds[boxes],
+            crowds=catalog.crowds[boxes] | dont_care,
             difficult=catalog.difficult[boxes],
             truth_areas=catalog.box_areas[boxes],
             **in_file_pixels(prediction, self._scales[record], index.sizes[record]),

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from framework.checks.findings import Findings
-from framework.core.storage import write_text
 from framework.core.tables import to_csv
 from framework.index.dataset import DatasetIndex
 
@@ -57,7 +56,7 @@ class Changes(list[Change]):
         return [(*key, number) for key, number in Counter((one.code, one.action) for one in self).items()]
 
     def write(self, folder: Path) -> None:
-        write_text(folder / FILE, to_csv([Change._fields, *self]))
+        (folder / FILE).write_bytes(to_csv([Change._fields, *self]).encode(errors="backslashreplace"))
 
 
 def box_text(index: DatasetIndex, box: int) -> str:

@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.boxes import areas
 from framework.core.console import count, progress, silenced, warn
 from framework.core.errors import ConfigError, DataError, RecordError, join_truncated
 from framework.core.paths import split_named
 from framework.core.ranges import BYTE
+from framework.core.shell import override
+from framework.index.classes import Classes
 from framework.index.dataset import ALL, DatasetIndex
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.sources import Source
+from framework.sources.base import IGNORED_CLASS, Label
 from framework.sources.outlines import OutlineSource
 from framework.sources.reading import Reading
 from framework.sources.recognition import READERS
@@ -35,6 +39,7 @@ class Format:
     other_splits: Callable[[str], bool] = lambda _: False  # whether it can hold one of this name
     crowds: bool = True
     any_image: bool = True
+    keeps: tuple[str, ...] = ()  # of the details in `_note_losses`
 
 
 def _as_a_folder(split: str) -> bool:
@@ -42,10 +47,10 @@ def _as_a_folder(split: str) -> bool:
 
 
 DATA_FORMATS = {
-    "coco": Format(writers.write_coco),
+    "coco": Format(writers.write_coco, keeps=("groups", "crowd", "area")),
     "yolo": Format(writers.write_yolo, crowds=False),
-    "voc": Format(writers.write_voc, other_splits="unlisted".__eq__),
-    "od_tfrecord": Format(writers.write_od_tfrecord, any_image=False),
+    "voc": Format(writers.write_voc, other_splits="unlisted".__eq__, keeps=("difficult",)),
+    "od_tfrecord": Format(writers.write_od_tfrecord, any_image=False, keeps=("groups", "crowd", "difficult")),
     "image_folder": Format(writers.write_image_folder, ("classification",), _as_a_folder),
     "paired_folders": Format(writers.write_paired_folders, ("segmentation", "regression"), _as_a_folder),
 }
@@ -67,11 +72,14 @@ def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
         for source in sources:
             _note_outlines(source, changes)
     records, items = _records(index, name, changes), Items(index, changes, target.crowds, target.any_image)
+    _note_losses(index, records, name, changes)
     written: dict[str, Counter[str]] = {}
+    used: set[int] = set()  # classes
 
     def counted() -> Iterator[Item]:
         for item in progress("convert", items.of(records), total=len(records)):
             written.setdefault(item.split, Counter()).update(records=1, boxes=len(item.boxes))
+            used.update([item.label, *item.classes.tolist()])
             yield item
 
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -83,13 +91,14 @@ def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
         except RecordError as error:
             raise DataError(f"a record cannot be read: {error}.", "`interlock check` names it.") from None
         changes.write(draft)
-        reader = _read_back(name, draft, written)
-        overrides = [f"data={name}", f"data.root={out}", *_further_settings(reader, items)]
+        reader, labels = _read_back(name, draft, written)
+        overrides = [f"data={name}", override("data.root", out), *_further_settings(reader, items)]
+        overrides += _class_settings(name, reader, labels, used, items)
         draft.replace(out.resolve())
     return {
         "format": name,
         "out": out,
-        "overrides": shlex.join(overrides),
+        "overrides": " ".join(overrides),
         "splits": written,
         "changelog": out / FILE,
         "counts": changes.counts(),
@@ -128,6 +137,25 @@ def _note_outlines(source: Source, changes: Changes) -> None:
             changes.add(None, "outlines", "drop", message)
 
 
+def _note_losses(index: DatasetIndex, records: np.ndarray, name: str, changes: Changes) -> None:
+    """What bears on splits or scores, and the format cannot say."""
+    catalog, target = index.catalog, DATA_FORMATS[name]
+    boxes = index.box_kept & np.isin(index.box_records, records)
+    regions = boxes & catalog.crowds & target.crowds  # without those, each box is noted as it is dropped
+    with np.errstate(invalid="ignore"):
+        has_area = boxes & (np.abs(catalog.box_areas - areas(index.boxes)) > 0.01 * catalog.box_areas)
+    losses = {
+        "groups": (catalog.groups[records] > 0, "records lose their groups, so new splits or folds may divide those"),
+        "crowd": (regions & ~catalog.difficult & ~catalog.dont_care, "crowds are now difficult objects"),
+        "difficult": (regions & catalog.difficult, "difficult objects are now crowds, which excuse what lies in them"),
+        "dont_care": (regions & catalog.dont_care, "regions of no class are now ignored for one class only"),
+        "area": (has_area, "objects lose their stated area, so scores by size go by their boxes"),
+    }
+    for code, (affected, what) in losses.items():
+        if affected.any() and code not in target.keeps:
+            changes.add(None, code, "drop", f"{affected.sum():,} {what}")
+
+
 def _records(index: DatasetIndex, name: str, changes: Changes) -> np.ndarray:
     """Split by split."""
     kept = []
@@ -147,12 +175,15 @@ def _records(index: DatasetIndex, name: str, changes: Changes) -> np.ndarray:
     return np.array(kept)
 
 
-def _read_back(name: str, folder: Path, written: dict[str, Counter[str]]) -> Source:
+def _read_back(name: str, folder: Path, written: dict[str, Counter[str]]) -> tuple[Source, Counter[Label]]:
+    """The copy's reader, and the labels that it finds."""
     found: dict[str, Counter[str]] = {}
+    labels: Counter[Label] = Counter()
     with silenced():
         reader = READERS[name][0](root=str(folder)).resolve()
         for record in Reading(reader).records(skim=True):
             found.setdefault(record.split, Counter()).update(records=not record.problem, boxes=len(record.boxes))
+            labels.update(record.box_labels if record.label is None else [record.label])
     if found != written and not (len(written) == 1 and list(found.values()) == list(written.values())):
         wrote, read = (
             join_truncated(f"{split} {dict(own)}" for split, own in both.items()) for both in (written, found)
@@ -161,7 +192,28 @@ def _read_back(name: str, folder: Path, written: dict[str, Counter[str]]) -> Sou
             f"as {name}, this data would not read back as it is: written were {wrote}, but read are {read}.",
             "Nothing was kept. A name of a file, class or split may mean something to that reader: try another format.",
         )
-    return reader
+    return reader, labels
+
+
+def _class_settings(name: str, reader: Source, labels: Counter[Label], used: set[int], items: Items) -> list[str]:
+    """None are needed, unless the reader would merge two classes or miss the table of their names."""
+    names = items.index.classes.names
+    with silenced():
+        contents = reader.contents()
+    if items.index.masks:
+        read = tuple(contents.class_ids.values()) or tuple(map(str, items.mask_values))
+        if tuple(one for one in read if one != IGNORED_CLASS) == names:
+            return []
+        return [override("data.classes", names), override("data.mask_values", items.mask_values)]
+    wanted = {names[number] for number in used if number >= 0}
+    for stated in (reader.classes, names):
+        classes = Classes.of(dataclasses.replace(reader, classes=stated), contents, labels)
+        if set(map(classes.name_of, labels)) == wanted:
+            return [] if stated == "auto" else [override("data.classes", names)]
+    raise DataError(
+        f"as {name}, the classes {join_truncated(map(repr, sorted(wanted)), 10)} would not keep their names.",
+        "Nothing was kept. Try another format, or give them plainer names in data.rename.",
+    )
 
 
 def _further_settings(reader: Source, items: Items) -> Iterator[str]:
@@ -172,6 +224,6 @@ def _further_settings(reader: Source, items: Items) -> Iterator[str]:
     if items.has_void and reader.mask_ignore != items.void:
         yield f"data.mask_ignore={items.void}"
     if index.range != BYTE:
-        yield "data.range=[{:g},{:g}]".format(*index.range)
+        yield shlex.quote("data.range=[{:g},{:g}]".format(*index.range))
     if (channels := index.read.declared.channels) != "auto":
         yield f"data.channels={channels}"

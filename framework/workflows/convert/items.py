@@ -35,6 +35,9 @@ class Item:
     boxes: np.ndarray
     classes: np.ndarray
     crowds: np.ndarray
+    difficult: np.ndarray  # the crowds that are single objects
+    areas: np.ndarray  # NaN where the labels state none
+    group: str  # empty for none
 
     @property
     def file_name(self) -> str:
@@ -83,9 +86,21 @@ class Items:
             if index.contents.task == "classification" and label < 0:
                 self.changes.add(name, "label_unknown", "drop", "it has no known class, and so no folder")
                 continue
-            own, (height, width) = self._boxes(record), index.sizes[record].tolist()
-            labels = label, index.boxes[own].astype(float), index.box_classes[own], index.catalog.crowds[own]
-            yield Item(index.split_of(record), self._stem(name), self._files(record), width, height, *labels)
+            boxes, (height, width) = self._boxes(record), index.sizes[record].tolist()
+            yield Item(
+                split=index.split_of(record),
+                stem=self._stem(name),
+                files=self._files(record),
+                width=width,
+                height=height,
+                label=label,
+                boxes=index.boxes[boxes].astype(float),
+                classes=index.box_classes[boxes],
+                crowds=index.catalog.crowds[boxes],
+                difficult=index.catalog.difficult[boxes],
+                areas=index.catalog.box_areas[boxes],
+                group=index.catalog.group_names[record],
+            )
 
     def _stem(self, name: str) -> str:
         """Several formats tell records apart by the stem alone, and some readers cut a second suffix from it."""

@@ -15,7 +15,8 @@ from framework.core.errors import DataError
 from framework.core.lazy import tf
 from framework.core.paths import natural_order
 from framework.core.tables import to_csv
-from framework.sources.pairs.class_tables import IGNORED_CLASS
+from framework.sources.base import IGNORED_CLASS
+from framework.sources.image_folder import CLASS_TABLE, CLASS_TABLE_HEADER
 from framework.sources.roles import in_input_order, is_answer
 from framework.sources.tfrecords.od import CORNERS, IMAGE
 from framework.workflows.convert.items import Item, Items, Names
@@ -29,9 +30,13 @@ def write_coco(folder: Path, items: Iterable[Item], about: Items) -> None:
         for item, image_id in zip(own, image_ids, strict=False):
             _write(folder / "images" / split / item.file_name, item.files[0][1])
             images.append({"id": image_id, "file_name": item.file_name, "width": item.width, "height": item.height})
-            for (x0, y0, x1, y1), number, crowd in zip(item.boxes.tolist(), item.classes, item.crowds, strict=True):
+            if item.group:
+                images[-1]["group"] = item.group
+            rows = zip(item.boxes.tolist(), item.classes, item.crowds, item.areas.tolist(), strict=True)
+            for (x0, y0, x1, y1), number, crowd, stated_area in rows:
                 box = [round(value, 3) for value in (x0, y0, x1 - x0, y1 - y0)]
-                about_box = {"bbox": box, "area": round(box[2] * box[3], 3), "iscrowd": int(crowd)}
+                area = round(box[2] * box[3], 3) if np.isnan(stated_area) else stated_area
+                about_box = {"bbox": box, "area": area, "iscrowd": int(crowd)}
                 annotations.append({"id": next(box_ids), "image_id": image_id, "category_id": ids[number], **about_box})
         document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
         _write(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
@@ -86,13 +91,12 @@ def write_od_tfrecord(folder: Path, items: Iterable[Item], about: Items) -> None
 def write_image_folder(folder: Path, items: Iterable[Item], about: Items) -> None:
     names, used = about.index.classes.names, set[int]()
     folders = list(map(Names().take, names))
-    for name, own in zip(names, folders, strict=True):
-        if own != name:
-            about.changes.add(None, "class_name", "rename", f"{name} is now {own}, since it must name a folder")
+    if renamed := [(made, name) for made, name in zip(folders, names, strict=True) if made != name]:
+        _write(folder / CLASS_TABLE, to_csv([CLASS_TABLE_HEADER, *renamed]))
     for item in items:
         _write(folder / item.split / folders[item.label] / item.file_name, item.files[0][1])
         used.add(item.label)
-    _note_order(about, [folders[number] for number in sorted(used)])
+    _note_order(about, [names[number] for number in sorted(used)])
 
 
 def write_paired_folders(folder: Path, items: Iterable[Item], about: Items) -> None:
@@ -129,8 +133,11 @@ def _od_example(item: Item, ids: Sequence[int], names: Sequence[str]) -> Any:
         "image/width": [item.width],
         "image/height": [item.height],
         "image/object/class/label": [ids[number] for number in item.classes],
-        "image/object/is_crowd": item.crowds.astype(int).tolist(),
+        "image/object/is_crowd": (item.crowds & ~item.difficult).astype(int).tolist(),
+        "image/object/difficult": item.difficult.astype(int).tolist(),
     }
+    if item.group:
+        texts["image/group"] = [item.group.encode(errors="backslashreplace")]
     features = {key: {"bytes_list": {"value": values}} for key, values in texts.items()}
     features |= {key: {"int64_list": {"value": values}} for key, values in whole_numbers.items()}
     features |= {key: {"float_list": {"value": own.tolist()}} for key, own in zip(CORNERS, fractions.T, strict=True)}
