@@ -83,8 +83,10 @@ class PairedFolders(Source):
         raise self.not_found("pair of image folders, such as image/ and mask/,")
 
     def _split_of(self, row: Row) -> str | None:
-        splits = (one.split or split_named("/".join(one.context), self.layout_version) for one in filter(None, row))
-        return next(filter(None, splits), None)
+        for member in filter(None, row):
+            if member.split and split_named(name_under(self.folder, member.path.parent), self.layout_version):
+                return member.split
+        return None
 
     def _rows(self) -> Iterator[Row]:
         """An image without a target counts, as a fault, only in a folder where others have one."""
