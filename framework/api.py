@@ -20,6 +20,7 @@ from framework.plan.scale import Scale
 from framework.reports.run_card import run_card
 from framework.runs import run as stored
 from framework.runs.documents import Scores
+from framework.runs.trust import vetted
 from framework.workflows import train as training
 from framework.workflows.dataset import guarded_batches
 from framework.workflows.evaluate import evaluate
@@ -33,9 +34,12 @@ from framework.workflows.resume import resume
 __all__ = ["InterlockError", "Run", "compose", "dataset", "open_run", "train"]
 
 
-def compose(*overrides: str, config_dir: str | None = None) -> dict[str, Any]:
-    """The checked config that `train OVERRIDES` would use, as plain values."""
-    return Plan.of(Composer(config_dir).compose(overrides)).config()
+def compose(*overrides: str, config_dir: str | None = None, trust: bool = False) -> dict[str, Any]:
+    """The checked config that `train OVERRIDES` would use, as plain values.
+
+    `trust` is for a `config_dir` that lies in a run or a sweep.
+    """
+    return Plan.of(Composer(config_dir, trust=trust).compose(overrides)).config()
 
 
 def dataset(config: dict[str, Any], first_step: int = 1) -> Any:
@@ -73,6 +77,11 @@ class Run(stored.Run):
     def open(cls, folder: str | Path) -> "Run":
         return cls(stored.Run.open(folder).folder)
 
+    @property
+    def config(self) -> dict[str, Any]:
+        """`train` and `dataset` take one that names code only from a run that is trusted."""
+        return vetted(super().config, trust=True) if self.trust else super().config
+
     def predict(
         self,
         images: Sequence[Picture | Sequence[Picture]],
@@ -97,7 +106,7 @@ class Run(stored.Run):
     def evaluate(self, *overrides: str, out: str | Path | None = None, scale: Scale = None) -> Scores:
         """With `out`, the scores and a report are saved there."""
         with op_settings_restored():
-            return evaluate(self, _amend(overrides), self.trust, Path(out) if out else None, scale)
+            return evaluate(self, _amend(overrides, self.trust), self.trust, Path(out) if out else None, scale)
 
     def export(
         self,
@@ -109,13 +118,15 @@ class Run(stored.Run):
         scale: Scale = None,
     ) -> dict[str, Any]:
         with op_settings_restored():
-            inference = open_inference(self, _amend(overrides), self.trust, scale=scale)
+            inference = open_inference(self, _amend(overrides, self.trust), self.trust, scale=scale)
             return export(inference, format, Path(out), int8, size)
 
     def resume(self, *overrides: str, new_data: bool = False) -> "Run":
         """This run, or the fork that the overrides call for."""
         with op_settings_restored():
-            return open_run(resume(self, _amend(overrides), self.trust, new_data=new_data).folder, self.trust)
+            return open_run(
+                resume(self, _amend(overrides, self.trust), self.trust, new_data=new_data).folder, self.trust
+            )
 
     def keras_model(self) -> Any:
         """The network alone: from batches in `model.input_range`, at `input.size`, to logits."""
@@ -136,5 +147,5 @@ class Run(stored.Run):
         return self._kept[1]
 
 
-def _amend(overrides: Sequence[str]) -> Amend:
-    return functools.partial(Composer().amended, overrides=overrides) if overrides else dict
+def _amend(overrides: Sequence[str], trust: bool) -> Amend:
+    return functools.partial(Composer(trust=trust).amended, overrides=overrides) if overrides else dict

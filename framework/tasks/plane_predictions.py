@@ -8,9 +8,9 @@ import numpy as np
 from framework.core.coordinates import real, swapped, whole
 from framework.core.lazy import Tensor, tf
 from framework.core.masks import mask_picture
-from framework.core.ranges import span
+from framework.core.ranges import BYTE, span
 from framework.fields.painting import to_picture
-from framework.tasks.predictions import Axis, Entry, Prediction, Predictions, Tensors, Tile
+from framework.tasks.predictions import ArrayFile, Axis, Entry, Prediction, Predictions, Tensors, Tile
 
 
 class _PlanePredictions(Predictions):
@@ -81,7 +81,10 @@ class PicturePredictions(_PlanePredictions):
     resampling = "bilinear"
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
-        return {"target": to_picture(prediction["target"], self.problem.target_range)}
+        values, bounds = prediction["target"], self.problem.target_range
+        if bounds == BYTE and values.shape[-1] in (1, 3):
+            return {"target": to_picture(values, bounds)}
+        return {"target": to_picture(values, bounds), "values": ArrayFile(values)}
 
     def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
         if found["target"].shape != expected["target"].shape:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import IO, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -42,6 +42,16 @@ class Axis(NamedTuple):
         return tf.size(self.starts) if tf.is_tensor(self.starts) else len(self.starts)
 
 
+@dataclasses.dataclass(frozen=True)
+class ArrayFile:
+    """In an entry, values that no picture can hold. It is saved as a picture is, but as `.npy`."""
+
+    values: np.ndarray
+
+    def save(self, file: IO[bytes]) -> None:
+        np.save(file, self.values, allow_pickle=False)
+
+
 class Mistake(NamedTuple):
     """A pair of pictures for a report, which shows the most severe."""
 
@@ -77,7 +87,7 @@ class Predictions:
         raise NotImplementedError
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
-        """Plain values. A Pillow image among them is saved, and its path takes its place."""
+        """Plain values. A Pillow image or an `ArrayFile` among them is saved, and its path takes its place."""
         return {name: values.tolist() for name, values in prediction.items()}
 
     def summary(self, entry: Entry) -> str:

@@ -16,7 +16,7 @@ from framework.core.video import read_frames
 from framework.index.image_specs import ImageSpec
 from framework.plan.levels import Levels
 from framework.workflows.prediction.inputs import items_in
-from tests.support import data, tiny
+from tests.support import UNET, data, tiny
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16, 1)
 MODELS = {
@@ -74,6 +74,17 @@ def test_an_export_takes_8_bit_pixels_as_predict_does(cli):
     run.export("saved_model", "model")
     served = tf.saved_model.load("model").signatures["serving_default"](image=x)["probabilities"]
     np.testing.assert_allclose(served, [[*entry["probabilities"].values()] for entry in run.predict(x)], atol=1e-5)
+
+
+def test_deep_targets_are_saved_in_their_own_units_and_score_as_in_evaluate(cli):
+    x = np.random.RandomState(0).randint(0, 4096, (10, 11, 13, 1)).astype(np.uint16)
+    np.savez("a.npz", x=x, y=np.float32(x / 500))
+    cli(f"train {UNET} data=numpy data.root=a.npz data.range=[0,4095] augment=none hydra.run.dir=run")
+    run = api.open_run("run")
+    found = np.stack([np.load(entry["values"]) for entry in run.predict(x, out="out")])
+    assert run.evaluate("eval.split=train")["mae"] == pytest.approx(np.abs(found - x / 500).mean(), rel=0.1)
+    with pytest.raises(api.InterlockError, match="dimmest image reached"):
+        run.predict(x // 64)
 
 
 def recording(path, sound_seconds=0):

@@ -21,6 +21,7 @@ from framework.sources import Source
 from framework.sources.pairs.matching import files_by_key
 
 Picture = str | Path | np.ndarray
+_WRITTEN = (".png", ".npy", ".mp4")
 
 
 class Shot(NamedTuple):
@@ -113,7 +114,7 @@ def _distinct(stems: list[str]) -> Iterator[str]:
     taken: set[str] = set()
     for stem in stems:
         name = stem
-        while (key := _folded(name)) in taken or key in frames or {f"{key}.png", f"{key}.mp4"} & folders:
+        while (key := _folded(name)) in taken or key in frames or any(key + suffix in folders for suffix in _WRITTEN):
             name = f"{stem}-{len(taken)}" if name == stem else f"{name}-"
         taken.add(key)
         yield name

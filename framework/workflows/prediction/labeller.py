@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,14 +13,25 @@ from framework.core.errors import ConfigError, NumericError, join_truncated
 from framework.core.example import Example
 from framework.core.ranges import Range, middle
 from framework.core.schema import convert, decided
+from framework.core.storage import replacing
 from framework.core.video import VideoWriter, has_pyav
 from framework.engine.predictor import Predictor
 from framework.reports.drawing import draw, save_picture
-from framework.tasks.predictions import Entry, Prediction
+from framework.tasks.predictions import ArrayFile, Entry, Prediction
 from framework.workflows.prediction.inputs import Item, Shot
 
 MinScore = float | Literal["best"] | None
-_DRAWN = "drawn"
+
+
+class _Place(NamedTuple):
+    """Where files of one kind go."""
+
+    folder: Path
+    suffix: str
+
+    def path(self, item: Item, frame: int) -> Path:
+        name = f"{item.name}/{frame:06}" if item.is_moving else item.name
+        return self.folder / f"{name}{self.suffix}"
 
 
 class Labeller:
@@ -35,6 +46,7 @@ class Labeller:
         stated_range: Range | None = None,
     ) -> None:
         self._predictor, self.out, self._drawn, self._asked = predictor, out, drawn, min_score
+        self._drawings = _Place(out / "drawn", ".png")
         self._range = None if stated_range is None else convert(Range, stated_range, "--range")
         if self._range and not np.isfinite(self._range).all():
             raise ConfigError("--range must be finite.", "For 12 bits, add --range 0 4095")
@@ -52,17 +64,16 @@ class Labeller:
 
     def outputs(self, item: Item) -> Iterator[Path]:
         """Every file that `entries` may write. A video's length is unknown, so any frame's file there counts."""
-        folders = list(self._picture_folders.values())
+        places = list(self._places.values())
         if self._drawn and item.is_moving and has_pyav():
             yield self._video(item)
         elif self._drawn:
-            folders.append(self.out / _DRAWN)
-        for folder in folders:
-            if not item.is_moving:
-                yield folder / _file_name(item, None)
-                continue
-            yield folder / _file_name(item, 0)
-            yield from (path for path in (folder / item.name).glob("??????*.png") if path.stem.isdecimal())
+            places.append(self._drawings)
+        for place in places:
+            yield place.path(item, 0)
+            if item.is_moving:
+                frames = (place.folder / item.name).glob(f"??????*{place.suffix}")
+                yield from (path for path in frames if path.stem.isdecimal())
 
     def entries(self, item: Item) -> Iterator[Entry]:
         """One for each frame. Raises RecordError or OSError."""
@@ -71,15 +82,14 @@ class Labeller:
             for frame, shot in enumerate(item.shots(inference.levels, inference.plan, self._range)):
                 prediction = self._predicted(item, shot)
                 when = {} if shot.time is None else {"frame": frame, "time": round(shot.time, 3)}
-                name = _file_name(item, frame if when else None)
                 entry = self._predictions.entry(prediction, inference.class_ids, self._min_score)
                 if self._drawn and shot.time is not None and has_pyav():
                     video.add(self._picture(shot, prediction), shot.time)
                 elif self._drawn:
-                    save_picture(self.out / _DRAWN / name, self._picture(shot, prediction))
-                for key, folder in self._folders_for(entry).items():
-                    save_picture(folder / name, entry[key])
-                    entry[key] = str(folder / name)
+                    save_picture(self._drawings.path(item, frame), self._picture(shot, prediction))
+                for key, place in self._places_for(entry).items():
+                    _save(place.path(item, frame), entry[key])
+                    entry[key] = str(place.path(item, frame))
                 yield {"image": str(item), **when, **entry}
 
     def warn_of_hidden_objects(self) -> None:
@@ -95,22 +105,26 @@ class Labeller:
             )
 
     @functools.cached_property
-    def _picture_folders(self) -> dict[str, Path]:
-        """Only an entry tells which pictures a task yields, so one is made for a small blank image."""
+    def _places(self) -> dict[str, _Place]:
+        """Only an entry tells which files a task yields, so one is made for a small blank image."""
         inference = self.inference
         blank = [
             np.full((8, 8, levels.spec.channels), middle(levels.range), levels.spec.dtype)
             for levels in inference.levels
         ]
-        return self._folders_for(self._predictions.entry(self._predictor(*blank), inference.class_ids, self._min_score))
+        return self._places_for(self._predictions.entry(self._predictor(*blank), inference.class_ids, self._min_score))
 
-    def _folders_for(self, entry: Entry) -> dict[str, Path]:
-        """An entry's first picture goes into `images`, and any other into a folder named by its key."""
-        keys = [key for key, value in entry.items() if isinstance(value, Image.Image)]
-        return {key: self.out / (key if place else "images") for place, key in enumerate(keys)}
+    def _places_for(self, entry: Entry) -> dict[str, _Place]:
+        """An entry's first file goes into `images`, and any other into a folder named by its key."""
+        places: dict[str, _Place] = {}
+        for key, value in entry.items():
+            if isinstance(value, Image.Image | ArrayFile):
+                suffix = ".npy" if isinstance(value, ArrayFile) else ".png"
+                places[key] = _Place(self.out / (key if places else "images"), suffix)
+        return places
 
     def _video(self, item: Item) -> Path:
-        return self.out / _DRAWN / f"{item.name}.mp4"
+        return self._drawings.folder / f"{item.name}.mp4"
 
     def _predicted(self, item: Item, shot: Shot) -> Prediction:
         padded, cutoff = self._predictor.found(*shot.arrays)
@@ -140,5 +154,9 @@ class Labeller:
         return draw(self._predictions.as_labels(example, prediction, self._min_score), side)
 
 
-def _file_name(item: Item, frame: int | None) -> str:
-    return f"{item.name}.png" if frame is None else f"{item.name}/{frame:06}.png"
+def _save(path: Path, content: Image.Image | ArrayFile) -> None:
+    if isinstance(content, Image.Image):
+        save_picture(path, content)
+        return
+    with replacing(path) as file:
+        content.save(file)

@@ -41,7 +41,7 @@ def open_inference(
         if "max_detections" not in config["task"]:
             raise ConfigError("--max-detections is for boxes, and this run finds none.", "Leave it out.")
         config["task"]["max_detections"] = max_detections
-    plan = plan_of(config, trust, amend)
+    plan = plan_of(config, trust, amend, unused=("data", "metrics", "optimizer"))
     least = min_score if isinstance(min_score, int | float) else 1
     return Inference(dataclasses.replace(plan, task=plan.task.down_to(least)), best, scale)
 
@@ -106,6 +106,9 @@ def _refuse_ahead(labeller: Labeller, items: Sequence[Item], documents: Sequence
         sized = [(f"image {item}", size) for item in items if (size := item.size(inference.plan.data))]
         names, sizes = [name for name, _ in sized], np.array([size for _, size in sized])
         refuse_far_sizes(inference.plan, inference.notes, names, sizes, inference.scale)
+    if not labeller.out.exists():
+        claim([labeller.out])
+        return
     outputs = [*documents, *(path for item in items for path in labeller.outputs(item))]
     inputs = {file.resolve() for item in items for file in item.files}
     if reused := next((path for path in outputs if path.resolve() in inputs), None):
