@@ -78,11 +78,11 @@ def test_an_export_takes_8_bit_pixels_as_predict_does(cli):
 
 def test_deep_targets_are_saved_in_their_own_units_and_score_as_in_evaluate(cli):
     x = np.random.RandomState(0).randint(0, 4096, (10, 11, 13, 1)).astype(np.uint16)
-    np.savez("a.npz", x=x, y=np.float32(x / 500))
+    np.savez("a.npz", x_train=x[:8], y_train=np.float32(x[:8] / 500), x_val=x[8:], y_val=np.float32(x[8:] / 500))
     cli(f"train {UNET} data=numpy data.root=a.npz data.range=[0,4095] augment=none hydra.run.dir=run")
     run = api.open_run("run")
-    found = np.stack([np.load(entry["values"]) for entry in run.predict(x, out="out")])
-    assert run.evaluate("eval.split=train")["mae"] == pytest.approx(np.abs(found - x / 500).mean(), rel=0.1)
+    found = np.stack([np.load(entry["values"]) for entry in run.predict(x[8:], out="out")])
+    assert run.evaluate()["mae"] == pytest.approx(np.abs(found - x[8:] / 500).mean(), rel=1e-5)
     with pytest.raises(api.InterlockError, match="dimmest image reached"):
         run.predict(x // 64)
 
