@@ -1,15 +1,17 @@
 """Weights that were trained by timm or by Keras, under our layers' names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.core.errors import ConfigError, missing_extra
+from framework.core.errors import missing_extra
 from framework.core.lazy import keras
-from framework.core.storage import read_json
-from framework.models.base import IMAGENET, Backboned
+from framework.models.base import Backboned
+from framework.plan import timm_files
 
 _KERAS_NAMES = [
     (r"conv1|Conv1", "stem"),
@@ -29,9 +31,15 @@ _RESNET_NAMES = [
     (r"layer(\d)\.(\d)\.downsample\.1", r"layer\1_\2_downsample_bn"),
 ]
 _TIMM_ROLES = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+_KERAS_TOP = ("Conv_1", "Conv_1_bn")  # MobileNet v2's last layer before pooling, which ours does without
 
 
-def from_keras(model: Backboned, source: str) -> Iterator[tuple[str, np.ndarray]]:
+class Offer(NamedTuple):
+    arrays: dict[str, np.ndarray]  # by our variables' names
+    spare: set[str]  # layers that a model may do without, such as a head
+
+
+def from_keras(model: Backboned, source: str) -> Offer:
     if source.endswith(".keras"):
         donor = keras.saving.load_model(source, compile=False, safe_mode=True)
     else:
@@ -39,20 +47,53 @@ def from_keras(model: Backboned, source: str) -> Iterator[tuple[str, np.ndarray]
             keras.applications.MobileNet if model.backbone == "mobilenet_v1" else keras.applications.MobileNetV2
         )
         donor = application((224, 224, 3), alpha=float(model.width), include_top=False, weights=source)
+    offer, is_head = Offer({}, set()), False
     for layer in donor.layers:
-        yield from ((f"{_renamed(layer.name, _KERAS_NAMES)}/{weight.name}", weight.numpy()) for weight in layer.weights)
+        name = _renamed(layer.name, _KERAS_NAMES)
+        is_head = is_head or isinstance(layer, keras.layers.Flatten) or type(layer).__name__.startswith("Global")
+        offer.arrays.update({f"{name}/{weight.name}": weight.numpy() for weight in layer.weights})
+        if is_head or layer.name in _KERAS_TOP:
+            offer.spare.add(name)
+    if source.endswith(".weights.h5"):
+        _add_unread(offer, source, donor)
+    return offer
 
 
-def from_timm(source: str, is_normalized: bool) -> Iterator[tuple[str, np.ndarray]]:
+def _add_unread(offer: Offer, source: str, donor: Any) -> None:
+    """Keras reads the layers that it has, by their class and number, and passes over any further ones."""
+    import h5py
+    from keras.src.utils.naming import to_snake_case
+
+    read = Counter(to_snake_case(type(layer).__name__) for layer in donor.layers)
+    known = {f"{kind}_{number}" if number else kind for kind, total in read.items() for number in range(total)}
+    with h5py.File(source, "r") as file:
+        for name, layer in file.get("layers", {}).items():
+            if name in known:
+                continue
+            arrays = {f"{name}/{key}": values[()] for key, values in layer.get("vars", {}).items()}
+            offer.arrays.update(arrays)
+            if all(values.ndim < 4 or values.shape[:2] == (1, 1) for values in arrays.values()):
+                offer.spare.add(name)  # it looks at no neighbouring pixels
+
+
+def from_timm(model: Backboned, source: str) -> Offer:
     try:
         from huggingface_hub import hf_hub_download
         from safetensors.numpy import load_file
     except ImportError:
         raise missing_extra("loading timm's weights", "pretrained") from None
-    is_file = source.endswith(".safetensors")
-    arrays = load_file(source if is_file else hf_hub_download(source, "model.safetensors"))
-    if is_normalized and not is_file:
-        _refuse_other_normalization(source, Path(hf_hub_download(source, "config.json")))
+    path = timm_files.local_file(source)
+    config = (
+        timm_files.config_beside(path) if path else timm_files.read_config(Path(hf_hub_download(source, "config.json")))
+    )
+    timm_files.refuse_other_config(config, model)
+    path = path or Path(hf_hub_download(source, timm_files.SNAPSHOT_FILE))
+    timm_files.refuse_other_tensors(source, timm_files.shapes_in(path), str(model.backbone), model.allow_missing)
+    arrays = dict(_under_our_names(load_file(path)))
+    return Offer(arrays, {name.rpartition("/")[0] for name in arrays})  # all of it is accounted for
+
+
+def _under_our_names(arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
     rules = _mobile_names(arrays) if "conv_stem.weight" in arrays else _RESNET_NAMES
     for name, values in arrays.items():
         theirs, _, role = name.rpartition(".")
@@ -63,17 +104,6 @@ def from_timm(source: str, is_normalized: bool) -> Iterator[tuple[str, np.ndarra
             yield f"{layer}/bias", values
         elif role in _TIMM_ROLES:
             yield f"{layer}/{_TIMM_ROLES[role]}", values
-
-
-def _refuse_other_normalization(source: str, config: Path) -> None:
-    theirs = read_json(config).get("pretrained_cfg", {})
-    mean, deviation = theirs.get("mean", IMAGENET[0]), theirs.get("std", IMAGENET[1])
-    if not np.allclose([mean, deviation], IMAGENET):
-        raise ConfigError(
-            f"model.weights={source} was trained on pixels with the mean {mean} and deviation {deviation}, "
-            "not ImageNet's.",
-            "Set model.normalize=false, and model.input_range to the range that those give.",
-        )
 
 
 def _mobile_names(arrays: dict[str, np.ndarray]) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import itertools
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ import numpy as np
 from framework.core.console import say
 from framework.core.errors import ConfigError, DataError, InterlockError, NumericError
 from framework.core.lazy import keras, tf
+from framework.core.outputs import claim
 from framework.guard.arrays import with_array_rows
 from framework.guard.blame import explain, gather_evidence
 from framework.guard.datasets import refusal_behind
@@ -53,6 +55,7 @@ def fit(
         raise ConfigError("guard.fit takes a compiled Keras model.", "Call model.compile(...) first.")
     if verdict := spoilt_weights(model):
         raise NumericError(verdict.summary, verdict.advice, document=verdict.document())
+    claim([_free_folder(Path(folder), 1)], "Give guard.fit another folder=.")
     positional = list(inspect.signature(keras.Model.fit).bind_partial(model, *args).arguments)[1:]
     given = dict(**dict(zip(positional, args, strict=True)), **kwargs)
     guard = _Guard(model, Path(folder), on_fault == "skip", given)
@@ -196,8 +199,7 @@ class _Guard:
 
     def _report(self, phase: Phase, verdict: Verdict, fields: Fields, raised: Exception | None, lost: str = "") -> None:
         """`lost` says why the batches after this one cannot be read."""
-        names = (f"{self._step}-{number}" if number > 1 else str(self._step) for number in itertools.count(1))
-        folder = next(path for name in names if not (path := self._folder / "incidents" / name).exists())
+        folder = _free_folder(self._folder, self._step)
         document = {"step": self._step, "phase": phase.name, **verdict.document()}
         save_evidence(folder, document, verdict, fields)
         when = f"at step {self._step:,}" if phase.name == "training" else f"in the validation after step {self._step:,}"
@@ -217,6 +219,12 @@ class _Guard:
             f"The model and optimizer are as they were before this step. The evidence: {folder / 'incident.html'}",
             document=document,
         ) from raised
+
+
+def _free_folder(folder: Path, step: int) -> Path:
+    """An incident never takes the place of anything."""
+    names = (f"{step}-{number}" if number > 1 else str(step) for number in itertools.count(1))
+    return next(path for name in names if not os.path.lexists(path := folder / "incidents" / name))
 
 
 def _next_if_any(batches: Iterator[Any]) -> list[Any]:

@@ -56,9 +56,9 @@ class Model:
 
     weights: str | None = None
     """To start from: one of timm's, as `timm/mobilenetv2_100.ra_in1k`; an earlier run; `imagenet`, for Keras's
-    MobileNets; or a file of any of these."""
+    MobileNets; or a file or downloaded folder of any of these."""
     allow_missing: bool = False
-    """Go on although `weights` lacks layers other than the head."""
+    """Go on although `weights` lacks layers other than the head, or has some that the model lacks."""
     freeze: tuple[str, ...] | Auto = "auto"
     """Layers that are not trained, by the start of their names, as in `[stem,layer1]`.
     `backbone` is all but the head. `auto` is the first layers of timm's weights, and otherwise none."""
@@ -113,6 +113,17 @@ class Backboned(Model):
     def __post_init__(self) -> None:
         if self.backbone is None and self.usual_backbone:
             raise SettingError("only a U-Net can do without a backbone. Set backbone to auto")
+
+    def backbone_shapes(self, problem: Problem) -> dict[str, tuple[int, ...]]:
+        """Of the whole backbone's weights, with the last stages that this model may leave out."""
+        shape = (*problem.size, problem.channels) if problem.pools else (None, None, problem.channels)
+        if isinstance(self.backbone, KerasBackbone):
+            weights = self.backbone.whole(shape).weights
+        else:
+            image = keras.Input(shape)
+            features = self.features(image, for_pooling=True)
+            weights = keras.Model(image, features[max(features)]).weights if features else []
+        return {weight.path: tuple(weight.shape) for weight in weights}
 
     def features(self, image: Tensor, for_pooling: bool = False) -> Features:
         if self.normalize is True:

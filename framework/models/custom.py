@@ -10,6 +10,7 @@ from framework.core.errors import ConfigError, first_line, suggest
 from framework.core.lazy import keras
 from framework.core.ranges import Range
 from framework.core.schema import Count, function_named
+from framework.core.shell import override
 from framework.models.base import Model, Problem
 
 
@@ -33,7 +34,7 @@ class Custom(Model):
             height, width = (-(-side // self.stride) * self.stride for side in problem.size)
             raise ConfigError(
                 f"model.stride={self.stride} does not divide the input's size, {problem.size[0]} x {problem.size[1]}.",
-                f"Set input.size=[{height},{width}]",
+                f"Set {override('input.size', [height, width])}",
             )
         return self
 

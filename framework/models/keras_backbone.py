@@ -18,9 +18,12 @@ class KerasBackbone:
     layers: tuple[str, ...]
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    def whole(self, shape: tuple[int | None, ...]) -> Any:
+        return function_named(self.fn, "model.backbone.fn")(input_shape=shape, **self.arguments)
+
     def __call__(self, image: Tensor) -> dict[int, Tensor]:
         try:
-            whole = function_named(self.fn, "model.backbone.fn")(input_shape=image.shape[1:], **self.arguments)
+            whole = self.whole(image.shape[1:])
             named = {layer.name: layer for layer in whole.layers}
         except Exception as error:
             raise ConfigError(

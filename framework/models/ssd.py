@@ -10,6 +10,7 @@ from pydantic import Field
 from framework.core.errors import ConfigError
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import Auto, Count, Whole, decided
+from framework.core.shell import override
 from framework.models.anchors import Anchor, Stride, by_stride, fit_anchors, fit_strides
 from framework.models.backbones import FAR_SEEING, Features
 from framework.models.base import Backboned, Problem
@@ -78,7 +79,7 @@ class Ssd(Backboned, AnchorDetector):
         if lacking := sorted(shapes.keys() - features.keys()):
             raise ConfigError(
                 f"the backbone has no feature map of stride {lacking[0]}, only of {sorted(features)}.",
-                f"Name one in model.backbone.layers, or set 'model.strides={sorted(features)}'",
+                f"Name one in model.backbone.layers, or set {override('model.strides', sorted(features))}",
             )
         if self.pyramid:
             features = self._pyramid(blocks, features, min(shapes))

@@ -1,6 +1,5 @@
 """What pretrained weights decide about the model that takes them."""
 
-import contextlib
 import dataclasses
 import typing
 from pathlib import Path
@@ -11,6 +10,14 @@ from framework.core.schema import Config, convert, dump, public_name, settings_o
 from framework.models.backbones import EARLY_LAYERS
 from framework.models.base import Backboned, Model
 from framework.pipeline.framing import Framing
+from framework.plan.timm_files import (
+    CHOOSE_OURS,
+    TIMM_BACKBONES,
+    local_file,
+    nearest_backbone,
+    refuse_other_tensors,
+    shapes_in,
+)
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 
@@ -18,14 +25,6 @@ T = TypeVar("T", Model, Framing)
 _TIMM_SIZE = 224, 224
 _FIRST_DECIDED = ("input_range", "normalize", "backbone", "width", "freeze")
 _NOT_ARCHITECTURE = ("weights", "allow_missing", "freeze", "dropout")
-# The shape of a kernel that tells each of timm's architectures, for a file without its name.
-_TELLING = {
-    "resnet18": ("layer4.1.conv2.weight", [512, 512, 3, 3]),
-    "efficientnet_b0": ("blocks.5.3.conv_pwl.weight", [192, 1152, 1, 1]),
-    "mobilenetv2_100": ("blocks.6.0.conv_pwl.weight", [320, 960, 1, 1]),
-    "mobilenetv3_small_100": ("blocks.5.0.conv.weight", [576, 96, 1, 1]),
-    "mobilenetv3_large_100": ("blocks.6.0.conv.weight", [960, 160, 1, 1]),
-}
 
 
 def kind_of_weights(weights: str | None) -> Literal["keras", "timm", "run"] | None:
@@ -33,7 +32,7 @@ def kind_of_weights(weights: str | None) -> Literal["keras", "timm", "run"] | No
         return None
     if weights == "imagenet" or weights.endswith((".h5", ".keras")):
         return "keras"
-    return "timm" if weights.startswith("timm/") or weights.endswith(".safetensors") else "run"
+    return "timm" if weights.startswith("timm/") or local_file(weights) else "run"
 
 
 def brings_architecture(weights: str | None) -> bool:
@@ -46,15 +45,15 @@ def checkpoint_at(weights: str) -> Checkpoint:
 
 
 def refuse_misfit_weights(model: Model) -> None:
+    """A saved config passes here too, so a file is read only while the backbone is still `auto`."""
     kind, backbone = kind_of_weights(model.weights), getattr(model, "backbone", None)
     if kind == "timm":
-        theirs = _timm_backbone(str(model.weights))
-        if not isinstance(model, Backboned) or (theirs or backbone) not in _TELLING:
-            raise ConfigError(
-                f"model.weights={model.weights} is not known to fit {type(model).__name__}. "
-                f"Our own models take timm's {', '.join(_TELLING)}.",
-                "Set model.weights=timm/mobilenetv2_100.ra_in1k, or say which of those it is in model.backbone",
-            )
+        theirs = _timm_backbone(model)
+        if not isinstance(model, Backboned) or (theirs or backbone) not in TIMM_BACKBONES:
+            advice = CHOOSE_OURS
+            if isinstance(model, Backboned) and local_file(str(model.weights)):
+                advice = "Set model.backbone=auto"
+            raise ConfigError(f"model.weights={model.weights} is not known to fit {type(model).__name__}.", advice)
         if backbone not in (theirs or backbone, "auto") or model.width not in (1, "auto"):
             raise ConfigError(
                 f"model.weights={model.weights} is for the backbone {theirs or backbone} at width 1.",
@@ -78,11 +77,21 @@ def inherited(model: Model, framing: Framing) -> Model:
     if kind == "keras":
         theirs |= {"input_range": (-1.0, 1.0), "backbone": "mobilenet_v1"}
     elif kind == "timm":
-        backbone = _timm_backbone(str(model.weights)) or getattr(model, "backbone", "")
+        backbone = _timm_backbone(model) or getattr(model, "backbone", "")
         theirs = {"normalize": True, "input_range": (-1.0, 1.0), "width": 1.0, "backbone": backbone}
         theirs["freeze"] = EARLY_LAYERS[backbone]
     elif earlier := _config_of(model.weights):
         theirs |= _architecture(earlier, model, framing)
+    elif (
+        kind == "run"
+        and isinstance(model, Backboned)
+        and model.backbone in TIMM_BACKBONES
+        and model.normalize == "auto"
+    ):
+        raise ConfigError(
+            f"model.weights={model.weights} lies outside its run, and does not say how its pixels were normalised.",
+            "Give the run's folder, or set model.normalize: true if that run began from timm's weights, or else false.",
+        )
     return _filled(model, theirs, "model")
 
 
@@ -137,14 +146,15 @@ def _config_of(weights: str | None) -> Config | None:
     return Run.open(folder).config if folder else None
 
 
-def _timm_backbone(weights: str) -> str | None:
-    if weights.startswith("timm/") and not weights.endswith(".safetensors"):
+def _timm_backbone(model: Model) -> str | None:
+    weights = str(model.weights)
+    path = local_file(weights)
+    if not path:
         name = weights.removeprefix("timm/").partition(".")[0]
-        return name if name in _TELLING else None
-    with contextlib.suppress(Exception):  # loading them will say what is wrong
-        from safetensors import safe_open
-
-        with safe_open(weights, "numpy") as file:
-            shapes = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118 (it is no dict)
-        return next((name for name, (key, shape) in _TELLING.items() if shapes.get(key) == shape), None)
-    return None
+        return name if name in TIMM_BACKBONES else None
+    if getattr(model, "backbone", None) != "auto":
+        return None
+    shapes = shapes_in(path)
+    backbone = nearest_backbone(shapes)
+    refuse_other_tensors(weights, shapes, backbone, model.allow_missing)
+    return backbone

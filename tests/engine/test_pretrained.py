@@ -3,11 +3,10 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras, tf
-from framework.engine.foreign_weights import from_timm
 from framework.engine.pretrained import with_pretrained
 from framework.index.classes import Classes
 from framework.models import Classifier
@@ -203,14 +202,6 @@ def test_the_weights_alone_settle_every_recipe_and_the_users_word_wins(recipe):
 )
 def test_weights_and_backbones_that_do_not_fit_are_refused(cli, overrides, words):
     assert words in cli(f"train +recipe=classifier {overrides}", 2).err
-
-
-def test_weights_with_another_normalization_are_refused(cli, monkeypatch):
-    save_file({"conv1.weight": np.zeros((1, 1, 1, 1), np.float32)}, "model.safetensors")
-    data.write("config.json", '{"pretrained_cfg": {"mean": [0, 0, 0], "std": [1, 1, 1]}}')
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name: name)
-    with pytest.raises(ConfigError, match="not ImageNet's"):
-        dict(from_timm("timm/resnet18.other", is_normalized=True))
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from framework import guard
-from framework.core.errors import InterlockError
+from framework.core.errors import ConfigError, InterlockError
 from framework.core.lazy import keras, tf
 from tests.guard.models import L, state_of, table
 
@@ -197,3 +197,15 @@ def test_a_range_holds_every_image_of_any_dtype_and_no_label(shape, dtype):
 
 def test_a_boolean_image_does_not_hand_its_range_to_the_label():
     assert len(list(guard.dataset(tf.data.Dataset.from_tensors((IMAGE > 0, 7)), "read", range=(0, 1)))) == 1
+
+
+def test_incidents_never_take_the_place_of_a_users_file():
+    Path("notes").write_text("mine")
+    with pytest.raises(ConfigError, match="notes would be lost"):
+        guard.fit(linear(), X, Y, folder="notes")
+    theirs = Path("out/incidents/1/incident.json")
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine")
+    with pytest.raises(InterlockError, match="1-2"):
+        guard.fit(linear(), X * np.nan, Y, folder="out", verbose=0)
+    assert theirs.read_text() == Path("notes").read_text() == "mine"
