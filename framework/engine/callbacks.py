@@ -11,6 +11,7 @@ import numpy as np
 
 from framework.core.errors import ConfigError, DataError, NumericError, StoppedError, first_line
 from framework.core.lazy import Tensor, keras, tf
+from framework.engine.callback_files import CallbackFiles
 from framework.engine.isolation import own_keras_session
 from framework.engine.network import ModelState
 from framework.engine.progress import Progress
@@ -37,6 +38,7 @@ class Callbacks:
                 name: make_callback(values, f"callbacks.{name}", run.folder) for name, values in configs.items()
             }
             self._optimizer = keras.optimizers.Optimizer(0.0, name="interlock")  # only to be read
+        self._files = CallbackFiles(self._callbacks, run.folder)
         self.watch_steps = any(
             _overrides(callback, hook) for callback in self._callbacks.values() for hook in _BATCH_HOOKS
         )
@@ -50,6 +52,8 @@ class Callbacks:
     def attached(self, progress: Progress) -> Iterator[None]:
         """On a resume, what Keras's own callbacks had in memory is rebuilt from the run."""
         run, step, evaluated = self._run, progress.step, progress.evaluated
+        if not step:  # later, the files are this run's own
+            self._files.claim()
         self._model.optimizer, self._model.stop_training = self._optimizer, False
         self._losses = [line["loss"] for line in run.steps if line["step"] > evaluated]
         self._rate = last["learning_rate"] if (last := run.steps.at(step)) else 0.0
@@ -131,6 +135,8 @@ class Callbacks:
                     f"{type(error).__name__}: {first_line(error)}",
                     f"Correct it, or go on without it: {self._run.command('resume', without)}",
                 ) from None
+            finally:
+                self._files.note_changes()
             if steering := self._steering(numbers):
                 raise ConfigError(
                     f"callbacks.{name} {steering[0]} in {hook}. A callback may only observe, or a resume would "

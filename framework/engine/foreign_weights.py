@@ -83,9 +83,10 @@ def from_timm(model: Backboned, source: str) -> Offer:
     except ImportError:
         raise missing_extra("loading timm's weights", "pretrained") from None
     path = timm_files.local_file(source)
-    config = (
-        timm_files.config_beside(path) if path else timm_files.read_config(Path(hf_hub_download(source, "config.json")))
-    )
+    if path:
+        config = timm_files.config_beside(path)
+    else:
+        config = timm_files.read_config(Path(hf_hub_download(source, "config.json")))
     timm_files.refuse_other_config(config, model)
     path = path or Path(hf_hub_download(source, timm_files.SNAPSHOT_FILE))
     timm_files.refuse_other_tensors(source, timm_files.shapes_in(path), str(model.backbone), model.allow_missing)

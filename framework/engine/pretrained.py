@@ -19,7 +19,7 @@ _FROM_SCRATCH = "To train from scratch, set model.weights=null"
 
 def with_pretrained(plan: Plan, fresh: Weights) -> Weights:
     """`fresh` holds the model's arrays as a checkpoint names them."""
-    model, last_layer = plan.model, _last_layer(fresh)
+    model, last_layer = plan.model, _last_layer(fresh, plan.model)
     offer = _from_run(plan, fresh, last_layer) if kind_of_weights(model.weights) == "run" else _foreign(plan)
     offered = offer.arrays
     loaded, new, missed = {}, list[str](), list[str]()
@@ -59,8 +59,13 @@ def with_pretrained(plan: Plan, fresh: Weights) -> Weights:
     return fresh | loaded
 
 
-def _last_layer(arrays: Weights) -> str:
-    return next((name for name in reversed(arrays) if name.endswith("/kernel")), "").rpartition("/")[0]
+def _last_layer(arrays: Weights, model: Model) -> str:
+    """A checkpoint lists frozen layers after the others, wherever they lie in the network."""
+    layers = [name.removesuffix("/kernel") for name in arrays if name.endswith("/kernel")]
+    frozen = () if model.freeze == "auto" else model.freeze
+    predicting = [layer for layer in layers if layer.rpartition("/")[2].startswith("predict")]
+    trained = [layer for layer in layers if not layer.rpartition("/")[2].startswith(frozen)]
+    return (predicting or trained or layers or [""])[-1]
 
 
 def _refuse_leftovers(plan: Plan, unused: Weights) -> None:
@@ -105,7 +110,7 @@ def _head_of(offered: Weights, model: Model, last_layer: str) -> set[str]:
     layers = {name.removeprefix("model/").rpartition("/")[0] for name in offered}
     head = {layer for layer in layers if layer.startswith((*model.head_layers, *Ssd.head_layers, *Unet.head_layers))}
     if last_layer.removeprefix("model/") not in layers:
-        head.add(_last_layer(offered).removeprefix("model/"))
+        head.add(_last_layer(offered, model).removeprefix("model/"))
     return head
 
 

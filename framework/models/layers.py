@@ -5,6 +5,7 @@ from typing import Any
 from framework.core.lazy import Tensor, keras, tf
 
 
+@keras.saving.register_keras_serializable("interlock")
 class BatchNorm(keras.layers.BatchNormalization):
     """Keras's layer on TensorFlow's fused kernel. On a CPU the unfused one takes over 40% of a MobileNet's step."""
 
@@ -23,6 +24,7 @@ class BatchNorm(keras.layers.BatchNormalization):
         return outputs
 
 
+@keras.saving.register_keras_serializable("interlock")
 class Pointwise(keras.layers.Conv2D):
     """A 1x1 convolution without a bias. It trains as a matrix product, which a CPU does faster on many channels."""
 
@@ -34,6 +36,7 @@ class Pointwise(keras.layers.Conv2D):
         return tf.ensure_shape(outputs, [*inputs.shape[:-1], self.filters])
 
 
+@keras.saving.register_keras_serializable("interlock")
 class MaxPool(keras.layers.Layer):
     """3x3 with stride 2, after a ReLU. The pooling op's gradient is not deterministic on a GPU under XLA."""
 
@@ -48,6 +51,7 @@ class MaxPool(keras.layers.Layer):
         return (shape[0], *(side and (side + 1) // 2 for side in shape[1:3]), shape[3])
 
 
+@keras.saving.register_keras_serializable("interlock")
 class Upsample(keras.layers.Layer):
     """Repeat each pixel 2x2, cut to the size of a second input. A resize's gradient is not deterministic on a GPU."""
 
