@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -274,7 +275,7 @@ def test_renamed_layers_are_counted_and_refused(cli):
     arrays = {
         name.replace("down2/", "shrink/"): values for name, values in network.arrays(network.initial_state()).items()
     }
-    Checkpoint(arrays, {}).save(data.write("renamed.npz", b""))
+    Checkpoint(arrays, {}).save(Path("renamed.npz"))
     message = cli(f"train {CLASSIFIER} {DEMO} model.weights=renamed.npz", 2).err
     assert "1 array of this model: down2/kernel" in message and "shrink/kernel" in message
     assert "3 start afresh" in cli(f"train {CLASSIFIER} {DEMO} model.weights=renamed.npz model.allow_missing=true").err
