@@ -123,7 +123,7 @@ def test_a_keras_file_may_have_a_head_but_no_further_stage(path):
 
 
 def test_a_frozen_layer_is_not_taken_for_the_head():
-    donor = {name: values + 1 for name, values in arrays_of(CLASSIFIER)[1].items()}
+    donor = {name: values + 1 for name, values in arrays_of(CLASSIFIER)[1].items() if "seed" not in name}
     Checkpoint(donor, {"problem": {"class_names": ["other"]}}).save(Path("donor.npz"))
     loaded = with_pretrained(*arrays_of(f"{CLASSIFIER} model.weights=donor.npz model.freeze=[backbone]"))
     assert {name for name in donor if not np.array_equal(donor[name], loaded[name])} == {
