@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework.checks.base import Check, Fault, ModelView
-from framework.checks.files import among
 from framework.checks.ranges import input_bounds
 from framework.core.errors import join_truncated
 from framework.core.ranges import BYTE
-from framework.index.copies import originals
+from framework.core.shell import override
 from framework.index.dataset import DatasetIndex
 
 
@@ -29,27 +28,17 @@ def _given_splits(index: DatasetIndex, usable: np.ndarray) -> Iterator[tuple[str
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SplitLeak(Check):
-    """A validation or test record whose image (re-saved or resized too) or group (a drive, a video) is in train."""
+    """A validation or test record that the weights will have seen: its image, a copy of it, or its group (a drive, a
+    patient). A test record is also held against validation. No score counts such a record, whatever the action."""
 
     usual_action = "warn"
-    advice = "Scores on these records will be too high."
+    advice = "They are left out of every score, and counted beside it as `seen`."
+    about_training = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        train = np.setdiff1d(np.flatnonzero(index.in_split("train") & index.readable), index.excluded, True)
-        open_cases = (index.in_split("val") | index.in_split("test")) & index.readable
-        if not (len(train) and open_cases.any()):
-            return
-        relations = {"the same image as": index.catalog.pixel_hashes, "in the same group as": index.catalog.groups}
-        if self.chosen_action == "warn" or index.source.group_copies != "none":  # an old run must keep its records
-            relations["a re-saved or resized copy of"] = originals([index.read], near=True) + 1
-        for relation, keys in relations.items():
-            twins = train[among(keys[train], keys[open_cases & (keys != 0)])]
-            known, first = np.unique(keys[twins], return_index=True)
-            leaked = open_cases & among(keys, known)
-            open_cases &= ~leaked
-            for record in np.flatnonzero(leaked).tolist():
-                twin = twins[first[np.searchsorted(known, keys[record])]]
-                yield Fault(f"it is {relation} {index.names[twin]} in train", record)
+        for split in ("val", "test"):
+            for record in np.flatnonzero(index.seen(split)).tolist():
+                yield Fault(f"it is {index.exposure.describe(record)}", record)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,7 +95,7 @@ class ChannelsSwapped(Check):
                 suspects = {*index.source.bgr_splits} ^ {"train" if red_side else split}
                 yield Fault(
                     f"red and blue look exchanged in {split}, against train. "
-                    f"If that is BGR order, set 'data.bgr_splits=[{','.join(sorted(suspects))}]'",
+                    f"If that is BGR order, set {override('data.bgr_splits', sorted(suspects))}",
                     split=split,
                 )
 

@@ -7,23 +7,27 @@ from typing import Any
 
 from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
+from framework.core.text import read_yaml
 from framework.reports.audit_page import in_words, suspects_by_kind
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows, headline_scores, set_rows
 from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores
 from framework.runs.run import Run
+from framework.runs.scores import basis_text, scored_text
+from framework.runs.trust import needs_trust
 
 
 def training(run: Run) -> str:
     if not run.exists or run.manifest["status"] != "finished":
         return "this worker has finished; the chief writes the run."
     metrics, manifest = run.metrics, run.manifest
-    headline = headline_scores(metrics, manifest.get("metric"))
-    listed = ", ".join(f"{name} {score_text(value)}" for name, value in headline.items())
-    lines = [f"finished {run}", f"  val, at step {metrics['step']:,}: {listed}" if listed else "  nothing was scored"]
-    for name, own in metrics.get("per_set", {}).items():
-        if (score := own.get(manifest["metric"])) is not None:
-            lines += [f"    in {name}: {manifest['metric']} {score_text(score)}, on {count(own['records'], 'record')}"]
+    lines = [f"finished {run}", "  nothing was scored"]
+    if names := list(headline_scores(metrics, manifest.get("metric"))):
+        listed = ", ".join(scored_text(metrics, name) for name in names)
+        lines[1] = f"  val, at step {metrics['step']:,}: {listed}, on {basis_text(metrics)}"
+    for name, of_set in metrics.get("per_set", {}).items():
+        if of_set.get(manifest["metric"]) is not None:
+            lines += [f"    in {name}: {scored_text(of_set, manifest['metric'])}, on {basis_text(of_set)}"]
     if run.incidents:
         lines += [f"  incidents  {len(run.incidents)}, under {run.folder / 'incidents'}"]
     lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time"]
@@ -34,8 +38,8 @@ def training(run: Run) -> str:
 
 
 def scores(metrics: Scores) -> str:
-    headline = ", ".join(f"{name} {score_text(value)}" for name, value in metrics.items() if isinstance(value, float))
-    lines = [f"{metrics['split']}, {metrics['records']:,} records, weights of step {metrics['step']:,}: {headline}"]
+    listed = (f"\n  {scored_text(metrics, name)}" for name, value in metrics.items() if isinstance(value, float))
+    lines = [f"{metrics['split']}, {basis_text(metrics)}, weights of step {metrics['step']:,}:{''.join(listed)}"]
     for header, *rows in (set_rows(metrics), class_rows(metrics.get("per_class") or {})):
         lines += [table(header, [list(map(cell, row)) for row in rows])] if rows else []
     if per_size := metrics.get("per_size"):
@@ -80,7 +84,10 @@ def ablation(report: AblationReport) -> str:
         lines.append("The preset drops several stages, which were tested one at a time. Ablate it to confirm it.")
     if any(stage["verdict"] == "no evidence" and stage["limited_by"] == "seeds" for stage in stages):
         lines.append(f"To spend more on the open ones: {Run(report['sweep']).command('resume', '--seeds', '6')}")
-    lines.append(f"The best preset: {preset}. Use it with --config-dir {Run(preset.parents[1])} augment={preset.stem}")
+    use = f"--config-dir {Run(preset.parents[1])} augment={preset.stem}"
+    if needs_trust({"augment": read_yaml(preset)}):
+        use += " --trust"
+    lines.append(f"The best preset: {preset}. Use it with {use}")
     return "\n".join([*lines, f"Or: {report['rerun_best']}"])
 
 

@@ -10,33 +10,42 @@ import numpy as np
 
 from framework.core.console import progress
 from framework.core.errors import ConfigError, suggest
-from framework.core.lazy import tf
 from framework.engine.metrics import AddedMetrics
 from framework.engine.network import ModelState
 from framework.engine.record_predictor import EvaluationError, RecordPredictor, Scored, ScoredExample
-from framework.engine.set_scores import SetScores
+from framework.engine.tally import Tally
 from framework.runs.documents import Scores
 from framework.runs.results import RecordResults
-from framework.tasks.base import Scorer
 
 Observer = Callable[[ScoredExample], None]
 
 
 class Evaluator(RecordPredictor):
-    _latest: tuple[Scorer, dict[int, float]] | None = None  # the last evaluation's scorer, and each record's loss
+    _latest: Tally | None = None
 
     def score(
-        self, state: ModelState, split: str, quarantine: Collection[int] = (), observe: Observer | None = None
+        self,
+        state: ModelState,
+        split: str,
+        quarantine: Collection[int] = (),
+        observe: Observer | None = None,
+        reference: Scores | None = None,
     ) -> Scores:
-        records = np.setdiff1d(self._resolved.index.indices(split), list(quarantine))
-        return self._score(state, records.astype(np.int32), observe)
+        """Every score comes through here, and so leaves out what the weights have seen.
+
+        Thresholds are fitted, unless `reference` gives the validation scores that hold them.
+        """
+        index = self._resolved.index
+        records = np.setdiff1d(index.scorable(split), list(quarantine)).astype(np.int32)
+        scores = self._score(state, records, observe, reference)
+        return {"records": len(records), "seen": int(index.seen(split).sum())} | scores
 
     def record_results(self, scores: Scores) -> RecordResults:
         """Of the latest evaluation, which gave these scores. A scorer of the user's may yield the losses only."""
         assert self._latest
-        (scorer, losses), metric = self._latest, self._resolved.plan.criterion.metric
+        losses, metric = self._latest.losses, self._resolved.plan.criterion.metric
         results, score = {"loss": np.array([*losses.values()])}, scores.get(metric)
-        influence = scorer.influence(metric) if score is not None and hasattr(scorer, "influence") else None
+        influence = self._latest.influence(metric) if score is not None and metric != "loss" else None
         if influence is not None:
             values = score + len(losses) * influence
             results[metric] = np.where(np.abs(values) < 1e-12 * np.abs(values).max(), 0, values)
@@ -44,31 +53,35 @@ class Evaluator(RecordPredictor):
 
     def rehearse(self, state: ModelState) -> None:
         """Score two records, so that a metric that cannot work is refused now and not an hour into the run."""
-        records, name = self._resolved.index.indices("val")[:2].astype(np.int32), self._resolved.plan.criterion.metric
+        AddedMetrics(self._resolved.plan.metrics, self._resolved.plan.task).say_positive_classes()
+        records, name = self._resolved.index.scorable("val")[:2].astype(np.int32), self._resolved.plan.criterion.metric
         with contextlib.suppress(EvaluationError):  # the real evaluation will explain it
             scores = self._score(state, records)
             numbers = [key for key, value in scores.items() if isinstance(value, Real | None) and key != "records"]
             if name not in numbers:
                 raise ConfigError(f"eval.metric={name} is not one number for this data.", suggest(name, numbers))
 
-    def _score(self, state: ModelState, records: np.ndarray, observe: Observer | None = None) -> Scores:
-        resolved, losses, self._latest = self._resolved, dict[int, float](), None
-        scorer = resolved.plan.task.scorer(resolved.index, resolved.view.scales)
-        added, by_set = AddedMetrics(resolved.plan.metrics), SetScores(resolved)
+    def _score(
+        self, state: ModelState, records: np.ndarray, observe: Observer | None = None, reference: Scores | None = None
+    ) -> Scores:
+        """A mixture's sets are also scored alone, since a large or easy one would hide the others."""
+        resolved, self._latest = self._resolved, None
+        whole, by_set = Tally(resolved, records, reference), {}
+        for name, span in resolved.index.set_records.items():
+            if len(members := records[(span.start <= records) & (records < span.stop)]):
+                by_set[name] = Tally(resolved, members, reference, added=False)
         with progress("evaluate", total=len(records)) as bar:
             for part in self._from_all_workers(state, records):
-                if part.metric_inputs:
-                    added.add_batch(*map(tf.constant, part.metric_inputs))
-                for one in part.examples:
-                    scorer.add(one.record, one.prediction, one.example)
-                    by_set.add(one.record, one.prediction, one.example, one.loss)
-                    added.add_example(one.record, one.prediction, one.example)
-                    losses[one.record] = one.loss
-                    if observe:
+                for tally in (whole, *by_set.values()):
+                    tally.add(part)
+                if observe:
+                    for one in part.examples:
                         observe(one)
                 bar.update(len(part.examples))
-        loss, self._latest = float(np.mean([*losses.values()])) if losses else None, (scorer, losses)
-        return {"records": len(records), "loss": loss, **scorer.result(), **added.result(), **by_set.result()}
+        self._latest, scores = whole, whole.result()
+        if by_set:
+            scores["per_set"] = {name: tally.result() for name, tally in by_set.items()}
+        return scores
 
     def _from_all_workers(self, state: ModelState, records: np.ndarray) -> Iterator[Scored]:
         """Each worker reads and predicts its share. All hear every prediction, so any scorer works, and all agree."""

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.console import progress, say, score_text
+from framework.core.console import progress, say
 from framework.core.lazy import tf
 from framework.engine.step import Outcome
 from framework.pipeline.batch import Batch
 from framework.runs.documents import Scores, StepLine
 from framework.runs.run import Run
+from framework.runs.scores import basis_text, scored_text
 
 _CURVE_EVERY = 25
 _CLASSES_LISTED = 16
@@ -92,8 +93,8 @@ class RunLogger:
 
     def evaluation(self, metrics: Scores, shown: str) -> None:
         self.flush()
-        score = metrics.get(shown)
-        say(f"step {metrics['step']:,}: val {shown} " + ("has no ground truth" if score is None else score_text(score)))
+        score = f"{shown} has no ground truth" if metrics.get(shown) is None else scored_text(metrics, shown)
+        say(f"step {metrics['step']:,}: val {score} on {basis_text(metrics)}")
         scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}
         self._run.evaluations.append(scores)
         self._curves("val", scores)

@@ -65,7 +65,7 @@ class Loop:
         self._feed, self._train_step, self._evaluator, self._explain = feed, train_step, evaluator, explain
         self._workers, self._checkup = train_step.devices.workers, checkup
         self._callbacks, self._criterion = callbacks, resolved.plan.criterion
-        self._scored, self._epoch_steps = len(resolved.index.indices("val")) > 0, resolved.steps_between_evaluations
+        self._scored, self._epoch_steps = len(resolved.index.scorable("val")) > 0, resolved.steps_between_evaluations
         self._recalibrator = Recalibrator(train_step, feed, self._total)
         self.launcher = Launcher(feed, train_step, self._total)
         self.progress = Progress.from_notes(start.notes) if start else Progress()
@@ -97,7 +97,7 @@ class Loop:
         progress, stopping = self.progress, False
         # These need each step's own state. Only the chief has callbacks, and the others must keep pace with it.
         in_lockstep = self._workers.any(bool(enough or (self._callbacks and self._callbacks.watch_steps)))
-        if self._scored and (self._plan.metrics or self._plan.eval.metric):
+        if self._scored and (self._plan.metrics or self._criterion.metric != self._plan.task.metric):
             self._evaluator.rehearse(self._train_step.state.model)
         self._evaluate_if_due()
         while progress.step < self._total and not self._out_of_patience():
@@ -233,7 +233,7 @@ class Loop:
     def _keep_if_best(self, state: ModelState, scores: Scores) -> None:
         progress, score = self.progress, scores.get(self._criterion.metric)
         best = progress.best_score
-        improved = best is None or (score is not None and self._criterion.beats(score, best))
+        improved = best is None or not self._scored or (score is not None and self._criterion.beats(score, best))
         if improved or score == best:  # a tie goes to the longer training
             notes = cast(Notes, {"step": progress.step, "metrics": scores, **self._resolved.inference_notes()})
             Checkpoint(self._train_step.network.arrays(state), notes).save(self._run.checkpoints.best)

@@ -72,7 +72,7 @@ class Checkup:
             return found + disagreement
         if progress.step < health.FEWEST_STEPS_FOR_CHANCE:
             return found
-        records = np.setdiff1d(self.resolved.index.indices("val"), progress.quarantined).astype(np.int32)
+        records = np.setdiff1d(self.resolved.index.scorable("val"), progress.quarantined).astype(np.int32)
         # Whole frames, where training takes crops, may be many times the work of a step.
         if len(records) < health.FEWEST_EXAMPLES or not self.evaluator.pipeline.stages[-1].size:
             return found + self._chance(state, itertools.chain([first], groups), "training")

@@ -12,21 +12,22 @@ import xxhash
 
 from framework.core.boxes import to_corners
 from framework.core.cache import digest
-from framework.core.console import count, say, warn
+from framework.core.console import say
 from framework.core.errors import DataError, join_truncated
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
 from framework.core.urls import is_remote
 from framework.index.catalog import Flag
 from framework.index.classes import Classes, RenamedClasses, renamed_names
-from framework.index.copies import originals
 from framework.index.exclusion import excluded_records, takes_exclude
+from framework.index.history import Exposure, History
+from framework.index.holdout import Pool, folds_of, splits_of
 from framework.index.image_specs import image_specs, usual_range
 from framework.index.masks import Masks
 from framework.index.opening import open_source
 from framework.index.pixels import PixelFacts, scan_pixels
 from framework.index.reading import ImageReader, bgr_records
-from framework.index.splits import Candidates, deal_folds, hold_out
+from framework.index.relations import Relations
 from framework.sources import Source
 from framework.sources.remote import BUDGET_GB, local_copy
 
@@ -49,11 +50,15 @@ class DatasetIndex:
         earlier_classes: tuple[str, ...] = (),
         remote_gb: float = BUDGET_GB,
         before_scan: "Callable[[DatasetIndex], None]" = lambda _: None,
+        history: History | None = None,
+        is_part: bool = False,
     ) -> None:
         """`upright` turns photos as their EXIF says, and `denoise` takes JPEG noise and grey edges out of masks.
 
         `before_scan` sees the index with the files' own splits, since holding out a validation split needs the scan.
+        A mixture splits the records of all its parts together.
         """
+        self.history = history or History()
         self._addresses = {key: value for key, value in source.locations().items() if is_remote(value)}
         source, rename = local_copy(source, remote_gb), source.common("rename")
         opened = open_source(dataclasses.replace(source, classes="auto") if rename else source)  # they are new names
@@ -98,8 +103,7 @@ class DatasetIndex:
 
         self.split_names, self.splits = list(catalog.notes["splits"]), catalog.splits
         before_scan(self)
-        self.split_names, self.splits = self._with_validation_split()
-        self._freeze()
+        self._split(is_part)
 
     def __len__(self) -> int:
         return len(self.catalog)
@@ -156,6 +160,35 @@ class DatasetIndex:
     def indices(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.in_split(split) & self.kept).astype(np.int32)
 
+    def seen(self, split: str) -> np.ndarray:
+        """The records of a split that the weights have seen, or a copy or the group of. Test must be new to val too."""
+        members = self.in_split(split) & self.kept & self.readable
+        if not members.any():
+            return members
+        seen = self.exposure.to_training.found
+        if split not in ("train", "val", ALL):
+            seen = seen | self.exposure.to_validation.found
+        return np.asarray(members & seen)
+
+    def scorable(self, split: str) -> np.ndarray:
+        """Only `train` is scored with its seen records, since that is what asking for it means."""
+        records = self.indices(split)
+        return records if split == "train" else records[~self.seen(split)[records]]
+
+    def moved_to(self, split: str, records: np.ndarray) -> Self:
+        names, splits = list(dict.fromkeys([*self.split_names, split])), np.array(self.splits)
+        splits[records] = names.index(split)
+        other = self.replace(split_names=names, splits=splits)
+        return other.replace(exposure=other._exposure())
+
+    def pools(self) -> list[Pool]:
+        has_val = "val" in self.catalog.notes["splits"]
+        return [Pool(self.read.declared, np.arange(len(self)), self.catalog.name_hashes, has_val)]
+
+    def strata(self) -> np.ndarray:
+        """Rows of (record, kind), for what the folds should share besides labels, tags and boxes."""
+        return self.mask_uses()
+
     def boxes_of(self, record: int) -> np.ndarray:
         """Where a record's remaining boxes are in `boxes`."""
         first, last = np.searchsorted(self.box_records, np.array([record, record + 1], np.int32))
@@ -201,15 +234,7 @@ class DatasetIndex:
 
     def folds(self, folds: int) -> np.ndarray:
         """Each record's fold among so many, and -1 outside train and val. Ask before the checks drop any label."""
-        pool, dealt = np.flatnonzero(self.in_split("train") | self.in_split("val")), np.full(len(self), -1, np.int16)
-        if not len(pool):
-            raise DataError("data.folds needs a train or val split, and the data has neither.", "Set data.splits.")
-        candidates, shown = self._candidates(pool), self._strata()
-        shown = shown[np.isin(shown[:, 0], pool)]
-        taught = np.concatenate([candidates.taught, np.stack([pool.searchsorted(shown[:, 0]), shown[:, 1]], 1)])
-        seed = self.read.declared.common("split_seed")
-        dealt[pool] = deal_folds(folds, dataclasses.replace(candidates, taught=taught), seed)
-        return dealt
+        return folds_of(self, DatasetIndex.pools(self)[0], folds)
 
     def example(self, images: Sequence[Any]) -> Example:
         """An example of this data that has no labels yet."""
@@ -269,7 +294,7 @@ class DatasetIndex:
 
     def _ranges(self) -> tuple[Range, Range | None]:
         stated = self.read.declared.range
-        target = self._range_of("target") if self.slots("target") else None
+        target = self.history.target_range or self._range_of("target") if self.slots("target") else None
         return self._range_of("input") if stated == "auto" else stated, target
 
     def _range_of(self, role: str) -> Range:
@@ -281,43 +306,15 @@ class DatasetIndex:
         encoded_floats = self.fields[slot].dtype == "float32" and np.isnan(known).all()
         return self.pixels.bounds[:, slot] if encoded_floats else known
 
-    def _with_validation_split(self) -> tuple[list[str], np.ndarray]:
-        source, names, splits = self.read.declared, list(self.split_names), np.array(self.splits)
-        if folds := source.common("folds"):
-            return self._with_fold_held_out(folds, source.fold)
-        train, seed = np.flatnonzero(self.in_split("train") & self.readable), source.common("split_seed")
-        if "val" in names or not self.source.val_fraction or not len(train):
-            if seed and "val" in names:
-                warn("data.split_seed changes nothing, since the data has a validation split. data.folds=5 deals anew.")
-            return names, splits
-        candidates = self._candidates(train)
-        if not (held := hold_out(self.source.val_fraction, candidates, seed)).any():
-            return names, splits
-        splits[train[held]] = len(names)
-        groups = candidates.groups
-        whole = f", as {count(len(np.unique(groups[held])), 'whole group')}" if groups.all() else ""
-        say(f"data: held {count(held.sum(), 'record')} out of train for validation{whole}.")
-        return [*names, "val"], splits
+    def _split(self, is_part: bool = False) -> None:
+        self.relations = Relations(self.read, self.labels, near=self.read.declared.group_copies != "exact")
+        self.exposure = self._exposure()
+        if not is_part:
+            self.split_names, self.splits = splits_of(self)
+            self.exposure = self._exposure()
+        self._freeze()
 
-    def _with_fold_held_out(self, folds: int, fold: int) -> tuple[list[str], np.ndarray]:
-        names, dealt = list(dict.fromkeys([*self.split_names, "train", "val"])), self.folds(folds)
-        pool = "train and val" if "val" in self.split_names else "train"
-        say(f"data: fold {fold} of {folds} holds out {(dealt == fold).sum():,} of {(dealt >= 0).sum():,} in {pool}.")
-        chosen = np.where(dealt == fold, names.index("val"), names.index("train"))
-        return names, np.where(dealt < 0, self.splits, chosen).astype(self.splits.dtype)
-
-    def _strata(self) -> np.ndarray:
-        """Rows of (record, kind), for what the folds should share besides labels, tags and boxes."""
-        return self.mask_uses()
-
-    def _candidates(self, records: np.ndarray) -> Candidates:
-        catalog, copies = self.catalog, self.read.declared.group_copies
-        uses = self.class_uses(crowds=copies == "none")
-        uses = uses[np.isin(uses[:, 0], records) & (self.labels[uses[:, 0]] < 0)]
-        return Candidates(
-            name_hashes=catalog.name_hashes[records],
-            groups=catalog.groups[records],
-            labels=self.labels[records],
-            originals=None if copies == "none" else originals([self.read], near=copies != "exact")[records],
-            taught=np.stack([records.searchsorted(uses[:, 0]), uses[:, 1]], 1),
-        )
+    def _exposure(self) -> Exposure:
+        used = np.array(self.readable)
+        used[self.excluded] = False
+        return Exposure(self.relations, self.history, used & self.in_split("train"), used & self.in_split("val"))

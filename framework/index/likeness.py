@@ -1,4 +1,4 @@
-"""Whether one image is another, saved again or resized. Merely looking alike, as digits or video frames do, is not."""
+"""Whether one image is another: saved again, resized, or brightened. Merely looking alike, as digits do, is not."""
 
 import math
 
@@ -10,6 +10,7 @@ from framework.core.shrinking import shrunk
 SIDE = 16
 CELLS = SIDE * SIDE
 STEPS = 24  # of a thumbnail's int8, to one deviation
+TURNS = 8  # quarter turns, with and without a mirror
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _COMPARED = 256  # the longest side at which two images are held against each other
 
@@ -27,7 +28,27 @@ def thumbnail(pixels: np.ndarray) -> tuple[list[float], list[float]]:
     return [mean, deviation], np.rint(cells * (STEPS / deviation)).clip(-127, 127).astype(np.int8).tolist()
 
 
+def turned(pixels: np.ndarray, turn: int) -> np.ndarray:
+    return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if turn >= 4 else pixels, turn))
+
+
 def are_copies(one: np.ndarray, other: np.ndarray) -> bool:
+    if _are_equal(one, other):
+        return True
+    tones = np.array([(pixels.mean(dtype=float), pixels.std(dtype=float)) for pixels in (one, other)])
+    if abs(tones[0] - tones[1]).sum() < 0.08 * tones[0, 1]:
+        return False
+    return _are_equal(one, _toned_like(other, one)) or _are_equal(other, _toned_like(one, other))
+
+
+def _toned_like(pixels: np.ndarray, model: np.ndarray) -> np.ndarray:
+    """One rising curve for all bands undoes brightness, contrast and gamma, and leaves red different from green."""
+    _, inverse, counts = np.unique(pixels, return_inverse=True, return_counts=True)
+    ranks = (counts.cumsum() - counts / 2) / pixels.size
+    return np.asarray(np.sort(model, None)[(ranks * model.size).astype(int)][inverse].reshape(pixels.shape))
+
+
+def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
     """Compression and resampling disturb fine detail, evenly. Another shot differs in some place, or in its shading."""
     height, width = np.minimum(one.shape[:2], other.shape[:2]).tolist()
     shrink = min(_COMPARED / max(height, width), 1)

@@ -1,4 +1,4 @@
-"""The index of a mixture. Each set is indexed and split as it would be alone, and then they are joined."""
+"""The index of a mixture. Each set is indexed as it would be alone, and then they are joined and split."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ from framework.core.ranges import BYTE, Range, is_bounded, show
 from framework.index.classes import Classes, RenamedClasses, renamed_names
 from framework.index.dataset import DatasetIndex
 from framework.index.exclusion import excluded_records
+from framework.index.history import History
+from framework.index.holdout import Pool
 from framework.index.image_specs import ImageSpec
 from framework.index.joining import JoinedCatalog, JoinedReader, joined_splits, starts_of
 from framework.index.masks import Masks
@@ -33,9 +35,11 @@ class MixedIndex(DatasetIndex):
         mixture: Mixture,
         earlier_classes: tuple[str, ...] = (),
         before_scan: Callable[[DatasetIndex], None] = lambda _: None,
+        history: History | None = None,
         **options: Any,
     ) -> None:
-        self._mixture = mixture
+        self._mixture, self.history = mixture, history or History()
+        options |= {"history": History(target_range=self.history.target_range), "is_part": True}
         self._alone = alone = {name: _open_set(mixture, name, options) for name in mixture.sources}
         _refuse_unlike(alone)
         self._parts = parts = _with_classes_merged(mixture, alone, earlier_classes)
@@ -63,9 +67,7 @@ class MixedIndex(DatasetIndex):
 
         self.split_names, self.splits = joined_splits((part.split_names, part.splits) for part in parts.values())
         before_scan(self)
-        if mixture.folds:
-            self.split_names, self.splits = self._with_fold_held_out(mixture.folds, mixture.fold)
-        self._freeze()
+        self._split()
 
     @property
     def sets(self) -> dict[str, DatasetIndex]:
@@ -77,6 +79,7 @@ class MixedIndex(DatasetIndex):
             )
             repairs = {column: getattr(self, column)[records] for column in _BY_RECORD}
             repairs |= {column: getattr(self, column)[boxes] for column in _BY_BOX}
+            repairs |= {"split_names": self.split_names, "splits": self.splits[records]}
             sets[name] = self._parts[name].replace(**repairs, tag_classes=self.tag_classes[tags])
         return sets
 
@@ -103,10 +106,20 @@ class MixedIndex(DatasetIndex):
             group_copies="near" if mixture.group_copies == "auto" else mixture.group_copies,
         )
 
-    def _strata(self) -> np.ndarray:
+    def pools(self) -> list[Pool]:
+        """Folds are dealt over all sets. Otherwise each set holds out what it would alone."""
+        if self._mixture.folds:
+            return super().pools()
+        hashes = np.concatenate([part.catalog.name_hashes for part in self._parts.values()])
+        return [
+            dataclasses.replace(part.pools()[0], records=np.array(self.set_records[name]), name_hashes=hashes)
+            for name, part in self._parts.items()
+        ]
+
+    def strata(self) -> np.ndarray:
         """Each fold also gets its share of each set."""
         sets = np.repeat(range(len(self._parts)), list(map(len, self._parts.values()))) + len(self.classes.names)
-        return np.concatenate([super()._strata(), np.stack([np.arange(len(self)), sets], 1)])
+        return np.concatenate([super().strata(), np.stack([np.arange(len(self)), sets], 1)])
 
     def _read_in_common(self) -> None:
         mixture, parts = self._mixture, tuple(self._parts.values())

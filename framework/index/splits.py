@@ -6,34 +6,25 @@ import numpy as np
 
 from framework.core.console import count
 from framework.core.errors import DataError
-from framework.index.copies import joined
 
 _FEW_GROUPS = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidates:
-    """The records that may be held out. All but `taught` have an entry for each."""
+    """The records that may be held out. All arrays but `shown` have an entry for each."""
 
-    name_hashes: np.ndarray
-    groups: np.ndarray  # 0 for none
-    labels: np.ndarray
-    originals: np.ndarray | None  # equal for copies of one image; None to split as the first release did
-    taught: np.ndarray  # a row of (record, class) for each box or tag
+    hashes: np.ndarray  # of its group, or else of its name
+    units: np.ndarray  # equal for records that must stay together
+    are_grouped: bool  # by more than being copies
+    labels: np.ndarray  # its one class, or -1
+    shown: np.ndarray  # a row of (record, class) for each label, tag, box, or class in a mask
 
-    def reseeded(self, seed: int) -> "Candidates":
-        """Records and groups are taken in the order of their hashes, so other hashes give another split."""
-        groups = np.where(self.groups > 0, rehashed(self.groups, seed), self.groups)
-        return dataclasses.replace(self, name_hashes=rehashed(self.name_hashes, seed), groups=groups)
-
-    @property
-    def images(self) -> np.ndarray:
-        return np.arange(len(self.labels)) if self.originals is None else self.originals
-
-    @property
-    def units(self) -> np.ndarray:
-        """Equal for records that must stay together."""
-        return _merged(np.where(self.groups > 0, self.groups, self.name_hashes), self.images)
+    def numbered_units(self, seed: int) -> np.ndarray:
+        """From 0, in the order of their lowest hashes, so another seed gives another split."""
+        order = np.argsort(rehashed(self.hashes, seed), kind="stable")
+        _, first, unit_of = np.unique(self.units[order], return_index=True, return_inverse=True)
+        return np.asarray(np.argsort(np.argsort(first))[unit_of][np.argsort(order)])
 
 
 def rehashed(hashes: np.ndarray, seed: int) -> np.ndarray:
@@ -46,7 +37,8 @@ def rehashed(hashes: np.ndarray, seed: int) -> np.ndarray:
 
 def deal_folds(folds: int, records: Candidates, seed: int = 0) -> np.ndarray:
     """Each record's fold. Groups and copies stay whole, and the folds get equal shares of each class and of all."""
-    _, unit_of, sizes = np.unique(records.reseeded(seed).units, return_inverse=True, return_counts=True)
+    unit_of = records.numbered_units(seed)
+    sizes = np.bincount(unit_of)
     if len(sizes) < folds:
         raise DataError(
             f"data.folds={folds} needs {folds} groups or distinct images, and train and val have "
@@ -54,9 +46,8 @@ def deal_folds(folds: int, records: Candidates, seed: int = 0) -> np.ndarray:
             f"Set data.folds={len(sizes)} or fewer." if len(sizes) > 1 else "Add data, or remove data.folds.",
         )
     # Column 0 counts the records, and the others count a class each.
-    labelled = np.flatnonzero(records.labels >= 0)
-    owners = np.concatenate([unit_of, unit_of[labelled], unit_of[records.taught[:, 0]]])
-    columns = np.concatenate([np.zeros_like(unit_of), records.labels[labelled] + 1, records.taught[:, 1] + 1])
+    owners = np.concatenate([unit_of, unit_of[records.shown[:, 0]]])
+    columns = np.concatenate([np.zeros_like(unit_of), records.shown[:, 1] + 1])
     totals = np.bincount(columns)
     cells, uses = np.unique(owners * len(totals) + columns, return_counts=True)
     owners, columns = np.divmod(cells, len(totals))
@@ -74,23 +65,44 @@ def deal_folds(folds: int, records: Candidates, seed: int = 0) -> np.ndarray:
 
 
 def hold_out(fraction: float, records: Candidates, seed: int = 0) -> np.ndarray:
-    """Which records become validation: whole groups if there are any, or else a share of each label."""
-    records, originals = records.reseeded(seed), records.images
-    if records.groups.any():
-        return _whole_groups(fraction, records.units, records.taught, vary=bool(seed))
-    # Each image is held out or not as a whole, under the first of its names.
-    order = np.argsort(records.name_hashes, kind="stable")
-    _, first, image_of, sizes = np.unique(originals[order], True, True, True)
-    ranked = np.argsort(first)
-    held_images, labels = np.zeros(len(first), bool), records.labels[order[first]]
-    for label in np.unique(labels):
-        images = ranked[labels[ranked] == label]
-        held_images[images[_share(fraction, sizes[images])]] = True
-    image_of = image_of[np.argsort(order)]
-    showing = np.unique(image_of[records.taught[:, 0]])
-    if records.originals is not None and len(showing) > 1 and held_images.any() and not held_images[showing].any():
-        held_images[showing[first[showing].argmin()]] = True  # or there would be nothing to score
-    return np.asarray(held_images[image_of])
+    """Which records become validation: whole units, with every class on both sides where that can be."""
+    unit_of = records.numbered_units(seed)
+    sizes, shown = np.bincount(unit_of), np.stack([unit_of[records.shown[:, 0]], records.shown[:, 1]], 1)
+    held = np.zeros(len(sizes), bool)
+    if records.are_grouped and len(sizes) <= _FEW_GROUPS:
+        held[_best_groups(fraction, sizes, shown, vary=bool(seed))] = True
+    else:
+        labels = records.labels[np.unique(unit_of, return_index=True)[1]]
+        for label in np.unique(labels):
+            units = np.flatnonzero(labels == label)
+            held[units[_share(fraction, sizes[units])]] = True
+    return np.asarray(_on_both_sides(held, sizes, np.unique(shown, axis=0))[unit_of])
+
+
+def _on_both_sides(held: np.ndarray, sizes: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Training never loses a class. Then validation gains a unit for each class that it lacks, the rarest first."""
+    units, classes = shown.T
+    starts, by_class = units.searchsorted(np.arange(len(sizes) + 1)), np.argsort(classes, kind="stable")
+    totals = np.bincount(classes)
+    units_of = np.split(units[by_class], totals.cumsum()[:-1])
+    in_train = np.bincount(classes[~held[units]], minlength=len(totals))
+    rarest_first = [number for number in np.argsort(totals, kind="stable").tolist() if totals[number]]
+
+    def classes_of(unit: int) -> np.ndarray:
+        return classes[starts[unit] : starts[unit + 1]]
+
+    for number in rarest_first:
+        if not in_train[number]:
+            held[unit := units_of[number][-1]] = False
+            in_train[classes_of(unit)] += 1
+    for number in rarest_first:
+        if in_train[number] == totals[number]:
+            smallest_first = units_of[number][np.argsort(sizes[units_of[number]], kind="stable")]
+            spare = next((unit for unit in smallest_first if in_train[classes_of(unit)].min() > 1), None)
+            if spare is not None:
+                held[spare] = True
+                in_train[classes_of(spare)] -= 1
+    return held
 
 
 def _share(fraction: float, sizes: np.ndarray) -> np.ndarray:
@@ -101,28 +113,16 @@ def _share(fraction: float, sizes: np.ndarray) -> np.ndarray:
     return small[sizes[small].cumsum() - sizes[small] < wanted][: len(sizes) - 1]
 
 
-def _merged(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
-    """Groups that share an image become one, unless that would leave too little to choose from."""
-    _, group_of = np.unique(groups, return_inverse=True)
-    _, first, image_of = np.unique(originals, return_index=True, return_inverse=True)
-    merged = joined(int(group_of.max()) + 1, np.stack([group_of, group_of[first[image_of]]], 1))[group_of]
-    return np.asarray(merged if merged.any() else group_of)
-
-
-def _whole_groups(fraction: float, groups: np.ndarray, taught: np.ndarray, vary: bool) -> np.ndarray:
-    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+def _best_groups(fraction: float, sizes: np.ndarray, shown: np.ndarray, vary: bool) -> list[int]:
     if len(sizes) < 2:
-        return np.zeros(len(groups), bool)
-    if len(sizes) > _FEW_GROUPS:
-        wanted = np.abs(sizes.cumsum()[:-1] - fraction * len(groups)).argmin() + 1
-        return np.asarray(group_of < wanted)
-    boxes = np.zeros((len(sizes), taught[:, 1].max(initial=0) + 1))
-    np.add.at(boxes, (group_of[taught[:, 0]], taught[:, 1]), 1)
+        return []
+    uses = np.zeros((len(sizes), shown[:, 1].max(initial=0) + 1))
+    np.add.at(uses, (shown[:, 0], shown[:, 1]), 1)
 
     def cost(chosen: list[int]) -> float:
-        held, total = boxes[chosen].sum(0), boxes.sum(0)
+        held, total = uses[chosen].sum(0), uses.sum(0)
         one_sided = ((held == 0) & (total > 0)).mean() + 4 * ((held == total) & (total > 0)).mean()
-        return float(abs(sizes[chosen].sum() / len(groups) - fraction) / fraction + one_sided)
+        return float(abs(sizes[chosen].sum() / sizes.sum() - fraction) / fraction + one_sided)
 
     chosen: list[int] = []
     if vary:  # the best choice would be the same for every seed, so start from the first that is fair
@@ -133,4 +133,4 @@ def _whole_groups(fraction: float, groups: np.ndarray, taught: np.ndarray, vary:
         if chosen and cost(best) >= cost(chosen):
             break
         chosen = best
-    return np.isin(group_of, chosen)
+    return chosen

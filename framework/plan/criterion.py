@@ -8,7 +8,7 @@ from framework.plan.keras_parts import is_scorer, make_metric, metric_target
 from framework.plan.settings import EvalSettings
 from framework.tasks.base import Direction, Task
 
-_RESERVED = ("split", "step", "records", "loss", "per_class", "confusion_matrix", "confusions")
+_RESERVED = ("split", "step", "records", "seen", "intervals", "loss", "per_class", "confusion_matrix", "confusions")
 _KERAS_DIRECTIONS: dict[str | None, Direction] = {"up": "max", "down": "min"}
 
 
@@ -27,8 +27,12 @@ def direction_of(name: str, task: Task, metrics: Mapping[str, Any]) -> Direction
     return "min" if name == "loss" else task.metrics.get(name)
 
 
+def _chosen(settings: EvalSettings) -> str | None:
+    return None if settings.metric == "auto" else settings.metric
+
+
 def criterion_of(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]) -> Criterion:
-    name = settings.metric or task.metric
+    name = _chosen(settings) or task.metric
     direction = settings.direction or direction_of(name, task, metrics)
     if not direction:
         raise ConfigError(
@@ -48,5 +52,5 @@ def check_metrics(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]
                 "Name a class with add(record, prediction, example) and result(), as docs/keras.md shows.",
             )
     names, parts = [*task.metrics, "loss", *metrics], tuple(f"{name}_" for name in metrics)  # a result may be a dict
-    if settings.metric and settings.metric not in names and not settings.metric.startswith(parts):
-        raise ConfigError(f"eval.metric={settings.metric} is not a score of this run.", suggest(settings.metric, names))
+    if (name := _chosen(settings)) and name not in names and not name.startswith(parts):
+        raise ConfigError(f"eval.metric={name} is not a score of this run.", suggest(name, names))

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from framework.checks import ModelView
 from framework.checks.findings import Findings
 from framework.checks.labels import class_counts
 from framework.checks.scan import scan
-from framework.core.console import count, table
+from framework.core.console import count, table, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.images import MAX_PIXELS
 from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
+from framework.index.history import History
 from framework.index.mixture import index_of
 from framework.index.pixels import is_scanned, scan_with_others
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
@@ -25,11 +27,13 @@ from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members, set_quotas
 from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
-from framework.plan.inheritance import earlier_classes
+from framework.plan.inheritance import earlier_classes, kind_of_weights
+from framework.plan.mirroring import direction_findings
 from framework.plan.misfits import refuse_misfits
 from framework.plan.notes import inference_notes
 from framework.plan.plan import Plan
 from framework.runs.documents import Notes
+from framework.runs.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +53,13 @@ class ResolvedPlan:
         refuse_misfits(plan, index)
         fit = functools.lru_cache(1)(functools.partial(_fitted, plan))
         findings, fitted_to = scan(index, plan.validate, plan.task.fields(index), lambda checked: fit(checked)[1])
+        findings.all.extend(direction_findings(plan, index))
         index, (plan, view) = findings.index, fit(fitted_to)
         members = epoch_members(index, plan.train.balance) if "train" in index.split_names else index.indices(ALL)
         shares = replicas() if plan.train.batch_size == "auto" and len(members) and not findings.errors() else 1
         plan = settle_schedule(dataclasses.replace(plan, validate=findings.checks), max(len(members), 1), shares)
+        if plan.eval.metric == "auto":
+            plan = dataclasses.replace(plan, eval=dataclasses.replace(plan.eval, metric=plan.task.metric))
         return cls(plan, index, view, findings, members)
 
     @property
@@ -78,7 +85,7 @@ class ResolvedPlan:
     @property
     def steps_between_evaluations(self) -> int:
         """Without a validation split, the weights are taken once, at the end."""
-        return decided(self.plan.eval.every) if len(self.index.indices("val")) else self.steps
+        return decided(self.plan.eval.every) if len(self.index.scorable("val")) else self.steps
 
     @functools.cached_property
     def shown_sizes(self) -> np.ndarray:
@@ -173,8 +180,12 @@ class ResolvedPlan:
             yield f"  {name}: {splits or 'no record'}; {share:.0%} of training{scaled}"
 
 
-def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
-    """Two repairs decide how pixels are read, so the index is told of them before any check runs."""
+def index_for(plan: Plan, training: bool = False, history: History | None = None) -> DatasetIndex:
+    """Two repairs decide how pixels are read, so the index is told of them before any check runs.
+
+    A stored run gives its `history`. A new one has that of the run whose weights it starts from.
+    """
+    plan.require_variables("data", "metrics")
     actions = {code: check.chosen_action for code, check in plan.validate.items()}
     source = plan.data
     if source.group_copies == "auto":
@@ -185,8 +196,19 @@ def index_for(plan: Plan, training: bool = False) -> DatasetIndex:
         denoise=actions.get("mask_noisy") in ("fix", "error"),
         earlier_classes=earlier_classes(plan.model) if source.classes == "auto" else (),
         remote_gb=plan.cache.remote_gb,
+        history=history or _history_of_weights(plan.model.weights),
         before_scan=lambda index: _scan_for_training(plan, index) if training else None,
     )
+
+
+def _history_of_weights(weights: str | None) -> History:
+    if kind_of_weights(weights) != "run":
+        return History()
+    path = Path(str(weights))
+    run = Run(path.parent.parent if path.suffix == ".npz" else path)
+    if not run.exists and path.is_file():
+        warn(f"{path} lies outside its run, so what it trained on is unknown and may be scored. Give the run's folder.")
+    return History(run.seen()) if run.exists else History()
 
 
 def _scan_for_training(plan: Plan, index: DatasetIndex) -> None:

@@ -93,9 +93,9 @@ class EvalSettings:
     """In steps. `auto` is five times a run, and at least 100 steps apart."""
     recalibrate: Whole = 16
     """Measure batch norm's statistics afresh on this many training batches before each evaluation."""
-    metric: str | None = None
+    metric: str | None = "auto"
     """The score that picks the best checkpoint, stops early, and ranks runs: one of the task's, `loss`, or a name
-    under `metrics`. Null is the task's usual one."""
+    under `metrics`. `auto` is the task's usual one."""
     direction: Literal["max", "min"] | None = None
     """Which end of it is better. Needed only for a metric of your own."""
 

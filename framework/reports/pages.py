@@ -4,7 +4,9 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from framework.core.intervals import wilson
 from framework.core.storage import write_text
+from framework.runs.scores import basis_text, interval_text
 
 
 def cell(value: Any) -> str:
@@ -22,6 +24,7 @@ def _templates() -> Any:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["cell"] = cell
+    environment.globals |= {"interval_text": interval_text, "basis_text": basis_text}
     return environment
 
 
@@ -33,15 +36,27 @@ def headline_scores(metrics: dict[str, Any], metric: str | None) -> dict[str, fl
 
 def class_rows(per_class: dict[str, dict[str, Any]], noun: str = "name") -> list[list[Any]]:
     """A header, and a row of scores for each class."""
+    per_class = {name: _with_interval(scores) for name, scores in per_class.items()}
     columns = list(dict.fromkeys(key for scores in per_class.values() for key in scores))
     return [[noun, *columns], *([name, *map(scores.get, columns)] for name, scores in per_class.items())]
 
 
+def _with_interval(scores: dict[str, Any]) -> dict[str, Any]:
+    """A class's recall is a share of its `count`. Pixels of one image are far from independent, so they get none."""
+    if not (scores.get("count") and isinstance(scores.get("recall"), float)) or "iou" in scores:
+        return scores
+    low, high = wilson(scores["recall"], scores["count"])
+    return scores | {"recall": f"{cell(scores['recall'])} ({low:.2f} to {high:.2f})"}
+
+
 def set_rows(metrics: dict[str, Any]) -> list[list[Any]]:
     """A header, and for a mixture a row of headline scores for each set."""
-    per_set = metrics.get("per_set", {}).items()
-    plain = {name: {k: v for k, v in scores.items() if not isinstance(v, dict | list)} for name, scores in per_set}
-    return class_rows(plain, "set")
+    rows = {}
+    for name, scores in metrics.get("per_set", {}).items():
+        numbers = [key for key, value in scores.items() if isinstance(value, float)]
+        rows[name] = {"records": scores["records"]}
+        rows[name] |= {key: f"{cell(scores[key])} ({interval_text(scores, key)})" for key in numbers}
+    return class_rows(rows, "set")
 
 
 def render(template: str, **values: Any) -> str:

@@ -41,15 +41,6 @@ def record_hash(index: DatasetIndex, number: int) -> str:
     return f"{index.catalog.hashes[number]:016x}"
 
 
-def trained_copies(folder: Path, index: DatasetIndex) -> dict[int, str]:
-    """The records whose image the run trained on, under any name, each with that name."""
-    names = {int(line.get("image", line["hash"]), 16): line["name"] for line in read_records(folder, "train")}
-    keys = zip(index.catalog.pixel_hashes.tolist(), index.catalog.hashes.tolist(), strict=True)
-    return {
-        record: name for record, (image, whole) in enumerate(keys) if (name := names.get(image) or names.get(whole))
-    }
-
-
 @dataclasses.dataclass(frozen=True)
 class DataChanges:
     changed: list[str]

@@ -13,14 +13,17 @@ from framework.core.outputs import RUN_FILES, claim
 from framework.core.schema import Config
 from framework.core.storage import DRAFTS, read_json, write_json, write_text
 from framework.index.dataset import DatasetIndex
+from framework.index.history import History, SeenRecords, StoredSplits
 from framework.runs import provenance, saved_config
 from framework.runs.checkpoints import Checkpoint, Checkpoints
 from framework.runs.documents import Manifest, Scores, StepLine
+from framework.runs.history import SEEN, read_seen, seen_in_records, write_seen
 from framework.runs.journal import Journal
-from framework.runs.records import DataChanges, write_records
+from framework.runs.records import DataChanges, read_records, write_records
 from framework.runs.trust import needs_trust
 
 FORMAT = 1
+_SPLIT_SETTINGS = ("val_fraction", "split_seed", "folds", "fold", "group_copies")
 
 
 class Run:
@@ -44,8 +47,9 @@ class Run:
         if (self.folder / "sweep.json").is_file():
             sweep = self._document("sweep.json")
             planned = [*sweep["jobs"], sweep["search"], sweep.get("ablation")]
-            trunks = map(Run, self.folder.glob("from/*"))
-            return any(needs_trust(job["config"]) for job in planned if job) or any(map(Run._needs_trust, trunks))
+            jobs = (self.folder / job["folder"] for job in sweep["jobs"] if job["folder"] not in ("", "."))
+            runs = map(Run, [*self.folder.glob("from/*"), *jobs])
+            return any(needs_trust(job["config"]) for job in planned if job) or any(map(Run._needs_trust, runs))
         return self.exists and needs_trust(self.config)
 
     def stand_in(self, folder: Path) -> "Run":
@@ -84,6 +88,7 @@ class Run:
     def create(self, config: Config, index: DatasetIndex, **facts: Unpack[Manifest]) -> None:
         """The caller has asked `refuse_if_taken`. The manifest comes last: a folder that has one can be resumed."""
         write_records(self.folder, index)
+        write_seen(self.folder, index.exposure.seen_records())
         write_text(self.folder / "config.yaml", saved_config.to_yaml(config))
         manifest = {"format": FORMAT, "status": "running", "data_fingerprint": index.fingerprint, **facts}
         manifest |= {
@@ -152,6 +157,31 @@ class Run:
                 f"{self} has no weights to use: it was never evaluated.", f"Finish it: {self.command('resume')}"
             )
         return Checkpoint.load(self.checkpoints.best)
+
+    def history(self, config: Config) -> History:
+        """For going on under this config. The splits are the stored ones, unless it asks for others."""
+        return History(self.seen(), self.splits(config))
+
+    def splits(self, config: Config) -> StoredSplits | None:
+        changed = saved_config.differences(self.config, config)
+        if any(key.startswith("data.") and key.rpartition(".")[2] in _SPLIT_SETTINGS for key in changed):
+            return None
+        return StoredSplits(self.manifest["data_fingerprint"], [line["split"] for line in read_records(self.folder)])
+
+    def seen(self) -> SeenRecords:
+        """A run that is older than `seen.npz` asks its ancestors, where they still are."""
+        if (self.folder / SEEN).exists():
+            return read_seen(self.folder)
+        seen, runs, asked = History().seen, [self], set[Path]()
+        for run in runs:
+            if run.exists and run.folder.resolve() not in asked:
+                asked.add(run.folder.resolve())
+                config = run.config
+                seen += seen_in_records(run.folder, set(config["data"].get("exclude") or ()))
+                weights = Path(config["model"].get("weights") or run.folder)
+                runs.append(Run(weights.parent.parent if weights.suffix == ".npz" else weights))
+                runs += [Run(run.manifest["parent"]["run"])] if "parent" in run.manifest else []
+        return seen
 
     def data_changes(self, index: DatasetIndex) -> DataChanges | None:
         same = index.fingerprint == self.manifest["data_fingerprint"]

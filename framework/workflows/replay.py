@@ -18,10 +18,11 @@ from framework.engine.step import TrainStep
 from framework.forensics.incident import Incident
 from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
 from framework.index.dataset import DatasetIndex
+from framework.index.history import History
 from framework.pipeline.batch import Batch
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader
-from framework.plan.resolved import ResolvedPlan
+from framework.plan.resolved import ResolvedPlan, index_for
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.reports.incident_page import write_incident_page
 from framework.reports.traces import show_trace
@@ -37,7 +38,8 @@ def replay(
     if out:
         claim(out / name for name in ("batch.npz", "batch.png", "incident.html"))
     line, recorded = run.steps.at(step), run.incidents[evidence] if evidence else {}
-    resolved = ResolvedPlan.of(plan_of(run.config_at(step), trust, amend))
+    plan = plan_of(run.config_at(step), trust, amend)
+    resolved = ResolvedPlan.of(plan, index_for(plan, history=History(splits=run.splits(plan.config()))))
     resolved.refuse_if_unusable()
     devices, reader = Devices.start(resolved.plan.runtime), open_reader(resolved)
     pipeline = training_pipeline(resolved, reader)

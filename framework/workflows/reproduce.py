@@ -58,7 +58,7 @@ class _StepChecker:
 def reproduce(run: Run, folder: Path, amend: Amend = dict, trust: bool = False) -> Reproduction:
     plan, copy = plan_of(run.config, trust, amend), Run(folder)
     refuse_if_data_is_elsewhere(run, plan, "reproduce")
-    index = index_for(plan)
+    index = index_for(plan, history=run.history(plan.config()))
     data_changes, resolved = run.data_changes(index), ResolvedPlan.of(plan, index)
     if data_changes and resolved.findings.errors():
         resolved.findings.refuse_errors(f"It has changed since {run} was trained: {data_changes}.")

@@ -8,6 +8,7 @@ from typing import Any
 from framework.core.console import say, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.paths import children
+from framework.core.shell import override
 from framework.core.storage import copy_file, write_text
 from framework.engine.devices import Devices
 from framework.engine.feed import open_reader
@@ -16,8 +17,9 @@ from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Manifest, Parent
+from framework.runs.references import encoded
 from framework.runs.run import Run
-from framework.runs.trust import refuse_writing_elsewhere
+from framework.runs.trust import needs_trust, refuse_writing_elsewhere
 from framework.workflows.check import preflight
 from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of, refuse_if_data_is_elsewhere
@@ -53,9 +55,10 @@ def resume(
     if run.manifest["status"] == "finished" and amend(run.config) == run.config and not (new_data or fork_to):
         say(f"{run} has finished already. To train it further, add train.steps=N with a greater N.")
         return run
+    plan.require_variables("callbacks")
     refuse_if_data_is_elsewhere(run, plan, "resume")
     with writing(run, plan) as written:
-        index = index_for(plan)
+        index = index_for(plan, history=run.history(plan.config()))
         data_changes = run.data_changes(index)
         if data_changes and not new_data:
             raise DataError(
@@ -108,13 +111,17 @@ def _is_neutral(key: str) -> bool:
 
 def _has_new_classes(run: Run, resolved: ResolvedPlan) -> DataError:
     """The head must grow, and the optimizer's state would not fit it."""
-    findings, folder = resolved.findings, shlex.quote(str(run.folder.resolve()))
-    anew = "data.classes=auto" + " data.mask_values=auto" * bool(resolved.index.masks)
-    root = shlex.join(f"{key}={path}" for key, path in saved_config.data_roots(resolved.plan.config()).items())
+    findings, folder = resolved.findings, run.folder.resolve()
+    settings = {"model.weights": folder, **saved_config.data_roots(resolved.plan.config()), "data.classes": "auto"}
+    if resolved.index.masks:
+        settings["data.mask_values"] = "auto"
+    words = ["train --config-path", shlex.quote(str(folder)), *itertools.starmap(override, settings.items())]
+    if needs_trust(run.config):
+        words.append("--trust")
     return DataError(
         f"the data now has labels that {run} does not know: {findings.describe(findings.errors()['label_unknown'][0])}",
         "If they are new classes, start a run from its weights, in which the known ones keep what they have learnt:",
-        f"train --config-path {folder} model.weights={folder} {root} {anew}",
+        " ".join(words),
     )
 
 
@@ -134,7 +141,7 @@ def _resume_in_place(
         warn(f"the arithmetic may differ from here on, since these changed: {'; '.join(drift)}.")
     if written is not run:
         create(written, resolved, train_step, None)
-    written.note(amendments=run.manifest.get("amendments", {}) | amendments)
+    written.note(amendments=run.manifest.get("amendments", {}) | encoded(amendments))
     run_training(written, resolved, reader, train_step, start, enough)
 
 

@@ -42,7 +42,7 @@ class Shortlist:
 def review(resolved: ResolvedPlan, evaluator: Evaluator, best: Checkpoint, quarantine: Collection[int]) -> Review:
     """At the end of training: validation records first, then as many training records as is quick."""
     index = resolved.index
-    shuffled = [np.random.RandomState(0).permutation(index.indices(split)) for split in ("val", "train")]
+    shuffled = [np.random.RandomState(0).permutation(index.scorable(split)) for split in ("val", "train")]
     records = np.concatenate(shuffled)[:_MOST_EXAMINED]
     records = records[~np.isin(records, list(quarantine))]
     budget = _SHARE_OF_TRAINING * resolved.steps * resolved.batch_size * math.prod(resolved.size)

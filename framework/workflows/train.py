@@ -188,8 +188,17 @@ def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpo
     has_our_backbone = isinstance(plan.model, Backboned) and not callable(plan.model.backbone)
     if is_small and has_our_backbone and not (start or plan.model.weights):
         say("train: from scratch, on few records. To fine-tune, add model.weights=timm/mobilenetv2_100.ra_in1k")
-    if not len(resolved.index.indices("val")):
-        warn("there is no validation split, so nothing is scored and the last weights count as the best.")
+    if not len(resolved.index.scorable("val")):
+        warn(f"{_why_unscored(resolved)}, so nothing is scored and the last weights count as the best.")
+
+
+def _why_unscored(resolved: ResolvedPlan) -> str:
+    index = resolved.index
+    if len(index.indices("val")):
+        return "the weights have seen every record that could be held out"
+    if resolved.plan.data.val_fraction and index.relations.are_grouped(index.indices("train")):
+        return "there is no validation split: holding out any whole group would take a class from training"
+    return "there is no validation split"
 
 
 def _finish(run: Run, resolved: ResolvedPlan, loop: Loop, pipeline: TrainingPipeline, evaluator: Evaluator) -> None:

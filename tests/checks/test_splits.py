@@ -82,13 +82,12 @@ def test_resaved_and_resized_copies_leak_and_other_photos_do_not():
     ]
 
 
-def test_the_automatic_split_keeps_copies_together_except_for_old_runs():
+def test_the_automatic_split_keeps_copies_together():
     for seed in range(20):
         save(photo(seed), f"{'ab'[seed % 2]}/{seed}.png")
         save(photo(seed), f"{'ab'[seed % 2]}/{seed} (copy).jpg", quality=90)
     overrides = f"{FOLDERS} data.val_fraction=0.3"
     assert len(building.index(overrides).indices("val")) and ("split_leak", "warn") not in codes(overrides)
-    assert ("split_leak", "warn") in codes(f"{overrides} data.group_copies=none")
 
 
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=12))

@@ -17,8 +17,10 @@ from tests.support.layouts import each, lay_out
 
 def candidates(labels, groups=None, taught=()):
     hashes = np.random.RandomState(0).randint(1, 2**62, len(labels)).astype(np.uint64)
-    groups = np.array(groups or [0] * len(labels), np.uint64)
-    return Candidates(hashes, groups, np.array(labels), np.arange(len(labels)), np.array(taught, int).reshape(-1, 2))
+    shown = [*taught, *((record, label) for record, label in enumerate(labels) if label >= 0)]
+    units = np.array(groups or range(len(labels)))
+    hashes = units.astype(np.uint64) if groups else hashes
+    return Candidates(hashes, units, bool(groups), np.array(labels), np.array(shown, int).reshape(-1, 2))
 
 
 def held(index):
@@ -41,6 +43,16 @@ def test_groups_stay_whole_and_no_fold_is_empty(records, folds):
         return
     dealt = deal_folds(folds, candidates(labels, groups)).tolist()
     assert len(set(zip(groups, dealt, strict=True))) == len(set(groups)) and set(dealt) == set(range(folds))
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 90)), min_size=1, max_size=120), st.integers(0, 3))
+def test_a_split_keeps_groups_whole_and_puts_each_class_on_both_sides_where_it_can(records, seed):
+    labels, groups = [label for label, _ in records], [label * 100 + group for label, group in records]
+    is_held = hold_out(0.1, candidates(labels, groups), seed).tolist()
+    assert len(set(zip(groups, is_held, strict=True))) == len(set(groups))
+    for label in set(labels):
+        sides = {side for other, side in zip(labels, is_held, strict=True) if other == label}
+        assert sides == ({False, True} if len({g for g in groups if g // 100 == label}) > 1 else {False})
 
 
 def test_a_rare_class_of_boxes_reaches_every_fold():

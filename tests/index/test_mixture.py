@@ -73,13 +73,13 @@ def test_a_class_is_dropped_in_one_set_or_in_all(rename):
     assert not {one.code for one in resolved.findings.all} & {"class_in_one_set", "label_unknown"}
 
 
-def test_a_leak_between_sets_is_found_and_folds_keep_the_copies_together():
+def test_splits_and_folds_keep_copies_together_across_sets():
     detection_sets()
     leaked = min(names_in(building.index(BOXES), "val") & {f"old/JPEGImages/{n}.png" for n in range(10)})
     twin = min(name for name in names_in(building.index(BOXES), "train") if name.startswith("new"))
     Image.open(leaked).save(twin, compress_level=0)
-    found, messages = building.found(BOXES)
-    assert ("split_leak", "warn", leaked) in found and twin in messages
+    val = names_in(building.index(BOXES), "val")
+    assert (leaked in val) == (twin in val) and not building.index(BOXES).seen("val").any()
     folds = [names_in(building.index(f"{BOXES} data.folds=2 data.fold={fold}"), "val") for fold in (0, 1)]
     assert len(folds[0] | folds[1]) == len(folds[0]) + len(folds[1]) == 15
     assert (leaked in folds[0]) == (twin in folds[0])

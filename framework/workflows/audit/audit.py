@@ -11,6 +11,7 @@ from framework.core.console import progress
 from framework.core.outputs import claim
 from framework.core.storage import write_json, write_text
 from framework.core.tables import to_csv
+from framework.plan.scale import Scale
 from framework.reports.audit_page import SUSPECT, Shown, audit_rows, write_audit_page
 from framework.reports.drawing import draw
 from framework.runs.run import Run
@@ -23,11 +24,16 @@ PICTURED = 60
 
 
 def audit(
-    runs: Sequence[Run], folder: Path, amend: Amend = dict, trust: bool = False, shown: int = PICTURED
+    runs: Sequence[Run],
+    folder: Path,
+    amend: Amend = dict,
+    trust: bool = False,
+    shown: int = PICTURED,
+    scale: Scale = None,
 ) -> dict[str, Any]:
     """Writes `audit.csv`, `audit.html` and `audit.json`."""
     claim(folder / name for name in ("audit.csv", "audit.html", "audit.json"))
-    judges = judges_of(runs, amend, trust)
+    judges = judges_of(runs, amend, trust, scale)
     index, auditor = judges[0].resolved.index, run_auditor(judges)
     training = {record: excess for judge in judges for record, excess in judge.training().items()}
     doubts = auditor.doubts(training)

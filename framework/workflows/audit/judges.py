@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from framework.core.console import count, say, silenced, warn
-from framework.core.errors import ConfigError, DataError, NumericError, join_truncated
+from framework.core.errors import ConfigError, DataError, NumericError
 from framework.engine.devices import Devices
 from framework.engine.evaluation import Evaluator
 from framework.engine.network import ModelState
@@ -17,10 +17,12 @@ from framework.engine.record_predictor import EvaluationError, ScoredExample
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL
 from framework.plan.resolved import ResolvedPlan
+from framework.plan.scale import Scale
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.audit.history import excess_losses, trained_records, training_entries
 from framework.workflows.opening import Amend, open_evaluator, plan_of, refuse_if_data_is_elsewhere
+from framework.workflows.scoring import as_trained, index_for_trained, refuse_unlike_training
 
 
 @dataclasses.dataclass
@@ -30,19 +32,14 @@ class Judge:
     records: np.ndarray  # those that it judges
 
     @classmethod
-    def of(cls, run: Run, amend: Amend, trust: bool) -> "Judge":
+    def of(cls, run: Run, amend: Amend, trust: bool, scale: Scale = None) -> "Judge":
         """Of all records that it can judge."""
-        learnt, plan = tuple(run.best().notes["problem"]["class_names"]), plan_of(run.config, trust, amend)
+        notes = run.best().notes
+        plan = as_trained(run, plan_of(run.config, trust, amend), notes, scale)
         refuse_if_data_is_elsewhere(run, plan, "audit")
-        resolved = ResolvedPlan.of(plan)
+        resolved = ResolvedPlan.of(plan, index_for_trained(run, plan, notes))
         index, latest = resolved.index, run.checkpoints.latest()
-        resolved.findings.about_scoring(ALL).refuse_errors("")
-        if index.classes.names != learnt:
-            raise DataError(
-                f"the data's classes are {join_truncated(index.classes.names)}, "
-                f"but {run} learnt {join_truncated(learnt)}.",
-                "To audit other data with it, change only data.root, or list the run's classes in data.classes.",
-            )
+        refuse_unlike_training(run, resolved, notes, ALL, scale)
         if changes := run.data_changes(index):
             say(f"data: since {run} was trained, {changes}. New and changed records count as held out.")
         quarantine = Progress.from_notes(latest.notes).quarantined if latest and not changes else []
@@ -101,11 +98,11 @@ def _training_names(run: Run) -> set[str]:
     return {name for name, _ in training_entries(run)}
 
 
-def judges_of(runs: Sequence[Run], amend: Amend, trust: bool) -> list[Judge]:
+def judges_of(runs: Sequence[Run], amend: Amend, trust: bool, scale: Scale = None) -> list[Judge]:
     """With the records divided among them."""
-    judges = [Judge.of(runs[0], amend, trust)]
+    judges = [Judge.of(runs[0], amend, trust, scale)]
     with silenced():
-        judges += [Judge.of(run, amend, trust) for run in runs[1:]]
+        judges += [Judge.of(run, amend, trust, scale) for run in runs[1:]]
     first, names = judges[0], judges[0].resolved.index.classes.names
     if other := next((one for one in judges if one.resolved.index.classes.names != names), None):
         raise ConfigError(f"{other.run} has other classes than {first.run}.", "Audit each on its own.")

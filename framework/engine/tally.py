@@ -1,0 +1,107 @@
+"""The scores of one evaluation, each with its interval."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from framework.core.intervals import interval
+from framework.engine.metrics import AddedMetrics
+from framework.engine.record_predictor import Scored
+from framework.index.relations import linked
+from framework.plan.resolved import ResolvedPlan
+from framework.runs.documents import Scores
+from framework.tasks.influence import of_mean
+
+_PARTS = 5
+_NO_SHARES = ("r2", "psnr")
+
+
+class Tally:
+    """A score's standard error comes from each record's influence on it, or else from scoring five parts alone.
+
+    Related records count as one, since they succeed and fail together.
+    """
+
+    def __init__(
+        self, resolved: ResolvedPlan, records: np.ndarray, reference: Scores | None, added: bool = True
+    ) -> None:
+        """`reference` holds the validation scores, whose thresholds apply to any other split.
+
+        `added` takes in the user's metrics.
+        """
+        plan, relations = resolved.plan, resolved.index.relations
+        self._plan, self.losses = plan, dict[int, float]()
+        units = linked([relations.groups, relations.named, relations.images], records)
+        units = np.unique(units, return_inverse=True)[1] if units.any() else np.arange(len(records))
+        self._units = dict(zip(records.tolist(), units.tolist(), strict=True))
+
+        self.scorer = plan.task.scorer(resolved.index, resolved.view.scales)
+        parts = range(min(_PARTS, units.max(initial=-1) + 1))
+        has_influence = hasattr(self.scorer, "influence")
+        self._part_scorers = [
+            plan.task.scorer(resolved.index, resolved.view.scales) for _ in parts if not has_influence
+        ]
+        if reference is not None and hasattr(self.scorer, "use_thresholds"):
+            self.scorer.use_thresholds(reference.get("per_class", {}))
+        metrics = plan.metrics if added else {}
+        self._added = AddedMetrics(metrics, plan.task)
+        self._part_metrics = [AddedMetrics(metrics, plan.task) for _ in parts if metrics]
+
+    def add(self, scored: Scored) -> None:
+        """Of a batch, the records that it was made for."""
+        parts = np.array([self._part_of(one.record) for one in scored.examples])
+        if scored.metric_inputs and self._part_metrics:
+            self._add_batch(scored.metric_inputs, parts)
+        for one, part in zip(scored.examples, parts.tolist(), strict=True):
+            if part < 0:
+                continue
+            self.losses[one.record] = one.loss
+            for scorer in (self.scorer, *self._part_scorers[part : part + 1]):
+                scorer.add(one.record, one.prediction, one.example)
+            for metrics in (self._added, *self._part_metrics[part : part + 1]):
+                metrics.add_example(one.record, one.prediction, one.example)
+
+    def result(self) -> Scores:
+        loss = float(np.mean([*self.losses.values()])) if self.losses else None
+        scores = {"loss": loss, **self.scorer.result(), **self._added.result()}
+        by_part = [part.result() for part in (*self._part_scorers, *self._part_metrics)]
+        numbers = {name: score for name, score in scores.items() if isinstance(score, float) and math.isfinite(score)}
+        intervals = {name: self._interval(name, score, by_part) for name, score in numbers.items()}
+        return {"records": len(self.losses), **scores, "intervals": intervals}
+
+    def influence(self, name: str) -> np.ndarray | None:
+        if name == "loss":
+            return of_mean(np.array([*self.losses.values()]))
+        is_known = hasattr(self.scorer, "influence") and name in self._plan.task.metrics
+        return self.scorer.influence(name) if is_known else None  # type: ignore[attr-defined]
+
+    def _part_of(self, record: int) -> int:
+        return self._units[record] % _PARTS if record in self._units else -1
+
+    def _add_batch(self, inputs: Sequence[np.ndarray], parts: np.ndarray) -> None:
+        if len(parts) != len(inputs[0]):  # tiles, whose frame is yet to come
+            parts = np.full(len(inputs[0]), len(self.losses) % len(self._part_metrics))
+        self._added.add_batch(*inputs)
+        for part in np.unique(parts).tolist():
+            self._part_metrics[part].add_batch(*(values[parts == part] for values in inputs))
+
+    def _interval(self, name: str, score: float, by_part: list[Scores]) -> list[float] | None:
+        if (influence := self.influence(name)) is not None:
+            sums = np.bincount([self._units[record] for record in self.losses], influence)
+            units, error = len(sums), math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1))
+        elif found := [part[name] for part in by_part if isinstance(part.get(name), float)]:
+            units, error = len(found), float(np.std(found)) / math.sqrt(max(len(found) - 1, 1))
+            units = units if error else len(set(self._units.values()))
+        else:
+            return None
+        task = self._plan.task
+        direction = "min" if name == "loss" else task.metrics.get(name)
+        if direction is None:  # a user's score is a share if it looks like one in every part
+            is_share = all(0 <= part[name] <= 1 for part in by_part if isinstance(part.get(name), float))
+        else:
+            is_share = direction == "max" and name not in _NO_SHARES
+        bounds = interval(score, error, units, is_share)
+        if bounds and direction == "min" and score >= 0:
+            return [max(bounds[0], 0.0), bounds[1]]
+        return list(bounds) if bounds else None

@@ -1,0 +1,25 @@
+"""A score in words: never without its interval, and what it was measured on."""
+
+from framework.core.console import count, score_text
+from framework.runs.documents import Scores
+
+
+def scored_text(scores: Scores, name: str) -> str:
+    return f"{name} {score_text(scores[name])} ({interval_text(scores, name)})"
+
+
+def interval_text(scores: Scores, name: str) -> str:
+    bounds = scores.get("intervals", {}).get(name)
+    if not bounds:
+        return "no interval"
+    low, high = (f"{bound:.2e}" if 0 < abs(bound) < 1e-3 else f"{bound:.3f}" for bound in bounds)
+    return f"95%: {low} to {high}"
+
+
+def basis_text(scores: Scores) -> str:
+    records, seen = count(scores["records"], "record"), scores.get("seen")
+    if not seen:
+        return records
+    if scores.get("split") == "train":
+        return f"{records}, of which the weights trained on {seen:,}, so this says nothing of new data"
+    return f"{records}, leaving out {seen:,} seen"
