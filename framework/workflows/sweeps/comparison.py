@@ -23,7 +23,7 @@ _FOLD = "data.fold"
 _NO_EFFECT = ("seed", "snapshots.", "cache.", "train.checkpoint_every", "callbacks.")
 # A saved config holds what `auto` made of the training records, and each fold has others.
 _FITTED: tuple[str, ...] = ("guard.max_skipped", "eval.every", "train.epochs", "task.centre", "task.spread")
-_FITTED += ("model.anchors", "model.strides", "input.scale", "input.frame_side", "validate.")
+_FITTED += ("task.max_detections", "model.anchors", "model.strides", "input.scale", "input.frame_side", "validate.")
 
 
 @dataclasses.dataclass(frozen=True)
