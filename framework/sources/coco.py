@@ -79,10 +79,10 @@ class Coco(OutlineSource, LabelFileSource):
                 seen.add(key)
                 name, annotations = self.name_of(file), by_image.pop(key, [])
                 self._note_details(name, annotations)
-                labels = _labels(image, annotations, renumbered) | {"related": groups_in(image, self.group_by)}
+                labels, related = _labels(image, annotations, renumbered), groups_in(image, self.group_by)
                 if not self.ignore_crowds:
                     labels["crowds"] = [False] * len(annotations)
-                yield Record(name, self._split(image, split), (str(file),), **labels)
+                yield Record(name, self._split(image, split), (str(file),), related=related, **labels)
             except MALFORMED as error:
                 yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
         for key, orphans in by_image.items():

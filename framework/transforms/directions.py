@@ -28,7 +28,7 @@ class Mirror:
         by_letters: dict[str, list[str]] = {}
         for name in classes:
             by_letters.setdefault("".join(_words(name)), []).append(name)
-        twin_of = {}
+        twin_of: dict[str, str] = {}
         for name in classes:
             for mirrored in self._mirrored(_words(name)):
                 found = by_letters.get(mirrored, [])
