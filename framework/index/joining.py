@@ -51,13 +51,8 @@ class JoinedCatalog(Catalog):
 
         self.names = Texts.of(f"{name}/{own}" for name, part in sets.items() for own in part.names)
         self.name_hashes = np.concatenate([rehashed(own.name_hashes, salts[n]) for n, own in enumerate(catalogs)])
-        # A group 7 in one set has nothing to do with a group 7 in another.
-        self.groups = np.concatenate(
-            [rehashed(own.groups, salts[n]) * (own.groups > 0) for n, own in enumerate(catalogs)]
-        )
-        self.group_names = Texts.of(
-            group and f"{name}/{group}" for name, part in sets.items() for group in part.catalog.group_names
-        )
+        self.groups = np.concatenate([own.groups for own in catalogs])  # one patient may be in several sets
+        self.group_names = Texts.of(group for own in catalogs for group in own.group_names)
         self.paths = Texts.of(path for own in catalogs for path in own.paths)
         files = starts_of(len(own.paths) for own in catalogs)
         self.file_ids = np.concatenate(

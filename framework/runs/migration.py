@@ -15,7 +15,6 @@ from framework.runs.trust import is_trusted
 OLD_VALUES: dict[str, Any] = {
     "data.mask_coding": "stored",
     "data.full_tiff": False,
-    "data.group_copies": "none",
     "data.layout_version": 1,
     "data.labels_by_position": True,
     "data.group_by": [],
@@ -33,6 +32,7 @@ OLD_VALUES: dict[str, Any] = {
 def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     """The config in today's shape, with every setting stated. It gains no check or stage, and runs no user's code."""
     config = copy.deepcopy(saved)
+    _replace_old_values(config)
     for section, values, base in _parts(config):
         target = str(values.get("_target_", ""))
         old = {
@@ -43,6 +43,21 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
         for name, value in (_defaults(_shipped_class(target) or base) | old).items():
             values.setdefault(name, copy.deepcopy(value))
     return config
+
+
+def _replace_old_values(config: dict[str, Any]) -> None:
+    """Those that are gone, or that mean something else today."""
+    data, task, evaluation = (config.get(section) for section in ("data", "task", "eval"))
+    if isinstance(data, dict):
+        copies = "near" if config.get("validate") else "exact"  # the run's splits are those of its records.jsonl
+        data.setdefault("group_copies", copies)
+        sets = data["sources"].values() if isinstance(data.get("sources"), dict) else ()
+        for source in (data, *sets):
+            if isinstance(source, dict) and source.get("group_copies") == "none":
+                source["group_copies"] = copies
+    is_detector = isinstance(task, dict) and "nms_iou" in task
+    if is_detector and isinstance(evaluation, dict) and evaluation.get("metric") is None:
+        evaluation["metric"] = "map50"
 
 
 def _parts(config: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], type]]:

@@ -134,9 +134,10 @@ class Source:
     """The splits whose colour images are stored as blue, green, red, as OpenCV has them. `[all]` for every split."""
     full_tiff: bool = True
     """Keep all bands and bits of a TIFF. Otherwise a colour one is read as 8-bit RGB."""
-    group_copies: Literal["near", "exact", "none"] | Auto = "auto"
-    """Which copies of an image the automatic validation split keeps together. `near` includes re-saved and resized
-    ones. `auto` is `near`, or `exact` under `validate=none`, which decodes nothing."""
+    group_copies: Literal["near", "exact"] | Auto = "auto"
+    """What counts as related, for the automatic split and for leaving seen records out of scores. `near` also takes
+    re-saved, resized, turned and brightened copies, and clips or augmented copies that file names tell of.
+    `auto` is `near`, or `exact` under `validate=none`, which decodes nothing."""
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each split's folder, file, pattern or list of names under the root, as in `{train: a-*, val: b.txt}`."""
     exclude: str | tuple[str, ...] | None = ()

@@ -41,3 +41,14 @@ def test_a_users_class_is_not_imported_and_gets_the_settings_of_its_base():
 
 def test_training_from_a_runs_folder_uses_the_old_values():
     assert Composer(config_path=str(FIXTURE)).compose([]) == Run.open(FIXTURE).config
+
+
+@pytest.mark.parametrize(("checks", "copies"), [({"split_leak": {}}, "near"), ({}, "exact")])
+@pytest.mark.parametrize("data", [{}, {"group_copies": "none"}])
+def test_the_first_rule_for_copies_becomes_todays(data, checks, copies):
+    assert migration.migrate({"data": data, "validate": checks})["data"]["group_copies"] == copies
+
+
+@pytest.mark.parametrize(("stored", "metric"), [({}, "map50"), ({"metric": None}, "map50"), ({"metric": "map"}, "map")])
+def test_a_stored_detector_keeps_the_score_that_chose_its_checkpoint(stored, metric):
+    assert migration.migrate({"task": {"nms_iou": 0.5}, "eval": stored})["eval"]["metric"] == metric
