@@ -10,6 +10,10 @@ zoom:
   _target_: framework.transforms.Zoom
   scale: [0.7, 1.4]
   shift: 0.1
+scenery:
+  _target_: framework.transforms.Scenery
+  input_range: [0, 255]
+  probability: auto
 brightness:
   _target_: framework.transforms.Brightness
   input_range: [0, 255]

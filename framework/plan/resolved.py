@@ -32,6 +32,7 @@ from framework.plan.mirroring import direction_findings
 from framework.plan.misfits import refuse_misfits
 from framework.plan.notes import inference_notes
 from framework.plan.plan import Plan
+from framework.plan.scenery import settle_scenery
 from framework.runs.documents import Notes
 from framework.runs.run import Run
 
@@ -226,7 +227,7 @@ def _scan_for_training(plan: Plan, index: DatasetIndex) -> None:
 
 
 def _fitted(plan: Plan, index: DatasetIndex) -> tuple[Plan, ModelView]:
-    plan = settle_model(plan, index)
+    plan = settle_scenery(settle_model(plan, index), index)
     return plan, ModelView(plan.input.scales(example_sizes(index)), *plan.task.anchor_view(), plan.task.fields(index))
 
 

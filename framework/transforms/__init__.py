@@ -13,6 +13,7 @@ from framework.transforms.geometry import crop_labels, warp
 from framework.transforms.keras_layer import KerasLayer
 from framework.transforms.mixing import CopyPaste, Mixup, Mosaic
 from framework.transforms.scaling import Letterbox, RandomPad, RandomScale, Resize, ScaleJitter, Zoom
+from framework.transforms.scenery import Scenery
 from framework.transforms.tone import Gamma, Normalize, Standardize
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Resize",
     "Saturation",
     "ScaleJitter",
+    "Scenery",
     "SquareCrop",
     "SsdCrop",
     "Standardize",

@@ -45,7 +45,7 @@ def recolour(example: Example, steps: Sequence[ColourStep]) -> Example:
         image = tf.cast(image, tf.float32)
         mean = _channel_means(image) if any(stage.needs_mean for stage, _, _ in steps) else None
         matrix, offset = composed(steps, image.shape[-1], mean)
-        return tf.clip_by_value(_map_pixels(image, matrix, offset), *last.range_after(last.input_range))
+        return tf.clip_by_value(map_pixels(image, matrix, offset), *last.range_after(last.input_range))
 
     return example.map_images(change)
 
@@ -71,7 +71,7 @@ def _channel_means(image: Tensor) -> Tensor:
     return tf.reduce_mean(tf.reshape(columns, [-1, image.shape[-1]]), 0)
 
 
-def _map_pixels(image: Tensor, matrix: Tensor, offset: Tensor) -> Tensor:
+def map_pixels(image: Tensor, matrix: Tensor, offset: Tensor) -> Tensor:
     channels, width = image.shape[-1], tf.shape(image)[1]
     # Eight pixels at a time, through a block-diagonal matrix: three columns leave most of a vector unit idle.
     together = tf.where(tf.size(image) % (8 * channels) == 0, 8, 1) * channels

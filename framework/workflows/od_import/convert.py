@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.errors import ConfigError
+from framework.core.shell import override
 from framework.core.storage import write_text
 from framework.core.textproto import read_textproto
 from framework.core.urls import is_remote, scheme_of
@@ -73,7 +74,7 @@ def import_config(file: Path, out: Path, overwrite: bool = False) -> str:
             *notes,
             f"Wrote {', '.join(map(str, texts))}.",
             "Next:",
-            f"  interlock check --config-dir {shlex.quote(str(home))} +recipe={name}",
+            f"  interlock check --config-dir {shlex.quote(str(home))} {override('+recipe', name)}",
         ]
     )
 

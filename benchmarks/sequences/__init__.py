@@ -1,0 +1,1 @@
+"""Random small data sets, driven through sequences of commands."""
