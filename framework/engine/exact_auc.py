@@ -14,7 +14,9 @@ class ExactAuc:
 
     def __init__(self, curve: str) -> None:
         self._curve, self._rounds = curve, False
-        self._scores, self._positives, self._totals = np.zeros(0), np.zeros(0), np.zeros(0)
+        self._scores: np.ndarray = np.zeros(0)
+        self._positives: np.ndarray = np.zeros(0)  # how many have each score
+        self._totals: np.ndarray = np.zeros(0)
 
     def update_state(self, y_true: np.ndarray, y_pred: np.ndarray) -> None:
         scores = np.concatenate([self._scores, np.ravel(y_pred)])
