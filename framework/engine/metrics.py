@@ -22,7 +22,7 @@ from framework.tasks.predictions import Prediction
 class AddedMetrics:
     """For one evaluation."""
 
-    def __init__(self, configs: Mapping[str, Any], task: Task | None = None) -> None:
+    def __init__(self, configs: Mapping[str, Any], task: Task) -> None:
         self._metrics: dict[str, Any] = {}
         with own_keras_session(0) if configs else contextlib.nullcontext():
             for name, values in configs.items():
@@ -30,7 +30,7 @@ class AddedMetrics:
                 if is_scorer(metric_target(values, where)):
                     self._metrics[name] = make_metric(values, where)
                 else:
-                    self._metrics[name] = fitted_metric(values, where, Labels.of(task) if task else Labels("unknown"))
+                    self._metrics[name] = fitted_metric(values, where, Labels.of(task))
 
     def say_positive_classes(self) -> None:
         for name, metric in self._metrics.items():
