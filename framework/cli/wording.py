@@ -7,13 +7,13 @@ from typing import Any
 
 from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
+from framework.core.scores import basis_text, scored_text
 from framework.core.text import read_yaml
 from framework.reports.audit_page import in_words, suspects_by_kind
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows, headline_scores, set_rows
 from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores
 from framework.runs.run import Run
-from framework.runs.scores import basis_text, scored_text
 from framework.runs.trust import needs_trust
 
 

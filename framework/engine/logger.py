@@ -11,11 +11,11 @@ import numpy as np
 
 from framework.core.console import progress, say
 from framework.core.lazy import tf
+from framework.core.scores import basis_text, scored_text
 from framework.engine.step import Outcome
 from framework.pipeline.batch import Batch
 from framework.runs.documents import Scores, StepLine
 from framework.runs.run import Run
-from framework.runs.scores import basis_text, scored_text
 
 _CURVE_EVERY = 25
 _CLASSES_LISTED = 16

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from framework.core.intervals import interval
+from framework.core.ranges import UNBOUNDED, Range
 from framework.engine.metrics import AddedMetrics
 from framework.engine.record_predictor import Scored
 from framework.index.relations import linked
@@ -14,7 +15,7 @@ from framework.runs.documents import Scores
 from framework.tasks.influence import of_mean
 
 _PARTS = 5
-_NO_SHARES = ("r2", "psnr")
+_SHARE, _ERROR = (0.0, 1.0), (0.0, math.inf)
 
 
 class Tally:
@@ -45,6 +46,7 @@ class Tally:
         if reference is not None and hasattr(self.scorer, "use_thresholds"):
             self.scorer.use_thresholds(reference.get("per_class", {}))
         metrics = plan.metrics if added else {}
+        self._added_names = set[str]()
         self._added = AddedMetrics(metrics, plan.task)
         self._part_metrics = [AddedMetrics(metrics, plan.task) for _ in parts if metrics]
 
@@ -64,7 +66,8 @@ class Tally:
 
     def result(self) -> Scores:
         loss = float(np.mean([*self.losses.values()])) if self.losses else None
-        scores = {"loss": loss, **self.scorer.result(), **self._added.result()}
+        scores = {"loss": loss, **self.scorer.result(), **(added := self._added.result())}
+        self._added_names = set(added)
         by_part = [part.result() for part in (*self._part_scorers, *self._part_metrics)]
         numbers = {name: score for name, score in scores.items() if isinstance(score, float) and math.isfinite(score)}
         intervals = {name: self._interval(name, score, by_part) for name, score in numbers.items()}
@@ -73,8 +76,9 @@ class Tally:
     def influence(self, name: str) -> np.ndarray | None:
         if name == "loss":
             return of_mean(np.array([*self.losses.values()]))
-        is_known = hasattr(self.scorer, "influence") and name in self._plan.task.metrics
-        return self.scorer.influence(name) if is_known else None  # type: ignore[attr-defined]
+        return (
+            self.scorer.influence(name) if hasattr(self.scorer, "influence") and name not in self._added_names else None
+        )
 
     def _part_of(self, record: int) -> int:
         return self._units[record] % _PARTS if record in self._units else -1
@@ -95,13 +99,16 @@ class Tally:
             units = units if error else len(set(self._units.values()))
         else:
             return None
+        low, high = limits = self._limits(name, by_part)
+        if not (bounds := interval(score, error, units, is_share=limits == _SHARE)):
+            return None
+        return [max(bounds[0], low), min(bounds[1], high)] if low <= score <= high else list(bounds)
+
+    def _limits(self, name: str, by_part: list[Scores]) -> Range:
         task = self._plan.task
-        direction = "min" if name == "loss" else task.metrics.get(name)
-        if direction is None:  # a user's score is a share if it looks like one in every part
-            is_share = all(0 <= part[name] <= 1 for part in by_part if isinstance(part.get(name), float))
-        else:
-            is_share = direction == "max" and name not in _NO_SHARES
-        bounds = interval(score, error, units, is_share)
-        if bounds and direction == "min" and score >= 0:
-            return [max(bounds[0], 0.0), bounds[1]]
-        return list(bounds) if bounds else None
+        if name in task.score_limits:
+            return task.score_limits[name]
+        if name == "loss" or name in task.metrics:
+            return _SHARE if task.metrics.get(name) == "max" else _ERROR
+        found = [part[name] for part in by_part if isinstance(part.get(name), float)]
+        return _SHARE if found and 0 <= min(found) <= max(found) <= 1 else UNBOUNDED  # a user's own score

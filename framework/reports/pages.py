@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.intervals import wilson
+from framework.core.scores import basis_text, interval_text
 from framework.core.storage import write_text
-from framework.runs.scores import basis_text, interval_text
 
 
 def cell(value: Any) -> str:

@@ -1,8 +1,8 @@
 """A run in a few lines of HTML, for a notebook."""
 
+from framework.core.scores import interval_text
 from framework.reports.pages import class_rows, headline_scores, render
 from framework.runs.run import Run
-from framework.runs.scores import interval_text
 
 
 def run_card(run: Run) -> str:

@@ -164,7 +164,8 @@ class Run:
 
     def splits(self, config: Config) -> StoredSplits | None:
         changed = saved_config.differences(self.config, config)
-        if any(key.startswith("data.") and key.rpartition(".")[2] in _SPLIT_SETTINGS for key in changed):
+        keys = [key for key, (_, new) in changed.items() if key.startswith("data.") and new != "auto"]
+        if any(key.rpartition(".")[2] in _SPLIT_SETTINGS for key in keys):
             return None
         return StoredSplits(self.manifest["data_fingerprint"], [line["split"] for line in read_records(self.folder)])
 

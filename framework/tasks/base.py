@@ -9,6 +9,7 @@ import numpy as np
 from framework.core.errors import ConfigError, suggest
 from framework.core.example import Example
 from framework.core.lazy import Tensor, keras, tf
+from framework.core.ranges import Range
 from framework.core.schema import NOT_CONFIG, SettingError, Size, function_named
 from framework.fields import Field
 from framework.index.dataset import DatasetIndex
@@ -45,6 +46,7 @@ class Task:
     model_kind: ClassVar[str | None] = None  # the kind whose models it borrows, such as `segmentation` for heatmaps
     noun: ClassVar[str] = "class"  # what each of `class_names` names
     metrics: ClassVar[Mapping[str, Direction]] = {}  # the scores that can pick a checkpoint; the first is the usual
+    score_limits: ClassVar[Mapping[str, Range]] = {}  # of scores that are neither a share of 1 nor an error from 0
 
     def __init_subclass__(cls) -> None:
         if "metric" in vars(cls) and "metrics" not in vars(cls):  # it names one score, of which more is better

@@ -34,6 +34,7 @@ class ImageToImage(Task):
         **dict.fromkeys(("iou", "foreground_iou", "precision", "recall", "f1", "pixel_accuracy", "psnr"), "max"),
         "mae": "min",
     }
+    score_limits: ClassVar[Mapping[str, Range]] = {"psnr": UNBOUNDED}
 
     def __post_init__(self) -> None:
         check_loss_name(self.loss, ["auto", "l1", "l2"])

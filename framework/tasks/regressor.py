@@ -1,6 +1,7 @@
 """One or more numbers per image."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ from pydantic import FiniteFloat
 from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
+from framework.core.ranges import Range
 from framework.core.schema import Auto, Positive, decided
 from framework.fields import Field, Numbers
 from framework.index.dataset import DatasetIndex
@@ -38,6 +40,7 @@ class Regressor(Task):
     model_kind = "classification"
     noun = "number"
     metrics: ClassVar[Mapping[str, Direction]] = {"mae": "min", "rmse": "min", "r2": "max"}
+    score_limits: ClassVar[Mapping[str, Range]] = {"r2": (-math.inf, 1.0), "baseline_mae": (0.0, math.inf)}
 
     def __post_init__(self) -> None:
         check_loss_name(self.loss, ["l1", "l2"])
@@ -118,6 +121,8 @@ class _Errors:
         errors, ones, varies = said - truth, np.ones_like(truth), np.ptp(truth, 0) > 0
         if metric == "mae":
             each = of_ratio(np.abs(errors), ones)
+        elif metric == "baseline_mae":
+            each = of_ratio(np.abs(truth - self._centre), ones)
         elif metric == "rmse":
             each = of_ratio(errors**2, ones) / (2 * np.sqrt(np.mean(errors**2, 0)).clip(1e-300))
         elif metric == "r2":

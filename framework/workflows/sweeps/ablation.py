@@ -69,7 +69,7 @@ def _refuse_unscored_data(plan: Plan) -> None:
     resolved.findings.refuse_errors("`interlock check`, with the same overrides, shows every finding.")
     with silenced():
         resolved.refuse_if_unusable(training=True)
-    if not len(resolved.index.indices("val")):
+    if not len(resolved.index.scorable("val")):
         raise DataError("there is no validation split to judge the stages on.", "Set data.val_fraction=0.2")
 
 

@@ -42,7 +42,7 @@ def branch_point(run: Run, step: int | None) -> Parent:
 
 def refuse_misfit_branch(plan: Plan, trunk: Run, step: int) -> ResolvedPlan:
     """Refuse what the checkpoint cannot go on as. Whether its weights fit is known only once the model is built."""
-    resolved = ResolvedPlan.of(plan, index := index_for(plan))
+    resolved = ResolvedPlan.of(plan, index := index_for(plan, history=trunk.history(plan.config())))
     if changes := trunk.data_changes(index):
         raise DataError(f"this is not the data that {trunk} was trained on: {changes}.", "Restore it, or omit --from.")
     if list(index.classes.names) != list(trunk.config["data"]["classes"]):

@@ -1,7 +1,11 @@
 """A score in words: never without its interval, and what it was measured on."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from framework.core.console import count, score_text
-from framework.runs.documents import Scores
+
+Scores = Mapping[str, Any]
 
 
 def scored_text(scores: Scores, name: str) -> str:
