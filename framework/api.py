@@ -119,7 +119,7 @@ class Run(stored.Run):
     ) -> dict[str, Any]:
         with op_settings_restored():
             inference = open_inference(self, _amend(overrides, self.trust), self.trust, scale=scale)
-            return export(inference, format, Path(out), int8, size)
+            return export(self, inference, format, Path(out), int8, size)
 
     def resume(self, *overrides: str, new_data: bool = False) -> "Run":
         """This run, or the fork that the overrides call for."""

@@ -228,8 +228,9 @@ def predict_command(options: Options) -> Result:
 )
 def export_command(options: Options) -> Result:
     """Write a SavedModel, ONNX or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
-    inference = open_inference(run_from(options), amend_from(options), options.trust, scale=options.scale)
-    document = export(inference, options.format, options.out, options.int8, options.size and tuple(options.size))
+    run = run_from(options)
+    inference = open_inference(run, amend_from(options), options.trust, scale=options.scale)
+    document = export(run, inference, options.format, options.out, options.int8, options.size and tuple(options.size))
     gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())
     lines = [f"wrote {options.out}", f"greatest difference from predict, on {document['checked_on']}: {gaps}"]
     if document["scale"]:
@@ -241,6 +242,7 @@ def export_command(options: Options) -> Result:
     argument("run", "a run's folder, or a sweep of folds", type=Path),
     OVERRIDES,
     argument("--pictures", f"of so many records; the default is {PICTURED}", type=at_least(0), default=PICTURED),
+    SCALE,
     CONFIG_DIR,
     OUT,
     TRUST,
@@ -250,7 +252,7 @@ def audit_command(options: Options) -> Result:
     """Rank every record by how likely its label is wrong, with the model's suggestions."""
     runs, amend, folder = runs_at(options.run), amend_from(options), output_folder(options, "audit")
     set_up_process(amend(runs[0].config))
-    document = audit(runs, folder, amend, options.trust, options.pictures)
+    document = audit(runs, folder, amend, options.trust, options.pictures, options.scale)
     return Result(wording.audit(document, folder), document)
 
 

@@ -19,6 +19,7 @@ from framework.engine.predictor import Predictor
 from framework.pipeline.framing import WholeFrame
 from framework.runs.run import Run
 from framework.tasks import Detection
+from framework.tasks.detection.scoring import DetectionScorer, in_file_pixels
 from framework.tasks.plane_predictions import MaskPredictions
 from framework.workflows.export.export import export
 from framework.workflows.prediction.predict import open_inference
@@ -73,6 +74,26 @@ def test_a_scale_gives_the_same_boxes_in_the_larger_images_pixels(copy_of):
     )
 
 
+def test_evaluate_asks_for_the_scale_of_other_data_and_then_sees_what_predict_sees(cli, copy_of, monkeypatch):
+    run, seen = api.open_run(copy_of("detection")), {}
+    other = data.voc([[("Green", 20, 10, 60, 70)]] * 2, size=(333, 333))
+    assert "--scale 1" in cli(f"evaluate run {other} eval.split=all", 2).err
+    add = DetectionScorer.add
+
+    def noting(scorer, record, prediction, example):
+        index = scorer._index
+        found = in_file_pixels(prediction, scorer._scales[record], index.sizes[record])
+        seen[index.catalog.record(record).files[0]] = found
+        add(scorer, record, prediction, example)
+
+    monkeypatch.setattr(DetectionScorer, "add", noting)
+    cli(f"evaluate run {other} eval.split=all task.min_score=0.001 --scale 0.7")
+    for entry, found in zip(run.predict([*seen], 0.001, scale=0.7), seen.values(), strict=True):
+        np.testing.assert_allclose(entry["scores"][:20], found["scores"][:20], rtol=1e-3)
+        assert np.abs(found["boxes"] - entry["boxes"][0]).max(1).min() < 0.05
+    assert len(seen) == 2
+
+
 def test_the_cap_grows_with_a_scenes_area_and_is_said_when_reached(cli, copy_of):
     copy_of("detection")
     data.picture("scene.png", 3 * FRAME[0], 2 * FRAME[1])
@@ -116,7 +137,7 @@ def test_tiles_cover_a_frame_once_and_keep_their_margins(height, width):
 
 
 @pytest.mark.parametrize(
-    ("task", "scale"), [("segmentation", None), slow("segmentation", "fit"), slow("detection", 1.5)]
+    ("task", "scale"), [slow("segmentation", None), slow("segmentation", "fit"), slow("detection", 1.5)]
 )
 def test_an_onnx_file_equals_predict_when_padded_and_tiled(trained, monkeypatch, task, scale):
     monkeypatch.setattr(tiling, "_LONGEST", 64)
@@ -124,7 +145,7 @@ def test_an_onnx_file_equals_predict_when_padded_and_tiled(trained, monkeypatch,
         inference = opened(trained(task), "task.min_score=0", scale=scale)
     else:
         inference = with_patchy_masks(opened(trained(task), scale=scale))
-    export(inference, "onnx", Path("model.onnx"))
+    export(Run.open(trained(task)), inference, "onnx", Path("model.onnx"))
     session, predictor = onnxruntime.InferenceSession("model.onnx"), Predictor(inference)
     names = [output.name for output in session.get_outputs()]
     for size in ((37, 53), (1251, 1301) if task == "detection" else (521, 403)):
@@ -148,12 +169,16 @@ def test_a_tflite_file_goes_in_tiles_too(trained, monkeypatch):
     for task, size in (("segmentation", (75, 421)), ("detection", (141, 901))):
         inference = opened(trained(task), scale=1)
         assert size[1] * inference.plan.input.scale > inference.tiling.longest
-        assert max(export(inference, "tflite", Path(task), size=size)["difference"].values()) < 2e-3
+        assert (
+            max(export(Run.open(trained(task)), inference, "tflite", Path(task), size=size)["difference"].values())
+            < 2e-3
+        )
 
 
 @pytest.mark.slow
 def test_the_check_of_an_export_catches_padding_that_goes_wrong(trained, monkeypatch):
     monkeypatch.setattr(WholeFrame, "padded", lambda frame, shown: -(-shown // 32) * 32)
+    folder = trained("segmentation")
     with pytest.raises(api.InterlockError, match="was not kept"):
-        export(with_patchy_masks(opened(trained("segmentation"))), "onnx", Path("model.onnx"))
+        export(Run.open(folder), with_patchy_masks(opened(folder)), "onnx", Path("model.onnx"))
     assert not Path("model.onnx").exists()

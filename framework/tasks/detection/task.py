@@ -49,7 +49,7 @@ class Detection(AnchorSettings, Task):
 
     kinds = ("detection",)
     metrics: ClassVar[Mapping[str, Direction]] = dict.fromkeys(
-        ("map50", "map", "map75", "bosch_map", "bosch_weighted_map"), "max"
+        ("map", "map50", "map75", "bosch_map", "bosch_weighted_map"), "max"
     )
 
     @property

@@ -11,6 +11,7 @@ from framework.core.storage import drafting
 from framework.engine.inference import Inference
 from framework.engine.predictor import Predictor
 from framework.plan.scale import refuse_far_sizes
+from framework.runs.run import Run
 from framework.workflows.export.formats import Served, write_onnx, write_saved_model, write_tflite
 from framework.workflows.export.samples import Pictures, at_awkward_sizes, resized, scaled_size, training_samples
 
@@ -20,7 +21,7 @@ _FLOAT_TOLERANCE = 0.01
 
 
 def export(
-    inference: Inference, kind: str, out: Path, int8: bool = False, size: tuple[int, int] | None = None
+    run: Run, inference: Inference, kind: str, out: Path, int8: bool = False, size: tuple[int, int] | None = None
 ) -> dict[str, Any]:
     if kind not in FORMATS:
         raise ConfigError(f"there is no format {kind}.", suggest(kind, FORMATS))
@@ -34,7 +35,7 @@ def export(
     if kind == "tflite":
         size = size or scaled_size(inference, inference.frame)
         refuse_far_sizes(inference.plan, inference.notes, ["--size"], np.array([size]), inference.scale)
-    samples, origin = training_samples(inference, _CALIBRATED if int8 else _CHECKED, needs_data=int8)
+    samples, origin = training_samples(run, inference, _CALIBRATED if int8 else _CHECKED, needs_data=int8)
     checked_on = f"{len(samples[:_CHECKED])} {origin}"
     with drafting(out) as draft:
         if size:

@@ -7,22 +7,23 @@ import numpy as np
 
 from framework.core import images
 from framework.core.console import silenced, warn
-from framework.core.errors import DataError, RecordError, first_line
+from framework.core.errors import ConfigError, DataError, RecordError, first_line
 from framework.core.lazy import tf
 from framework.core.ranges import span
 from framework.core.schema import Size
 from framework.engine.inference import Inference
-from framework.plan.resolved import index_for
+from framework.runs.run import Run
+from framework.workflows.scoring import index_for_trained
 
 Pictures = list[np.ndarray]
 _STRIP = 70  # pixels of the model's input, across a strip that is long enough for tiles
 
 
-def training_samples(inference: Inference, wanted: int, needs_data: bool) -> tuple[list[Pictures], str]:
+def training_samples(run: Run, inference: Inference, wanted: int, needs_data: bool) -> tuple[list[Pictures], str]:
     """At the export's scale, and what they are."""
     try:
-        samples, origin = _records(inference, wanted), "training images"
-    except DataError as error:
+        samples, origin = _records(run, inference, wanted), "training images"
+    except (ConfigError, DataError) as error:
         if needs_data:
             raise DataError(
                 f"int8 is calibrated on the training data, but {first_line(error)}",
@@ -61,10 +62,12 @@ def at_awkward_sizes(inference: Inference, pictures: Pictures) -> Iterator[Pictu
         yield [np.pad(picture[:rows, :columns], more, "symmetric") for picture in pictures]
 
 
-def _records(inference: Inference, wanted: int) -> list[Pictures]:
+def _records(run: Run, inference: Inference, wanted: int) -> list[Pictures]:
     with silenced():
-        index = index_for(inference.plan)
-    records = np.random.RandomState(0).permutation(np.flatnonzero(index.in_split("train") & index.readable))
+        index = index_for_trained(run, inference.plan, inference.notes)
+    records = np.random.RandomState(0).permutation(
+        np.flatnonzero(index.in_split("train") & index.readable & index.kept)
+    )
     ranges, samples = [levels.byte_range for levels in inference.levels], list[Pictures]()
     for record in records.tolist():
         try:
