@@ -86,7 +86,10 @@ def test_deep_targets_are_saved_in_their_own_units_and_score_as_in_evaluate(cli)
     with pytest.raises(api.InterlockError, match="dimmest image reached"):
         run.predict(x // 64)
     np.savez("bytes.npz", x_val=np.uint8(x // 16), y_val=np.float32(x / 500))
-    assert "cannot be scored: it is uint8" in cli("evaluate run data.root=bytes.npz", 3).err
+    assert (
+        "cannot be scored: it is uint8"
+        in cli("evaluate run data.root=bytes.npz validate.range_underused.action=warn", 3).err
+    )
 
 
 def recording(path, sound_seconds=0):
