@@ -110,7 +110,10 @@ def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> float |
         return None
     half_f1 = hits.cumsum() / (np.arange(1, len(hits) + 1) + count)
     can_cut = np.append(scores[1:] < scores[:-1], True)  # no threshold divides equal scores
-    return float(scores[(half_f1 * can_cut).argmax()])
+    last_kept = scores[(half_f1 * can_cut).argmax()]
+    # Halfway to the next score keeps the same boxes here, and leaves a margin for new images.
+    first_cut = scores[scores < last_kept].max(initial=0)
+    return float(max((last_kept + first_cut) / 2, np.nextafter(first_cut, last_kept)))
 
 
 def _at_threshold(threshold: float | None, scores: np.ndarray, hits: np.ndarray, count: int) -> dict[str, Any]:
