@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.ranges import middle, span
+from framework.core.ranges import UNBOUNDED, Range, middle, span
 from framework.index.dataset import DatasetIndex
 from framework.tasks.auditing.base import Auditor
 from framework.tasks.auditing.masks import MaskAuditor
