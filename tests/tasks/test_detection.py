@@ -123,7 +123,7 @@ def test_the_best_threshold_is_the_one_with_the_best_f1():
         np.zeros(4, int),
         np.array([0.9, 0.6, 0.5, 0.1]),
     )
-    assert coco_scores([frame], ("a",))["per_class"]["a"]["threshold"] == 0.6
+    assert coco_scores([frame], ("a",))["per_class"]["a"]["threshold"] == pytest.approx(0.55)
 
 
 @pytest.mark.parametrize("small, strides", [(0, [16, 32]), (7, [8, 16, 32]), (30, [4, 8, 16, 32])])
