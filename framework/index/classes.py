@@ -55,6 +55,17 @@ def _ids(names: tuple[str, ...], contents: Contents, numbers: list[int], by_posi
     return named if clashes or (named and names[0][:1] in "-0123456789") else dict(enumerate(names))
 
 
+def _refuse_shifted(ids: dict[int, str], names: tuple[str, ...], numbers: list[int], seen: Iterable[Label]) -> None:
+    """Beside words, numbers that all name a class are names. Earlier releases took them for places."""
+    named = _by_number(names)
+    shifted = [number for number in numbers if number in named and ids.get(number) != named[number]]
+    if shifted and set(numbers) <= set(named) and any(isinstance(label, str) for label in seen):
+        raise DataError(
+            f"by its place in the list, the label {shifted[0]} is taught as the class {ids.get(shifted[0])}.",
+            "A run that was trained so has learnt the wrong names. Train anew, with data.labels_by_position=false",
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Classes:
     names: tuple[str, ...]
@@ -72,6 +83,8 @@ class Classes:
                     spellings.setdefault(_look(label), _as_text(label).strip())
             names = tuple(sorted({*spellings.values(), *(str(n) for n in numbers if n >= 0)}, key=_class_order))
         ids = dict(contents.class_ids) or _ids(names, contents, numbers, source.common("labels_by_position"))
+        if source.common("labels_by_position") and not contents.class_ids:
+            _refuse_shifted(ids, names, numbers, seen)
         if source.classes == "auto" and contents.task == "detection":
             names = tuple(name for name in names if name != IGNORED_CLASS)
         return cls(names, ids, source.label_offset)

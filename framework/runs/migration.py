@@ -17,7 +17,6 @@ OLD_VALUES: dict[str, Any] = {
     "data.full_tiff": False,
     "data.layout_version": 1,
     "data.labels_by_position": True,
-    "data.group_by": [],
     "framework.transforms.Flip.swap": [],
     "framework.transforms.VerticalFlip.swap": [],
     "framework.models.Unet.backbone": None,
@@ -51,6 +50,8 @@ def _replace_old_values(config: dict[str, Any]) -> None:
     if isinstance(data, dict):
         copies = "near" if config.get("validate") else "exact"  # the run's splits are those of its records.jsonl
         data.setdefault("group_copies", copies)
+        if isinstance(task, dict) and "centre" in task:
+            data.setdefault("group_by", [])  # a column such as `case` may be among the numbers that it learnt
         sets = data["sources"].values() if isinstance(data.get("sources"), dict) else ()
         for source in (data, *sets):
             if isinstance(source, dict) and source.get("group_copies") == "none":

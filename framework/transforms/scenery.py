@@ -40,14 +40,15 @@ class Scenery(PixelTransform):
         extent = real(example.extent)
         centres, sides = params["rectangles"][:, :2] * extent, 1.5 * _THINNEST ** params["rectangles"][:, 2:] * extent
         layers = _layers(tf.concat([centres - sides / 2, centres + sides / 2], 1), example.extent)
-        is_changed = (layers % 2 > 0) & (_layers(regions_of(example)[0] + [-1, -1, 1, 1], example.extent) < 1)
+        objects = _layers(regions_of(example)[0] + [-1, -1, 1, 1], example.extent)
+        is_changed = tf.bitwise.bitwise_and(layers, 1) > objects
         matrix, black = self._matrix(params), self.input_range[0]
 
         def change(image: Tensor) -> Tensor:
             if image.shape[-1] != 3:
                 return image
             recoloured = map_pixels(image, matrix, black * (1 - tf.reduce_sum(matrix, 0)))
-            return tf.where(is_changed[..., None], self.clipped(recoloured), image)
+            return tf.where(tf.reshape(is_changed, tf.shape(image)), self.clipped(recoloured), image)
 
         return example.map_images(change)
 
@@ -58,7 +59,7 @@ class Scenery(PixelTransform):
 
 
 def _layers(boxes: Tensor, extent: Tensor) -> Tensor:
-    """How many of the boxes cover each pixel."""
-    xs, ys = (real(tf.range(extent[axis]))[:, None] + 0.5 for axis in (0, 1))
-    rows, columns = real((boxes[:, 1] < ys) & (ys < boxes[:, 3])), real((boxes[:, 0] < xs) & (xs < boxes[:, 2]))
-    return tf.matmul(rows, columns, transpose_b=True)
+    """How many of the boxes cover each value of an RGB image, as [height, width * 3]: broadcasting over 3 is slow."""
+    xs, ys = real(tf.range(3 * extent[0]) // 3) + 0.5, real(tf.range(extent[1]))[:, None] + 0.5
+    rows, columns = (boxes[:, 1] < ys) & (ys < boxes[:, 3]), (boxes[:, :1] < xs) & (xs < boxes[:, 2:3])
+    return tf.cast(real(rows) @ real(columns), tf.int32)

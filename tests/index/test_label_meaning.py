@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from framework.core.errors import DataError
 from framework.core.example import IGNORE
 from framework.core.shell import override
 from framework.index.classes import Classes
 from framework.runs.migration import migrate
 from framework.sources import Contents, Source
-from tests.support import building, data, read
+from tests.support import CLASSIFIER, building, data, read
 from tests.support.layouts import PHOTO, each, lay_out, voc
 
 _LABELS = st.lists(st.integers(0, 12) | st.sampled_from(["unknown", "01", "00", "1.5", "2a"]), min_size=1, unique=True)
@@ -171,3 +172,11 @@ def test_a_split_column_takes_the_words_that_folders_do():
     lay_out(each("{}.png", numbers=range(8)) | {"labels.json": json.dumps(document)}, "coco")
     for source in ("data=csv data.root=data", "data=numpy data.root=set.npz", "data=coco data.root=coco"):
         assert len(building.index(f"{source} validate=none").indices("test")) == 4
+
+
+def test_a_stored_config_that_shifted_its_labels_is_not_trained_or_scored_on():
+    for number in range(4):
+        data.picture(f"data/{number}.png")
+    data.write("data/labels.csv", "image,label\n0.png,1\n1.png,2\n2.png,3\n3.png,unknown\n")
+    with pytest.raises(DataError, match="the label 1 is taught as the class 2"):
+        building.index(f"{CLASSIFIER} data=csv data.root=data data.labels_by_position=true")
