@@ -41,7 +41,8 @@ def test_psnr_is_tensorflows(cli):
     expected = tf.image.psnr(
         np.stack([predictor(image)["target"] for image in x])[:, 2:-2, 2:-2], x[:, 2:-2, 2:-2] ** 2, 1
     )
-    assert cli("evaluate run eval.split=all --json").json["psnr"] == pytest.approx(np.mean(expected), abs=1e-3)
+    parts = [cli(f"evaluate run eval.split={split} --json").json for split in ("train", "val")]
+    assert sum(part["psnr"] * part["records"] for part in parts) / 10 == pytest.approx(np.mean(expected), abs=1e-3)
 
 
 @pytest.mark.parametrize("backbone", ["mobilenet_v1", "resnet18"])
