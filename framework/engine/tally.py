@@ -1,7 +1,7 @@
 """The scores of one evaluation, each with its interval."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -91,18 +91,22 @@ class Tally:
             self._part_metrics[part].add_batch(*(values[parts == part] for values in inputs))
 
     def _interval(self, name: str, score: float, by_part: list[Scores]) -> list[float] | None:
-        if (influence := self.influence(name)) is not None:
-            sums = np.bincount([self._units[record] for record in self.losses], influence)
-            units, error = len(sums), math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1))
-        elif found := [part[name] for part in by_part if isinstance(part.get(name), float)]:
-            units, error = len(found), float(np.std(found)) / math.sqrt(max(len(found) - 1, 1))
-            units = units if error else len(set(self._units.values()))
-        else:
-            return None
         low, high = limits = self._limits(name, by_part)
-        if not (bounds := interval(score, error, units, is_share=limits == _SHARE)):
+        errors = self._errors(name, by_part)
+        found = [bounds for error, units in errors if (bounds := interval(score, error, units, limits == _SHARE))]
+        if not found:
             return None
-        return [max(bounds[0], low), min(bounds[1], high)] if low <= score <= high else list(bounds)
+        widest = [min(bounds[0] for bounds in found), max(bounds[1] for bounds in found)]
+        return [max(widest[0], low), min(widest[1], high)] if low <= score <= high else widest
+
+    def _errors(self, name: str, by_part: list[Scores]) -> Iterator[tuple[float, int]]:
+        """Standard errors, each with the number of units behind it. A few groups may agree by luck."""
+        if (influence := self.influence(name)) is not None:
+            for sums in (influence, np.bincount([self._units[record] for record in self.losses], influence)):
+                yield math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)), len(sums)
+        elif found := [part[name] for part in by_part if isinstance(part.get(name), float)]:
+            error = float(np.std(found)) / math.sqrt(max(len(found) - 1, 1))
+            yield error, len(found) if error else len(set(self._units.values()))
 
     def _limits(self, name: str, by_part: list[Scores]) -> Range:
         task = self._plan.task
