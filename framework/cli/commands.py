@@ -1,7 +1,6 @@
 """Every command but `train`: its arguments, and how its result is put."""
 
 import argparse
-import shutil
 from pathlib import Path
 
 from framework.cli import wording
@@ -28,7 +27,7 @@ from framework.cli.origin import FROM
 from framework.cli.process import set_up_process
 from framework.cli.sweeps import resume_sweep
 from framework.config.composer import Composer
-from framework.core.cache import KINDS, cache_root, folder_bytes
+from framework.core.cache import KINDS, cache_root, clear, entries_in, folder_bytes
 from framework.core.console import count, table
 from framework.core.errors import ConfigError
 from framework.core.tables import to_csv
@@ -298,10 +297,9 @@ def doctor_command(options: Options) -> Result:
 def cache_command(options: Options) -> Result:
     """List what the cache holds, or clear it."""
     shelves = {kind: cache_root() / kind for kind in KINDS}
-    rows = [
-        (kind, len(list(shelf.glob("[!.]*"))), f"{folder_bytes(shelf) / 1e6:,.1f}") for kind, shelf in shelves.items()
-    ]
+    entries = {kind: entries_in(shelf) for kind, shelf in shelves.items()}
+    rows = [(kind, len(found), f"{sum(map(folder_bytes, found)) / 1e6:,.1f}") for kind, found in entries.items()]
     if options.clear:
         for shelf in shelves.values():
-            shutil.rmtree(shelf, ignore_errors=True)
+            clear(shelf)
     return Result(f"{'cleared ' * options.clear}{cache_root()}\n{table(('kind', 'entries', 'MB'), rows)}")

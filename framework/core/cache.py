@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +13,13 @@ from filelock import FileLock
 
 from framework.core.console import say
 from framework.core.errors import DataError
+from framework.core.outputs import SEAL
 from framework.core.paths import expanded
 from framework.core.storage import NO_ROOM, to_json
 
 VARIABLE = "INTERLOCK_CACHE"
 KINDS = ("index", "scan", "frames", "unpacked", "demo", "remote")
-_SEAL = ".seal"
+_ENTRY = re.compile(r"[0-9a-f]{16}\b")
 
 
 def cache_root() -> Path:
@@ -61,7 +63,7 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{key}.lock")):
             if not _is_intact(folder):
-                if (folder / _SEAL).exists():
+                if (folder / SEAL).exists():
                     say(f"cache: {folder} is damaged, so it is made again.")
                 _build(folder, draft, fill)
     except OSError as error:
@@ -82,7 +84,7 @@ def _build(folder: Path, draft: Path, fill: Callable[[Path], None]) -> None:
     try:
         fill(draft)
         _flush(draft)
-        (draft / _SEAL).write_bytes(_seal(draft))
+        (draft / SEAL).write_bytes(_seal(draft))
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -90,7 +92,7 @@ def _build(folder: Path, draft: Path, fill: Callable[[Path], None]) -> None:
 
 def _is_intact(folder: Path) -> bool:
     try:
-        return (folder / _SEAL).read_bytes() == _seal(folder)
+        return (folder / SEAL).read_bytes() == _seal(folder)
     except OSError:
         return False
 
@@ -98,7 +100,7 @@ def _is_intact(folder: Path) -> bool:
 def _seal(folder: Path) -> bytes:
     """Of every file's name and stamp. No program can write to a file and keep its stamp."""
     home = str(folder)
-    paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(home) for name in names if name != _SEAL)
+    paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(home) for name in names if name != SEAL)
     return digest([(path.removeprefix(home), stamp_of(path)) for path in paths]).encode()
 
 
@@ -107,6 +109,19 @@ def _flush(folder: Path) -> None:
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
+
+
+def entries_in(shelf: Path) -> list[Path]:
+    """Only what is named by a digest is ever removed, since the user may have pointed the cache at a folder in use."""
+    return [path for path in shelf.glob("*") if _ENTRY.match(path.name) and path.is_dir()]
+
+
+def clear(shelf: Path) -> None:
+    for path in shelf.glob("*"):
+        if _ENTRY.match(path.name.removeprefix(".")) and path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        elif path.name.startswith(".") and _ENTRY.match(path.name[1:]):  # a lock
+            path.unlink(missing_ok=True)
 
 
 def folder_bytes(folder: Path) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from framework.core.cache import VARIABLE, cache_root, digest, folder_bytes, stamp_of
+from framework.core.cache import VARIABLE, cache_root, digest, entries_in, folder_bytes, stamp_of
 from framework.core.console import count, progress, say
 from framework.core.errors import DataError
 from framework.core.retrying import retried
@@ -118,7 +118,7 @@ class Mirror:
     def _make_room(self, total: int, needed: int) -> None:
         """The copies that were used longest ago go first, unless a process still reads them."""
         budget = self._budget_gb * 1e9
-        others = [path for path in self._folder.parent.glob("[!.]*") if path != self._folder]
+        others = [path for path in entries_in(self._folder.parent) if path != self._folder]
         sizes = {path: folder_bytes(path / "files") + folder_bytes(path / "parts") for path in others}
         for other in sorted(others, key=lambda path: path.stat().st_mtime):
             if total > budget or total + sum(sizes.values()) <= budget:  # nothing would help, or there is room

@@ -17,6 +17,7 @@ import xxhash
 from framework.core.errors import ConfigError, join_truncated
 
 LEDGER = ".interlock-outputs"
+SEAL = ".seal"  # marks an entry of the cache
 CHECK_FILES = ("check.json", "check.html")
 RUN_FILES = (
     *CHECK_FILES,
@@ -156,6 +157,8 @@ def _is_output_folder(entry: os.DirEntry[str]) -> bool:
     if not entry.is_dir(follow_symlinks=False):
         return False
     folder = Path(entry.path)
+    if os.path.lexists(folder / SEAL):
+        return True
     if _RUN.is_at(folder) or _SWEEP.is_at(folder):
         if not _ledger_in(folder).is_shared:
             return True

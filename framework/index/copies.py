@@ -1,16 +1,18 @@
 """Which records show the same image. Thumbnails propose a few neighbours each, and the pixels decide."""
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from framework.core import images
 from framework.core.cache import cached_folder, digest
 from framework.core.console import progress
 from framework.core.errors import RecordError
 from framework.core.parallel import thread_map
 from framework.index.catalog import Flag
-from framework.index.likeness import are_copies, turned
+from framework.index.likeness import are_copies, thumbnail, turned
 from framework.index.reading import ImageReader
 from framework.index.thumbnails import Thumbnails
 
@@ -31,6 +33,26 @@ def originals(reader: ImageReader, near: bool) -> np.ndarray:
     return np.asarray(joined(len(exact), pairs)[exact])
 
 
+def copies_of_earlier(reader: ImageReader, earlier: Thumbnails, files: Sequence[str]) -> np.ndarray:
+    """Rows of (record, earlier image). A fixed camera's thumbnails are all alike, so a file that is left decides."""
+    field = reader.fields[0]
+
+    def is_copy(row: list[int]) -> bool:
+        record, other, turn = row
+        if not Path(files[other]).is_file():
+            return True
+        try:
+            pixels = images.decode(Path(files[other]).read_bytes(), channels=field.channels)
+            pixels, here = images.conform(pixels, field.channels, field.dtype), reader(record)[0]
+        except (RecordError, OSError):
+            return True
+        has_changed = abs(np.array(thumbnail(pixels)[1]) - earlier.cells[other]).max() > 1
+        return has_changed or are_copies(here, turned(pixels, turn))
+
+    rows = np.unique(Thumbnails.of(reader).copies_in(earlier), axis=0)
+    return np.asarray(rows[np.fromiter(thread_map(is_copy, rows.tolist()), bool), :2])
+
+
 def joined(count: int, pairs: np.ndarray) -> np.ndarray:
     """For each of `count` items, the lowest that a chain of pairs links it to."""
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
@@ -48,11 +70,11 @@ def _near_copies(reader: ImageReader, records: np.ndarray) -> np.ndarray:
 
     def confirmed(rows: list[list[int]]) -> list[tuple[int, int]]:
         try:
-            images = inputs(rows[0][0])
+            first = inputs(rows[0][0])
             return [
                 (record, other)
                 for record, other, turn in rows
-                if all(are_copies(a, turned(b, turn)) for a, b in zip(images, inputs(other), strict=True))
+                if all(are_copies(a, turned(b, turn)) for a, b in zip(first, inputs(other), strict=True))
             ]
         except (RecordError, OSError):  # it went since the scan, and the step that meets it will say so
             return []

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from framework.core.ranges import Range
+from framework.index.columns import Texts
+from framework.index.copies import copies_of_earlier
 from framework.index.name_groups import name_groups
 from framework.index.relations import Relations
 from framework.index.thumbnails import Thumbnails
@@ -21,6 +23,7 @@ class SeenRecords:
     """Enough to know them again without their files. Each array has a row for each."""
 
     names: Sequence[str]
+    files: Sequence[str]  # where its image lay; empty unless it had a file to itself
     trained: np.ndarray  # otherwise it chose the checkpoint and the thresholds, as validation
     hashes: np.ndarray  # of the image
     groups: np.ndarray  # 0 for none
@@ -29,11 +32,14 @@ class SeenRecords:
     @classmethod
     def by_hash(cls, names: Sequence[str], trained: Sequence[bool], hashes: Sequence[int]) -> "SeenRecords":
         groups = np.zeros(len(names), np.uint64)
-        return cls(names, np.array(trained, bool), np.array(hashes, np.uint64), groups, Thumbnails.missing(len(names)))
+        columns = np.array(trained, bool), np.array(hashes, np.uint64), groups
+        return cls(names, [""] * len(names), *columns, Thumbnails.missing(len(names)))
 
     def __getitem__(self, rows: np.ndarray) -> "SeenRecords":
-        names = [self.names[row] for row in rows.tolist()]
-        return SeenRecords(names, self.trained[rows], self.hashes[rows], self.groups[rows], self.thumbnails[rows])
+        names, files = ([texts[row] for row in rows.tolist()] for texts in (self.names, self.files))
+        return SeenRecords(
+            names, files, self.trained[rows], self.hashes[rows], self.groups[rows], self.thumbnails[rows]
+        )
 
     def __add__(self, other: "SeenRecords") -> "SeenRecords":
         """What both hold is kept once, as the first has it."""
@@ -43,7 +49,9 @@ class SeenRecords:
         columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("trained", "hashes", "groups"))
         trained, hashes, groups = columns
         thumbnails = Thumbnails.joined([part.thumbnails for part in parts])
-        return SeenRecords([*self.names, *parts[1].names], trained, hashes, groups, thumbnails)
+        return SeenRecords(
+            [*self.names, *parts[1].names], [*self.files, *parts[1].files], trained, hashes, groups, thumbnails
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +76,7 @@ class Leaks:
 
     twins: np.ndarray  # -1 for none. Past the records, they count on through the history's
     relations: np.ndarray
-    names: tuple[Sequence[str], Sequence[str]]
+    names: tuple[Texts, Sequence[str]]
 
     @property
     def found(self) -> np.ndarray:
@@ -112,16 +120,15 @@ class Exposure:
     def seen_records(self) -> SeenRecords:
         """All that the weights will have seen, for the run to keep."""
         catalog, records = self._catalog, np.flatnonzero(self._train | self._val)
-        thumbnails = self._thumbnails[records] if self._relations.near else Thumbnails.missing(len(records))
+        thumbnails = Thumbnails.missing(len(records))
+        if self._relations.near:
+            thumbnails = Thumbnails.of(self._relations.reader)[records]
         names = [catalog.names[record] for record in records.tolist()]
-        now = SeenRecords(
-            names, self._train[records], catalog.pixel_hashes[records], catalog.groups[records], thumbnails
-        )
+        uses = np.bincount(catalog.file_ids[:, 0] + 1)
+        files = [catalog.paths[n] if n >= 0 and uses[n + 1] == 1 else "" for n in catalog.file_ids[records, 0].tolist()]
+        columns = self._train[records], catalog.pixel_hashes[records], catalog.groups[records]
+        now = SeenRecords(names, files, *columns, thumbnails)
         return now + self._earlier
-
-    @functools.cached_property
-    def _thumbnails(self) -> Thumbnails:
-        return Thumbnails.of(self._relations.reader)
 
     def _leaks(self, here: np.ndarray, rows: np.ndarray) -> Leaks:
         """From these records, and these rows of the history."""
@@ -146,9 +153,10 @@ class Exposure:
             ~(np.isin(earlier.hashes, catalog.pixel_hashes) | np.isin(earlier.hashes, catalog.hashes))
         )
         if len(gone) and relations.near and (twins < 0).any():
-            pairs = self._thumbnails.copies_in(earlier.thumbnails[gone])
+            absent = earlier[gone]
+            pairs = copies_of_earlier(relations.reader, absent.thumbnails, absent.files)
             enter(COPY, relations.images, relations.images[pairs[:, 0]], rows[gone[pairs[:, 1]]] + count)
-            names = [*catalog.names, *(f"(earlier)/{earlier.names[row]}" for row in gone.tolist())]
+            names = [*catalog.names, *(f"(earlier)/{name}" for name in absent.names)]
             named = name_groups(names, np.append(relations.labels, np.full(len(gone), -1)))
             enter(NAMED, named[:count], named[count:], rows[gone] + count)
         return Leaks(twins, hows, (catalog.names, self._earlier.names))

@@ -11,9 +11,11 @@ from framework.index.pixels import scan_pixels
 from framework.index.reading import ImageReader
 
 _TREES, _LEAF, _NEIGHBOURS = 6, 128, 2
+_FEWEST_RIVALS = 4
 _CHUNK = 16384  # records
 # Correlations of two thumbnails: worth a closer look; so, despite a change of tone; and enough without a look.
 _ALIKE, _ALIKE_IF_RETONED, _CERTAIN = 0.95, 0.98, 0.997
+_STANDS_OUT = 0.1  # or so little as far from the record as the next most alike
 _TURNED_CELLS = np.stack([turned(np.arange(CELLS).reshape(SIDE, SIDE), turn).ravel() for turn in range(TURNS)])
 
 
@@ -52,10 +54,10 @@ class Thumbnails:
         return np.unique(self._nearest(records[self.exists[records]], None), axis=0)
 
     def copies_in(self, others: "Thumbnails") -> np.ndarray:
-        """Rows of (record, one of the others), where the others' pixels are gone and thumbnails must decide."""
+        """Rows of (record, one of the others, its turn), by a stricter limit, since the others' pixels may be gone."""
         both, count = Thumbnails.joined([self, others]), len(self.cells)
         pairs = both._nearest(np.flatnonzero(both.exists), np.arange(len(both.cells)) >= count)
-        return np.asarray(pairs[:, :2] - [0, count])
+        return np.asarray(pairs - [0, count, 0])
 
     def _nearest(self, records: np.ndarray, sides: np.ndarray | None) -> np.ndarray:
         """Each record with the most alike of those that share a leaf with it in some tree."""
@@ -87,7 +89,7 @@ class Thumbnails:
         if len(records) <= _LEAF:
             yield records
             return
-        direction = random.standard_normal(self._spectra.shape[1]).astype(np.float32)
+        direction = np.asarray(random.standard_normal(self._spectra.shape[1]), np.float32)
         order = np.argsort(self._spectra[records] @ direction, kind="stable")
         cut = int(len(records) * random.uniform(0.4, 0.6))
         for half in (order[:cut], order[cut:]):
@@ -95,12 +97,15 @@ class Thumbnails:
 
     def _neighbours(self, leaf: np.ndarray, sides: np.ndarray | None) -> Iterator[tuple[np.ndarray, ...]]:
         """Records, their nearest in the leaf, its turn and their correlation. Then the next nearest."""
+        if len(leaf) < 2:
+            return
         cells = self.cells[leaf].astype(np.float32)
         shapes = cells / np.linalg.norm(cells, axis=1, keepdims=True)
         by_turn = np.stack([shapes @ shapes[:, order].T for order in _TURNED_CELLS])
         by_turn[0] += 1e-3  # a symmetric picture is not turned
         correlations = by_turn.max(0)
         np.fill_diagonal(correlations, 0)
+        runners_up = np.sort(correlations)[:, -2]
         if sides is not None:
             correlations[sides[leaf][:, None] == sides[leaf]] = 0
         close = np.flatnonzero((correlations > _ALIKE).any(1))
@@ -113,7 +118,8 @@ class Thumbnails:
                 retoned = abs(one.tones - other.tones).max(1) > np.maximum(one.slack, other.slack)
                 kept = ((alike > _ALIKE) & (gaps <= slack)) | ((alike > _ALIKE_IF_RETONED) & retoned)
             else:
-                kept = (alike > _CERTAIN) & (gaps <= slack)
+                stands_out = (alike > _ALIKE) & (1 - alike < _STANDS_OUT * (1 - runners_up[close]))
+                kept = ((alike > _CERTAIN) | (stands_out & (len(leaf) >= _FEWEST_RIVALS))) & (gaps <= slack)
             yield leaf[close[kept]], leaf[others[kept]], turn[kept], alike[kept]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from framework.core.cache import cache_root, cached_folder, digest, folder_bytes
+from framework.core.cache import cache_root, cached_folder, digest, entries_in, folder_bytes
 from framework.core.console import progress
 from framework.core.errors import DataError
 from framework.core.parallel import thread_map
@@ -96,7 +96,7 @@ class FrameCache:
 
 
 def _make_room(shelf: Path, needed: int, budget: float) -> None:
-    sets = sorted((path for path in shelf.glob("[!.]*")), key=lambda path: path.stat().st_mtime)
+    sets = sorted(entries_in(shelf), key=lambda path: path.stat().st_mtime)
     while sets and sum(map(folder_bytes, sets)) + needed > budget:
         shutil.rmtree(sets.pop(0), ignore_errors=True)  # a run that has it mapped keeps it until it ends
     if needed > shutil.disk_usage(shelf).free / 2:

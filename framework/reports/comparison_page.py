@@ -7,7 +7,7 @@ from framework.core.outputs import COMPARISON_FILES, claim
 from framework.core.storage import write_json, write_text
 from framework.core.tables import to_csv
 from framework.reports import charts
-from framework.reports.pages import write_page
+from framework.reports.pages import cell, write_page
 from framework.reports.run_page import curves
 from framework.runs.documents import ComparedRun, Comparison
 from framework.runs.run import Run
@@ -19,12 +19,14 @@ def comparison_rows(comparison: Comparison) -> list[list[Any]]:
     figures = [comparison["metric"] or "score", "spread", comparison["over"], "difference", "95% low", "95% high"]
     with_loss = any(group["loss"] for group in comparison["groups"])
     rows: list[list[Any]] = [["rank", *comparison["settings"], *figures, "verdict", *["in loss"] * with_loss]]
+    rows[0] += ["records", "a run's 95%"]
     for rank, group in enumerate(comparison["groups"], 1):
         settings = [None if value is None else str(value) for value in group["settings"].values()]
         scores = [group["mean"], group["spread"], group[comparison["over"]], group["difference"]]
         verdicts = [group["verdict"], *[group["loss"]["verdict"] if group["loss"] else None] * with_loss]
         bounds = group["interval"] or (None, None)
         rows.append([rank if comparison["ranked"] else None, *settings, *scores, *bounds, *verdicts])
+        rows[-1] += [group["records"], group["run_interval"] and " to ".join(map(cell, group["run_interval"]))]
     return rows
 
 

@@ -148,6 +148,8 @@ class Group(TypedDict):
     folds: int | None
     mean: float | None
     spread: float | None
+    records: int  # that were scored, in all folds
+    run_interval: tuple[float, float] | None  # the mean of the runs' own 95% intervals
     difference: float | None  # from the baseline, over the seeds that they share
     interval: tuple[float, float] | None
     verdict: str

@@ -16,7 +16,7 @@ SEEN = "seen.npz"
 
 
 def write_seen(folder: Path, seen: SeenRecords) -> None:
-    names = np.frombuffer(json.dumps(list(seen.names)).encode(), np.uint8)
+    names = np.frombuffer(json.dumps([list(seen.names), list(seen.files)]).encode(), np.uint8)
     columns = {"names": names, "trained": seen.trained, "hashes": seen.hashes, "groups": seen.groups}
     thumbnails = seen.thumbnails
     if thumbnails.exists.any():
@@ -27,11 +27,11 @@ def write_seen(folder: Path, seen: SeenRecords) -> None:
 def read_seen(folder: Path) -> SeenRecords:
     try:
         with np.load(folder / SEEN, allow_pickle=False) as saved:
-            names = json.loads(saved["names"].tobytes())
+            names, files = json.loads(saved["names"].tobytes())
             thumbnails = Thumbnails.missing(len(names))
             if "cells" in saved:
                 thumbnails = Thumbnails(saved["cells"], saved["tones"], saved["slack"])
-            return SeenRecords(names, saved["trained"], saved["hashes"], saved["groups"], thumbnails)
+            return SeenRecords(names, files, saved["trained"], saved["hashes"], saved["groups"], thumbnails)
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
         raise ConfigError(f"{folder / SEEN} is damaged.", "Restore it from a copy of the run.") from None
 

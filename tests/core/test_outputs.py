@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from framework.core.cache import cached_folder, digest
 from framework.core.errors import ConfigError
 from framework.core.outputs import claim
 from framework.core.paths import walk
@@ -96,3 +97,18 @@ def test_a_run_is_hidden_from_the_data_around_it_and_its_files_are_its_own(copy_
     assert listed() == ["data/a/1.png"]
     with pytest.raises(ConfigError, match="part of a run"):
         claim([run / "checkpoints" / "best.npz"])
+
+
+def test_clearing_a_cache_among_the_users_folders_leaves_those(cli, monkeypatch):
+    monkeypatch.setenv("INTERLOCK_CACHE", "data")
+    mine = data.write("data/frames/clip/1.png", "mine")
+    entry = cached_folder("frames", digest("any"), lambda folder: (folder / "0").touch())
+    assert listed() == [mine.as_posix()]
+    cli("cache --clear")
+    assert mine.exists() and not entry.exists()
+
+
+def test_runs_beside_the_users_files_are_still_compared(cli, copy_of):
+    copy_of("classification", "runs/one")
+    data.write("runs/notes.txt", "mine")
+    assert cli("compare runs --json").json["groups"][0]["run_interval"]

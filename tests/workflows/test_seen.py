@@ -107,3 +107,14 @@ def test_every_other_split_takes_its_thresholds_from_val(cli, copy_of):
     assert all(
         scores.get("threshold") == val[name].get("threshold") for name, scores in test.items() if scores["count"]
     )
+
+
+def test_a_fixed_cameras_new_frames_are_not_taken_for_seen_ones(cli):
+    board = Image.fromarray(data.noise(6, 6)).resize((320, 320), Image.Resampling.BICUBIC)
+    for number, name in enumerate(["data/a/0", "data/a/1", "data/b/2", "data/b/3", "other/a/4", "other/b/5"]):
+        frame = np.array(board)
+        frame[100:104, 30 + 40 * number :][:, :8] ^= 128
+        data.write(f"{name}.png", data.encoded(frame))
+    Image.open("data/a/0.png").save("other/a/resaved.bmp")
+    cli(f"train {LINEAR} input.size=[8,8] data.val_fraction=0 hydra.run.dir=run")
+    assert cli("evaluate run data.root=other --trust --json").json["seen"] == 1

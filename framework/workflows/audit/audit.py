@@ -36,6 +36,7 @@ def audit(
     judges = judges_of(runs, amend, trust, scale)
     index, auditor = judges[0].resolved.index, run_auditor(judges)
     training = {record: excess for judge in judges for record, excess in judge.training().items()}
+    seen = {record for judge in judges for record in judge.records[judge.seen[judge.records]].tolist()}
     doubts = auditor.doubts(training)
     ranking = sorted(doubts, key=lambda record: (-doubts[record][0].score if doubts[record] else 0, record))
     # Which fold was `val` differs from job to job, so a sweep shows the splits of the files.
@@ -44,7 +45,7 @@ def audit(
     )
     entries = [
         {"record": index.names[record], **_entry(doubts[record])}
-        | {"split": names[splits[record]], "held_out": record not in training}
+        | {"split": names[splits[record]], "held_out": record not in seen}
         for record in ranking
     ]
     document = {

@@ -41,13 +41,21 @@ class Judge:
         index, latest = resolved.index, run.checkpoints.latest()
         refuse_unlike_training(run, resolved, notes, ALL, scale)
         if changes := run.data_changes(index):
-            say(f"data: since {run} was trained, {changes}. New and changed records count as held out.")
+            say(f"data: since {run} was trained, {changes}. New records count as held out.")
         quarantine = Progress.from_notes(latest.notes).quarantined if latest and not changes else []
         return cls(run, resolved, np.setdiff1d(index.indices(ALL), quarantine).astype(np.int32))
 
     @functools.cached_property
     def trained(self) -> dict[int, int]:
         return trained_records(self.run, self.resolved.index)
+
+    @functools.cached_property
+    def seen(self) -> np.ndarray:
+        """Besides those, what its ancestors trained on, and the copies and groups of both."""
+        index = self.resolved.index
+        seen = np.array(index.seen(ALL))
+        seen[list(self.trained)] = True
+        return seen
 
     def training(self) -> dict[int, float]:
         """Of the records that it both judges and trained on."""
@@ -109,7 +117,7 @@ def judges_of(runs: Sequence[Run], amend: Amend, trust: bool, scale: Scale = Non
     chosen = np.full(len(first.resolved.index), -1)
     for held_out_only in (True, False):
         for place, judge in enumerate(judges):
-            own = np.setdiff1d(judge.records, list(judge.trained)).astype(int) if held_out_only else judge.records
+            own = judge.records[~judge.seen[judge.records]] if held_out_only else judge.records
             chosen[own[chosen[own] < 0]] = place
     for place, judge in enumerate(judges):
         judge.records = np.flatnonzero(chosen == place).astype(np.int32)

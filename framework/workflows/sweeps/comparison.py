@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.core.errors import ConfigError, join_truncated
-from framework.core.paths import subfolders
 from framework.core.schema import Config
 from framework.core.storage import to_json
 from framework.runs.documents import Comparison, Estimate, Group, Noise
@@ -113,7 +112,7 @@ def _of_sweep(sweep: Sweep) -> list[_Entry]:
 def _of_runs(paths: Sequence[Path]) -> list[_Entry]:
     entries = []
     for path in paths:
-        inside = [] if Run(path).exists else [folder for folder in subfolders(path) if Run(folder).exists]
+        inside = [] if Run(path).exists else sorted(found.parent for found in path.glob("*/manifest.json"))
         for run in map(Run.open, inside or [path]):
             config, manifest = run.config, run.manifest
             settings = {key: value for key, value in flatten(config).items() if _has_effect(key)}
@@ -176,6 +175,8 @@ def _group(members: Members, baseline: Members, differing: list[str], sign: int,
         "folds": len(folds) if by_fold else None,
         "mean": statistics.fmean(scores) if scores else None,
         "spread": statistics.stdev(scores) if len(scores) > 1 else None,
+        "records": sum(next(iter(seeds.values())).scores["records"] for seeds in folds.values()),
+        "run_interval": _mean_interval([run for seeds in folds.values() for run in seeds.values()]),
         "difference": found.mean if found else None,
         "interval": estimate["interval"] if estimate else None,
         "verdict": verdict,
@@ -187,6 +188,14 @@ def _group(members: Members, baseline: Members, differing: list[str], sign: int,
             for own in members
         ],
     }
+
+
+def _mean_interval(runs: list[ScoredRun]) -> tuple[float, float] | None:
+    """None where a run is older than intervals."""
+    bounds = [run.scores.get("intervals", {}).get(run.criterion.metric) for run in runs]
+    if not (bounds and all(bounds)):
+        return None
+    return statistics.fmean(low for low, _ in bounds), statistics.fmean(high for _, high in bounds)
 
 
 def _differences(paired: list[list[Pair]], folds: int | None) -> tuple[Difference | None, Difference | None]:
