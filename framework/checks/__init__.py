@@ -43,8 +43,6 @@ from framework.checks.splits import ChannelsSwapped, RangeInconsistent, SplitLea
 from framework.checks.stages import StageBreaksLabels, StageMovesPixels
 from framework.index.dataset import DatasetIndex
 
-Survey = DatasetIndex  # its name in the first release
-
 __all__ = [
     "AnchorCoverage",
     "BandUnread",
@@ -99,7 +97,6 @@ __all__ = [
     "StageBreaksLabels",
     "StageCollapse",
     "StageMovesPixels",
-    "Survey",
     "TargetOutliers",
     "ValUnlabelled",
 ]

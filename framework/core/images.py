@@ -92,9 +92,9 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value and value in range(1, 9) else 1
 
 
-def probe(content: bytes, full_tiff: bool = True) -> Header:
+def probe(content: bytes) -> Header:
     """What the header says, without decoding."""
-    layout = _tiff_layout(content) if full_tiff else None
+    layout = _tiff_layout(content)
     pages = layout.pages if layout else 1
     if layout and layout.beyond_pillow:
         height, width = (layout.width, layout.height) if layout.orientation >= 5 else (layout.height, layout.width)
@@ -115,9 +115,7 @@ def _is_huffman_jpeg(image: Image.Image, content: bytes) -> bool:
     return image.format in ("JPEG", "MPO") and b"\xff\xc4" in content
 
 
-def decode(
-    content: bytes, upright: bool = True, as_mask: bool = False, *, channels: int | None = None, full_tiff: bool = True
-) -> np.ndarray:
+def decode(content: bytes, upright: bool = True, as_mask: bool = False, *, channels: int | None = None) -> np.ndarray:
     """[height, width, bands], at the file's own depth. Transparent parts are laid over white.
 
     `channels` is how many the caller takes: 2 or 4 keeps transparency as a band, and a TIFF's further bands go.
@@ -125,7 +123,7 @@ def decode(
     if as_mask:
         mask = decode_mask(content, upright)
         return mask.stored(mask.codes)[..., None]
-    if full_tiff and (layout := _tiff_layout(content)) and layout.beyond_pillow:
+    if (layout := _tiff_layout(content)) and layout.beyond_pillow:
         with _decoding(content):
             bands = _turn(tiff.read_bands(content, layout), layout.orientation)
         return bands[..., : 3 if channels == 1 and layout.bands >= 3 else channels]

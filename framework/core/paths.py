@@ -15,8 +15,8 @@ _PADDED = re.compile(rf"0+(\d+)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})", 
 _SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
 _RUN_TOGETHER = ("set", "data", "dataset", "images", "imgs")  # as in `testset`
-_LATER_SPLIT_WORDS = {word + noun: split for word, split in _SPLIT_WORDS.items() for noun in ("", *_RUN_TOGETHER)}
-_LATER_SPLIT_WORDS |= dict.fromkeys(("validate", "evaluation"), "val")
+_SPLIT_WORDS = {word + noun: split for word, split in _SPLIT_WORDS.items() for noun in ("", *_RUN_TOGETHER)}
+_SPLIT_WORDS |= dict.fromkeys(("validate", "evaluation"), "val")
 
 
 def fold(name: str) -> str:
@@ -72,11 +72,10 @@ def name_under(root: Path, path: Path) -> str:
     return os.path.relpath(path, base).replace(os.sep, "/")
 
 
-def split_named(text: str, layout_version: int = 2) -> str | None:
+def split_named(text: str) -> str | None:
     """The split that a file or folder name speaks of, as in `instances_val2017.json`."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
-    known = _LATER_SPLIT_WORDS if layout_version > 1 else _SPLIT_WORDS
-    return next((known[word] for word in reversed(words) if word in known), None)
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
 def without_split_words(name: str) -> str:
@@ -86,14 +85,14 @@ def without_split_words(name: str) -> str:
     return name if kept == words else "_".join(filter(None, kept))
 
 
-def split_of(root: Path, path: Path, layout_version: int) -> str:
+def split_of(root: Path, path: Path) -> str:
     """A lone file is training data whatever its name; in a folder, the path says."""
-    return "train" if root.is_file() else split_named(name_under(root, path), layout_version) or "train"
+    return "train" if root.is_file() else split_named(name_under(root, path)) or "train"
 
 
-def split_of_image(root: Path, path: Path, layout_version: int) -> str:
+def split_of_image(root: Path, path: Path) -> str:
     """The folders say, and not a word in the name, as in `test_tube_1.jpg`."""
-    return split_of(root, path if layout_version < 2 else path.parent, layout_version)
+    return split_of(root, path.parent)
 
 
 class Finder:

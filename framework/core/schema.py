@@ -39,6 +39,11 @@ Config = dict[str, Any]  # the whole config as plain values, before `build` give
 NOT_CONFIG = {"config": False}
 TARGETS = {"targets": True}  # a mapping whose values are each saved with their `_target_`
 
+REMOVED_SETTINGS = {  # of a source, each with its upgrade step
+    "layout_version": "Remove it. There is one reading of each layout, and a stored run keeps its splits by itself.",
+    "full_tiff": "Remove it. A TIFF keeps all its bands and bits; data.channels=3 takes only the first three.",
+}
+
 
 class SettingError(ValueError):
     """Raised by a constructor for settings that are wrong together. The config path is added to it."""
@@ -60,7 +65,8 @@ def build(cls: type[T], values: Any, where: str) -> T:
     prefix = f"{where}." if where else ""
     for key in values:
         if key not in fields:
-            raise ConfigError(f"{prefix}{key} is not a setting.", suggest(key, fields, prefix))
+            advice = REMOVED_SETTINGS.get(key) or suggest(key, fields, prefix)
+            raise ConfigError(f"{prefix}{key} is not a setting.", advice)
     for name, field in fields.items():
         if name not in values and field.default is field.default_factory is dataclasses.MISSING:
             example = "[0,255]" if name.endswith("_range") else "..."

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from framework.core.ranges import Range
+from framework.index.catalog import Catalog
 from framework.index.columns import Texts
 from framework.index.copies import copies_of_earlier
 from framework.index.name_groups import name_groups
@@ -58,6 +59,13 @@ class SeenRecords:
 class StoredSplits:
     fingerprint: str  # of the data that they are for
     splits: Sequence[str]  # of each record
+    # Names and hashes, from the first release. It took other folders and lists for splits, so its fingerprints differ.
+    records: Sequence[tuple[str, int]] = ()
+
+    def are_for(self, fingerprint: str, catalog: Catalog) -> bool:
+        if fingerprint == self.fingerprint:
+            return True
+        return bool(self.records) and self.records == list(zip(catalog.names, catalog.hashes.tolist(), strict=True))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Pool:
 def splits_of(index: "DatasetIndex") -> Splits:
     """The index has the files' own splits so far."""
     stored = index.history.splits
-    if stored and stored.fingerprint == index.fingerprint:
+    if stored and stored.are_for(index.fingerprint, index.catalog):
         names = list(dict.fromkeys([*index.split_names, *sorted(set(stored.splits))]))
         return names, np.array([*map(names.index, stored.splits)], index.splits.dtype)
     pools = index.pools()

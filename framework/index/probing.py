@@ -44,7 +44,7 @@ def probe(source: Source, contents: Contents, record: Record) -> Probe:
                     headers.append(_mask_header(payload))
                     census = census_of(raw_mask(payload, upright=False))
                 else:
-                    headers.append(_header(payload, source.full_tiff))
+                    headers.append(_header(payload))
             except RecordError as error:
                 raise ImageError(record, fields, slot, error) from None
         if len({header.upright_size for header in headers[:inputs]}) > 1:
@@ -65,16 +65,16 @@ def _as_numbers(record: Record) -> dict[str, np.ndarray]:
         raise RecordError(f"its fields are not arrays of numbers: {first_line(error)}") from None
 
 
-def _header(payload: Payload, full_tiff: bool) -> images.Header:
+def _header(payload: Payload) -> images.Header:
     if isinstance(payload, bytes):
-        return images.probe(payload, full_tiff)
+        return images.probe(payload)
     height, width, channels = payload.shape
     dtype = payload.dtype.name if payload.dtype.name in ("uint8", "uint16") else "float32"
     return images.Header(height, width, channels, dtype)
 
 
 def _mask_header(payload: Payload) -> images.Header:
-    header = _header(payload, full_tiff=True)
+    header = _header(payload)
     native = header.native and header.mode in ("L", "") and header.channels == 1
     return dataclasses.replace(header, channels=1, dtype="int32", native=native, mode="")
 

@@ -119,7 +119,7 @@ class ImageReader:
         if self.masks and field.role == "mask":
             return self.masks.read(raw_mask(payload, self.upright))
         if isinstance(payload, bytes):
-            payload = images.decode(payload, self.upright, channels=field.channels, full_tiff=self.source.full_tiff)
+            payload = images.decode(payload, self.upright, channels=field.channels)
         if bgr and payload.shape[-1] in (3, 4):
             payload = payload[..., [2, 1, 0, 3][: payload.shape[-1]]]
         return images.conform(payload, field.channels, field.dtype)

@@ -168,9 +168,9 @@ def _refuse_other_reading(levels: Levels, index: DatasetIndex, slot: int, record
     """A record of another depth than the rest of its set is converted as it is read, which may be a guess."""
     spec, stored = index.fields[slot], index.read.payloads(record)[slot]
     if isinstance(stored, bytes):
-        if images.probe(stored, index.source.full_tiff).dtype == spec.dtype:
+        if images.probe(stored).dtype == spec.dtype:
             return
-        stored = images.decode(stored, channels=spec.channels, full_tiff=index.source.full_tiff)
+        stored = images.decode(stored, channels=spec.channels)
     if stored.dtype == spec.dtype:
         return
     read = images.conform(stored, spec.channels, spec.dtype)

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from framework.core.errors import ConfigError
-from framework.core.schema import dump, locate, settings_of
+from framework.core.schema import REMOVED_SETTINGS, dump, locate, settings_of
 from framework.runs.trust import is_trusted
 
 # New settings whose default is `auto`, or is not what the release before them did. The key starts with a section of
 # the config, or with a `_target_`: "optimizer.name", "framework.sources.Coco.task". Any other gets its default.
 OLD_VALUES: dict[str, Any] = {
     "data.mask_coding": "stored",
-    "data.full_tiff": False,
-    "data.layout_version": 1,
     "data.labels_by_position": True,
     "framework.transforms.Flip.swap": [],
     "framework.transforms.VerticalFlip.swap": [],
@@ -53,8 +51,10 @@ def _replace_old_values(config: dict[str, Any]) -> None:
         if isinstance(task, dict) and "centre" in task:
             data.setdefault("group_by", [])  # a column such as `case` may be among the numbers that it learnt
         sets = data["sources"].values() if isinstance(data.get("sources"), dict) else ()
-        for source in (data, *sets):
-            if isinstance(source, dict) and source.get("group_copies") == "none":
+        for source in (source for source in (data, *sets) if isinstance(source, dict)):
+            for name in REMOVED_SETTINGS:
+                source.pop(name, None)
+            if source.get("group_copies") == "none":
                 source["group_copies"] = copies
     is_detector = isinstance(task, dict) and "nms_iou" in task
     if is_detector and isinstance(evaluation, dict) and evaluation.get("metric") is None:

@@ -167,7 +167,15 @@ class Run:
         keys = [key for key, (_, new) in changed.items() if key.startswith("data.") and new != "auto"]
         if any(key.rpartition(".")[2] in _SPLIT_SETTINGS for key in keys):
             return None
-        return StoredSplits(self.manifest["data_fingerprint"], [line["split"] for line in read_records(self.folder)])
+        return self._stored_splits()
+
+    def _stored_splits(self) -> StoredSplits:
+        splits, records = [], []
+        for line in read_records(self.folder):
+            splits.append(line["split"])
+            if "image" not in line:
+                records.append((line["name"], int(line["hash"], 16)))
+        return StoredSplits(self.manifest["data_fingerprint"], splits, records)
 
     def seen(self) -> SeenRecords:
         """A run that is older than `seen.npz` asks its ancestors, where they still are."""
@@ -185,8 +193,13 @@ class Run:
         return seen
 
     def data_changes(self, index: DatasetIndex) -> DataChanges | None:
-        same = index.fingerprint == self.manifest["data_fingerprint"]
-        return None if same else DataChanges.since(self.folder, index)
+        if index.fingerprint == self.manifest["data_fingerprint"]:
+            return None
+        return (
+            None
+            if self._stored_splits().are_for(index.fingerprint, index.catalog)
+            else DataChanges.since(self.folder, index)
+        )
 
     def _document(self, name: str) -> dict[str, Any]:
         try:

@@ -132,8 +132,6 @@ class Source:
     `auto` is `colour` when the two disagree, as they do between palettes."""
     bgr_splits: tuple[str, ...] = ()
     """The splits whose colour images are stored as blue, green, red, as OpenCV has them. `[all]` for every split."""
-    full_tiff: bool = True
-    """Keep all bands and bits of a TIFF. Otherwise a colour one is read as 8-bit RGB."""
     group_copies: Literal["near", "exact"] | Auto = "auto"
     """What counts as related, for the automatic split and for leaving seen records out of scores. `near` also takes
     re-saved, resized, turned and brightened copies, and clips or augmented copies that file names tell of.
@@ -142,8 +140,6 @@ class Source:
     """Each split's folder, file, pattern or list of names under the root, as in `{train: a-*, val: b.txt}`."""
     exclude: str | tuple[str, ...] | None = ()
     """Records to leave out: a file with a name on each line, a trimmed audit CSV, or a list. A run saves the names."""
-    layout_version: Literal[1, 2] = 2
-    """1 is what runs of the first release have: any split word in a name counts, and no split list is looked for."""
 
     path_settings: ClassVar[tuple[str, ...]] = ("root",)  # any of them may name a bucket
     keeps_ledger: ClassVar[bool] = False  # it enters the files that it reads in `ledger`, so the rest can be reported

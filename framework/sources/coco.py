@@ -90,7 +90,7 @@ class Coco(OutlineSource, LabelFileSource):
             yield Record(f"{self.name_of(path)}#id={key}", split, problem=problem)
 
     def _split(self, image: dict[str, Any], of_file: str) -> str:
-        stated = split_named(str(image.get("split", ""))) if self.layout_version > 1 and not self.splits else None
+        stated = split_named(str(image.get("split", ""))) if not self.splits else None
         return stated or of_file
 
     def _note_details(self, name: str, annotations: list[dict[str, Any]]) -> None:

@@ -64,9 +64,9 @@ class ContainerSource(Source):
     ) -> Iterator[Record]:
         """For label files, of which people keep copies, and one of all labels beside those of each split."""
         self.ledger.use(*files)
-        if self.layout_version < 2 or self.splits or len(files) == 1:
+        if self.splits or len(files) == 1:
             return (record for path, split in files.items() for record in read(path, split))
-        named = [path for path in files if split_named(self.name_of(path).lower().replace("trainval", ""), 2)]
+        named = [path for path in files if split_named(self.name_of(path).lower().replace("trainval", ""))]
         if len(named) in (0, len(files)):
             return self._without_copies((path, read(path, split)) for path, split in files.items())
         parts = {path: list(read(path, self._split_of(path))) for path in named}
@@ -81,7 +81,7 @@ class ContainerSource(Source):
         return self._without_copies((path, parts[path]) for path in files)
 
     def _split_of(self, path: Path) -> str:
-        return split_of(self.path, path, self.layout_version)
+        return split_of(self.path, path)
 
     def _without_copies(self, by_file: Iterable[tuple[Path, Iterable[Record]]]) -> Iterator[Record]:
         origins: dict[int, Path] = {}

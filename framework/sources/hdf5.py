@@ -31,7 +31,7 @@ class Hdf5(ArraySource):
         except OSError:  # HDF5 refuses that if this process, a notebook say, already has the file open with one
             file = h5py.File(path, "r")
         # The file closes with its last dataset.
-        found = list(_datasets(file, follow_links=self.layout_version > 1))
+        found = list(_datasets(file))
         # A link within the file gives an array a second name, and the shorter one is meant for readers.
         names = {array.id: name for name, array in sorted(found, key=lambda item: -item[0].count("/"))}
         arrays = {name: array for name, array in found if names[array.id] == name}
@@ -47,7 +47,7 @@ class Hdf5(ArraySource):
     def files(self) -> dict[Path, str]:
         """A file that another one links to is a part of that one."""
         files = super().files()
-        if self.splits or self.layout_version < 2 or not 1 < len(files) <= _MOST_SEARCHED:
+        if self.splits or not 1 < len(files) <= _MOST_SEARCHED:
             return files
         parts = {file for path in files for file in set(self._linked_from(path)) - {path.resolve()}}
         self.ledger.use(*(path for path in files if path.resolve() in parts))
@@ -77,18 +77,16 @@ class Hdf5(ArraySource):
             return []
 
 
-def _datasets(group: Any, follow_links: bool, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
+def _datasets(group: Any, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
     """h5py's `visititems` would pass over links."""
     import h5py
 
     for name in sorted(group):
         link = group.get(name, getlink=True)
-        if not (follow_links or isinstance(link, h5py.HardLink)):
-            continue
         if (item := group.get(name)) is None:
             raise ValueError(f"{name} is a link to {getattr(link, 'filename', '')}:{link.path}, which is not there")
         if isinstance(item, h5py.Group) and item not in (*above, group):
-            yield from ((f"{name}/{inner}", array) for inner, array in _datasets(item, follow_links, (*above, group)))
+            yield from ((f"{name}/{inner}", array) for inner, array in _datasets(item, (*above, group)))
         elif isinstance(item, h5py.Dataset) and item.shape is not None:
             yield name, item
 

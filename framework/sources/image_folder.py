@@ -42,8 +42,8 @@ class ImageFolder(Source):
         names = self._class_names()
         are_masks = defaultdict[Path, Counter[bool]](Counter)  # of the images in each class's folder
         for split, folder in self._split_folders():
-            by_class = self.layout_version > 1 and _has_splits_in_classes(folder)
-            loose = [] if self.layout_version < 2 else _strays(folder)
+            by_class = _has_splits_in_classes(folder)
+            loose = _strays(folder)
             for image in walk(folder, IMAGE_SUFFIXES):
                 name, (label, *below) = name_under(root, image), image.relative_to(folder).parts
                 if below:
@@ -77,7 +77,7 @@ class ImageFolder(Source):
         chosen = [(split, self.path / name) for split, name in self.splits.items()]
         if chosen and all(_image_folders(folder) for _, folder in chosen):
             return chosen
-        return _split_folders(self.path, self.layout_version)
+        return _split_folders(self.path)
 
     def _note_samples(self, are_masks: dict[Path, Counter[bool]]) -> None:
         samples = [folder for folder, images in are_masks.items() if images[True] and 0 < images[False] <= _MOST_INPUTS]
@@ -120,19 +120,18 @@ def _image_folders(folder: Path) -> list[Path]:
     return [inner for inner in subfolders(folder) if next(walk(inner, IMAGE_SUFFIXES), None)]
 
 
-def _split_folders(root: Path, layout_version: int) -> list[tuple[str, Path]]:
+def _split_folders(root: Path) -> list[tuple[str, Path]]:
     """Each split with its folder, looking through the lone wrapping folders that archives leave."""
-    within = _image_folders if layout_version > 1 else subfolders
-    folders = within(root)
-    splits = [(split_named(folder.name, layout_version), folder) for folder in folders]
+    folders = _image_folders(root)
+    splits = [(split_named(folder.name), folder) for folder in folders]
     named = [folder for split, folder in splits if split]
     # One class may well be called "test tube" or "train"; splits are told by holding folders themselves.
-    has_classes = [bool(within(folder)) for folder in named]
-    if len(folders) > 1 and named and (all(has_classes) or (layout_version > 1 and any(has_classes))):
-        found = [(split or folder.name, _unwrapped(folder)) for split, folder in splits if within(folder)]
-        return [(split, folder) for split, folder in found if layout_version < 2 or _is_labelled(split, folder)]
-    is_wrapper = len(folders) == 1 and within(folders[0])
-    return _split_folders(folders[0], layout_version) if is_wrapper else [("train", root)]
+    has_classes = [bool(_image_folders(folder)) for folder in named]
+    if len(folders) > 1 and named and any(has_classes):
+        found = [(split or folder.name, _unwrapped(folder)) for split, folder in splits if _image_folders(folder)]
+        return [(split, folder) for split, folder in found if _is_labelled(split, folder)]
+    is_wrapper = len(folders) == 1 and _image_folders(folders[0])
+    return _split_folders(folders[0]) if is_wrapper else [("train", root)]
 
 
 def _unwrapped(folder: Path) -> Path:

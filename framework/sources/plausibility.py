@@ -28,7 +28,7 @@ def single_class(counts: Mapping[str, int]) -> str | None:
 def names_like_roles(counts: Mapping[str, int]) -> str | None:
     def is_role(name: str) -> bool:
         words = words_of(name)
-        return bool(words) and all(word in _ROLES or split_named(word, 2) for word in words)
+        return bool(words) and all(word in _ROLES or split_named(word) for word in words)
 
     suspects = list(filter(is_role, counts))
     if not (len(suspects) >= 2 and len(suspects) >= len(counts) / 2):

@@ -46,7 +46,7 @@ class SidecarSource(OutlineSource):
         return (dataclasses.replace(record, split="train") if lone else record for record in records)
 
     def _record(self, path: Path) -> Record:
-        image, split = self._images.of(path), split_of_image(self.folder, path, self.layout_version)
+        image, split = self._images.of(path), split_of_image(self.folder, path)
         try:
             written, labels = self.labels(path)
         except (DataError, *MALFORMED) as error:
@@ -55,7 +55,7 @@ class SidecarSource(OutlineSource):
         # The stem is trusted first, since renaming files leaves the name inside them stale.
         image = image or Finder([path.parent]).find(written or f"{path.stem}.png", any_suffix=True)
         image = image if image.exists() else self._images.of(path.with_name(image.name)) or image
-        split = split if split != "train" else split_of_image(self.folder, image, self.layout_version)
+        split = split if split != "train" else split_of_image(self.folder, image)
         return Record(name_under(self.folder, image), split, (str(image),), **labels)
 
     def watched(self) -> list[Path]:

@@ -36,7 +36,7 @@ def with_splits(source: Source, records: Iterator[Record]) -> Iterable[Record]:
     records = itertools.chain([first], records)
     if source.record_splits():
         return _as_chosen(source, list(records))
-    if source.layout_version < 2 or not (source.keeps_ledger and is_image(first.name)):
+    if not (source.keeps_ledger and is_image(first.name)):
         return records
     lists = [path for path in walk(source.path, LIST_SUFFIXES) if is_split_list(path)]
     lists = [path for path in lists if str(path) not in source.ledger.used]

@@ -40,13 +40,11 @@ class Voc(Source):
         self.ledger.use(*annotations)
         listed = self._image_sets(base)
         has_lists = bool(listed)
-        by_path = {path: split_of_image(self.path, path, self.layout_version) for path in annotations}
+        by_path = {path: split_of_image(self.path, path) for path in annotations}
         by_image = False  # one folder of labels may serve images that lie in a folder for each split
-        if self.layout_version > 1 and len(set(by_path.values())) == 1:
+        if len(set(by_path.values())) == 1:
             by_path = dict.fromkeys(annotations, "train")
-            homes = {
-                split_of_image(self.folder, image, 2) for path in annotations for image in self._images.named(path)
-            }
+            homes = {split_of_image(self.folder, image) for path in annotations for image in self._images.named(path)}
             by_image = not has_lists and len(homes) > 1
         finders: dict[Path, Finder] = {}
         for path in annotations:
@@ -58,7 +56,7 @@ class Voc(Source):
             split = listed.pop(fold(path.stem), UNLISTED) if has_lists else by_path[path]
             record = self._record(path, split, finders[home])
             if by_image and record.files:
-                record = dataclasses.replace(record, split=split_of_image(self.folder, Path(record.files[0]), 2))
+                record = dataclasses.replace(record, split=split_of_image(self.folder, Path(record.files[0])))
             yield record
         for stem, split in listed.items():
             yield Record(stem, split, problem="ImageSets lists it, but it has no annotation file")
@@ -66,8 +64,6 @@ class Voc(Source):
     def _annotations(self, base: Path) -> list[Path]:
         """Those in `Annotations`, or else all. Another format's files, and stray XML, are left for the account."""
         files = list(walk(child(base, "Annotations") or base, (".xml",))) or list(walk(base, (".xml",)))
-        if self.layout_version < 2:
-            return files
         return [path for path in files if self._images.named(path) or kind_of(path) == "VOC"]
 
     @functools.cached_property

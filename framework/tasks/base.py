@@ -48,11 +48,6 @@ class Task:
     metrics: ClassVar[Mapping[str, Direction]] = {}  # the scores that can pick a checkpoint; the first is the usual
     score_limits: ClassVar[Mapping[str, Range]] = {}  # of scores that are neither a share of 1 nor an error from 0
 
-    def __init_subclass__(cls) -> None:
-        if "metric" in vars(cls) and "metrics" not in vars(cls):  # it names one score, of which more is better
-            inherited = cls.metrics if isinstance(cls.metrics, Mapping) else {}
-            cls.metrics = property(lambda task: {task.metric: "max", **inherited})  # type: ignore[assignment]
-
     @property
     def metric(self) -> str:
         """The score by which the best checkpoint is chosen, unless `eval.metric` names another."""

@@ -74,11 +74,10 @@ class MixingTransform(Transform):
     """A stage that combines records. Its partners pass through the same earlier stages, with draws of their own."""
 
     partners: ClassVar[int] = 1
-    tasks: ClassVar[tuple[str, ...]] = ()  # the kinds of data that it suits; empty for all
     mixing: ClassVar[Mixing | None] = None  # how it combines pictures, if it leaves the labels to their fields
 
-    def can_mix(self, kind: str, fields: Sequence[Field]) -> bool:
-        return kind in (self.tasks or [kind]) and all(self.mixing in (None, *field.mixings) for field in fields)
+    def can_mix(self, fields: Sequence[Field]) -> bool:
+        return all(self.mixing in (None, *field.mixings) for field in fields)
 
     def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
         raise NotImplementedError

@@ -64,11 +64,14 @@ def resume(
             raise DataError(
                 f"the data has changed since {run} began: {data_changes}.",
                 f"Restore it, or go on with the data as it is now, in a fork: {run.command('resume', '--new-data')}",
+                "If the files are as they were, an earlier release read them otherwise, and only the fork goes on.",
             )
         resolved, start = ResolvedPlan.of(plan, index), run.checkpoints.latest()
         if data_changes and "label_unknown" in resolved.findings.errors():
             raise _has_new_classes(run, resolved)
         changes = saved_config.differences(run.config, resolved.plan.config())
+        typed = saved_config.differences(run.config, amend(run.config))
+        changes = {key: change for key, change in changes.items() if change[0] != "auto" or key in typed}
         if not (data_changes or fork_to) and all(map(_is_neutral, changes)):
             amendments = {key: new for key, (_, new) in changes.items() if not key.startswith("callbacks")}
             if len(amendments) < len(changes):

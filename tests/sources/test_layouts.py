@@ -292,11 +292,6 @@ def test_a_test_list_that_reuses_the_ids_of_train_moves_nothing():
     assert counts(found) == {"train": 4, "val": 2} and "that list is not followed" in found.notes[0]
 
 
-def test_the_first_releases_runs_keep_their_splits():
-    lay_out(CLEAN["lists of classes' files"][2])
-    assert splits_of(sources.ImageFolder(root="data", layout_version=1)) == {"train": 9}
-
-
 def idx(values):
     return struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape) + values.astype(np.uint8).tobytes()
 
@@ -366,10 +361,9 @@ def test_labelme_points_beside_boxes_are_reported_and_the_boxes_read():
     ],
 )
 @pytest.mark.parametrize("held_out", ["valset", "validate"])
-def test_split_words_may_run_together_except_in_old_runs(source, make, held_out):
+def test_split_words_may_run_together(source, make, held_out):
     lay_out(make("trainset", range(6)) | make(held_out, HELD_OUT))
     assert splits_of(source(root="data")) == WITH_VAL
-    assert "val" not in splits_of(source(root="data", layout_version=1))
 
 
 def test_cleaned_copies_are_targets():

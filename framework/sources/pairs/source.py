@@ -84,7 +84,7 @@ class PairedFolders(Source):
 
     def _split_of(self, row: Row) -> str | None:
         for member in filter(None, row):
-            if member.split and split_named(name_under(self.folder, member.path.parent), self.layout_version):
+            if member.split and split_named(name_under(self.folder, member.path.parent)):
                 return member.split
         return None
 
@@ -105,7 +105,7 @@ class PairedFolders(Source):
 
     @functools.cached_property
     def _class_table(self) -> tuple[list[Path], dict[int, str]]:
-        if self.task != "segmentation" or self.layout_version < 2:
+        if self.task != "segmentation":
             return [], {}
         masks = samples(self.pairing.paths()[1], as_mask=True)
         return mask_classes(self.folder, {value for mask in masks for value in np.unique(mask).tolist()})

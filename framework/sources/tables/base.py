@@ -27,7 +27,7 @@ class TableSource(LabelFileSource):
 
     def is_container(self, path: Path) -> bool:
         if path.suffix.lower() == ".txt":
-            return self.layout_version > 1 and kind_of(path) == TABLE
+            return kind_of(path) == TABLE
         return bool(re.search(r"\.[ct]sv(\.gz)?$", path.name, re.IGNORECASE)) and "submission" not in path.name.lower()
 
     def files(self) -> dict[Path, str]:
@@ -42,7 +42,7 @@ class TableSource(LabelFileSource):
         if path not in self._sheets:
             read = {".jsonl": read_json_lines, ".parquet": read_parquet}.get(path.suffix.lower(), Table.read)
             table = read(path)
-            columns = map_columns(table, self.columns, self.layout_version > 1, for_numbers=self.task == "numbers")
+            columns = map_columns(table, self.columns, for_numbers=self.task == "numbers")
             if self.group_by != "auto" or "group" not in self.columns:
                 columns = columns.with_groups(self.group_by)
             self._sheets[path] = Sheet(table, columns, for_numbers=self.task == "numbers")

@@ -111,14 +111,14 @@ class ColumnMap:
         return keys.index(column_key(name)) if column_key(name) in keys else int(name)
 
 
-def map_columns(table: Table, chosen: dict[Role, str], by_cells: bool = True, for_numbers: bool = False) -> ColumnMap:
+def map_columns(table: Table, chosen: dict[Role, str], for_numbers: bool = False) -> ColumnMap:
     """The header may lie under a title, or be absent. `chosen` gives columns by name, or by number from 0."""
     columns = _by_header(table, chosen)
-    if by_cells and not (columns.holds_pixels and columns.width >= _PIXELS_FROM and not _names_images(table, columns)):
+    if not (columns.holds_pixels and columns.width >= _PIXELS_FROM and not _names_images(table, columns)):
         columns = _by_cells(table, columns)
     own = {role: columns.place_of(name, f"data.columns.{role}") for role, name in chosen.items()}
     places = {role: place for role, place in columns.places.items() if place not in own.values()} | own
-    is_point = by_cells and set(places) - {"file", "split", "group"} in ({"x", "y"}, {"cx", "cy"})
+    is_point = set(places) - {"file", "split", "group"} in ({"x", "y"}, {"cx", "cy"})
     if for_numbers or is_point:  # x and y are then numbers to learn
         places = {role: place for role, place in places.items() if role not in _CORNERS}
     flags = () if "label" in own else tuple(place for place in columns.flags if place not in own.values())

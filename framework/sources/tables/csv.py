@@ -41,8 +41,7 @@ class Csv(TableSource):
 
     def for_task(self, kinds: tuple[str, ...]) -> Self:
         wanted = [kind for kind in typing.get_args(TableTask) if kind in kinds]
-        is_open = wanted and self.task == "auto" and self.layout_version > 1
-        return dataclasses.replace(self, task=wanted[0]) if is_open else self
+        return dataclasses.replace(self, task=wanted[0]) if wanted and self.task == "auto" else self
 
     def resolve(self) -> Self:
         sheet, settled = self._first_sheet, super().resolve()
@@ -56,7 +55,7 @@ class Csv(TableSource):
             run_order = conventions.run_order(list(self._read(sheet.table.path, "train")))
         settled = dataclasses.replace(
             settled,
-            task=self._labels.kind if self.layout_version > 1 else self.task,
+            task=self._labels.kind,
             box_format="xyxy" if box_format == "auto" else box_format,
             run_order=run_order,
         )
@@ -88,7 +87,7 @@ class Csv(TableSource):
     def _first_sheet(self) -> Sheet:
         """A table of numbers beside one of labels holds other facts, unless numbers are asked for."""
         first = self.sheet(self.first_files()[0])
-        if first.columns.holds_pixels or self.layout_version < 2:
+        if first.columns.holds_pixels:
             return first
 
         def rank(sheet: Sheet) -> tuple[bool, bool]:
@@ -99,7 +98,7 @@ class Csv(TableSource):
 
     @functools.cached_property
     def _labels(self) -> Labels:
-        return Labels.of(self._first_sheet, self.task if self.layout_version > 1 else "classification", self.targets)
+        return Labels.of(self._first_sheet, self.task, self.targets)
 
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         sheet, labels = self.sheet(path), self._labels

@@ -25,10 +25,10 @@ class Description:
     keypoint_values: int = 0  # on each line, after the box
 
 
-def describe(root: Path, layout_version: int) -> Description:
+def describe(root: Path) -> Description:
     """Of the description that is the root, or lies in it. An empty one if there is none."""
-    documents = {path: _read(path) for path in _candidates(root, layout_version)}
-    keys = {"names", "nc", "classes"} if layout_version > 1 else {"names"}
+    documents = {path: _read(path) for path in _candidates(root)}
+    keys = {"names", "nc", "classes"}
     described = {path: values for path, values in documents.items() if isinstance(values, dict) and keys & set(values)}
     described = {path: values for path, values in described.items() if "backbone" not in values}  # a model's has `nc`
     if len(described) > 1 and (usual := child(root, "data.yaml")) and usual in described:
@@ -38,14 +38,14 @@ def describe(root: Path, layout_version: int) -> Description:
             f"{root} holds several descriptions: {join_truncated(name_under(root, path) for path in described)}.",
             f"Choose one, as in {override('data.root', next(iter(described)))}",
         )
-    return _interpret(*next(iter(described.items())), layout_version) if described else Description()
+    return _interpret(*next(iter(described.items()))) if described else Description()
 
 
-def _candidates(root: Path, layout_version: int) -> list[Path]:
+def _candidates(root: Path) -> list[Path]:
     if root.is_file():
         return [root] if fold(root.suffix) in (".yaml", ".yml", ".data") else []
     beside = [path for path in children(root) if fold(path.suffix) in (".yaml", ".yml")]
-    if layout_version < 2 or any(kind_of(path) == "YOLO" for path in beside):
+    if any(kind_of(path) == "YOLO" for path in beside):
         return beside
     found = [path for path in walk(root, (".yaml", ".yml", ".data")) if kind_of(path) == "YOLO"]
     # Darknet's own repository ships descriptions of other sets.
@@ -55,7 +55,7 @@ def _candidates(root: Path, layout_version: int) -> list[Path]:
 
 def _has_train(path: Path) -> bool:
     values = _read(path)
-    return isinstance(values, dict) and any(map(Path.exists, _places(path, values, 2).get("train", [])))
+    return isinstance(values, dict) and any(map(Path.exists, _places(path, values).get("train", [])))
 
 
 def _read(path: Path) -> Any:
@@ -65,7 +65,7 @@ def _read(path: Path) -> Any:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _interpret(path: Path, values: dict[str, Any], layout_version: int) -> Description:
+def _interpret(path: Path, values: dict[str, Any]) -> Description:
     names, files = values.get("names") or [], [path]
     if isinstance(names, str):
         listing = Finder([path.parent, path.parent.parent]).find(names)
@@ -87,10 +87,10 @@ def _interpret(path: Path, values: dict[str, Any], layout_version: int) -> Descr
             raise ValueError(f"{count:,} is no number of classes")
     except ValueError as error:
         raise DataError(f"in {path}, `nc` or `kpt_shape` is wrong: {error}.", "Correct it there.") from None
-    return Description(tuple(files), ids, count, _places(path, values, layout_version), keypoints)
+    return Description(tuple(files), ids, count, _places(path, values), keypoints)
 
 
-def _places(path: Path, values: dict[str, Any], layout_version: int) -> dict[str, list[Path]]:
+def _places(path: Path, values: dict[str, Any]) -> dict[str, list[Path]]:
     home, stated = path.parent, str(values.get("path") or ".")
     # `path` is often another machine's, of which the end still fits.
     inner = home / stated if (home / stated).is_dir() else Finder([home]).find(stated)
@@ -99,13 +99,12 @@ def _places(path: Path, values: dict[str, Any], layout_version: int) -> dict[str
 
     def locate(text: str) -> Path:
         # Roboflow writes ../train/images for what lies beside data.yaml, so look there first.
-        options = [finder.find(text.removeprefix("../")), finder.find(text)]
-        options += [inner / text] if layout_version > 1 else []
+        options = [finder.find(text.removeprefix("../")), finder.find(text), inner / text]
         return next((place for place in options if place.exists()), options[0])
 
     places = {}
     for key, split in _SPLIT_KEYS.items():
         written = values.get(key) or []
-        if written and written not in _UNSET and (key != "validation" or layout_version > 1):
+        if written and written not in _UNSET:
             places[split] = [locate(str(text)) for text in (written if isinstance(written, list) else [written])]
     return places

@@ -29,7 +29,7 @@ from framework.sources.outlines import OutlineSource, Shape, labels_of
 from framework.sources.yolo.description import Description, describe
 from framework.sources.yolo.lines import holds_boxes, read_objects
 
-_FIRST_CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+_USUAL_CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 _CLASS_LISTS = re.compile(r"(class|classes|class_names|labels|names|predefined_classes)\.txt|.*\.(names|labels)")
 _NEGATIVES = re.compile(r"background|negative|empty|null")
 
@@ -73,13 +73,14 @@ class Yolo(OutlineSource):
 
     @functools.cached_property
     def _description(self) -> Description:
-        return describe(self.path, self.layout_version)
+        return describe(self.path)
 
     @functools.cached_property
     def _class_lists(self) -> dict[Path, list[str]]:
-        is_list = _CLASS_LISTS.fullmatch if self.layout_version > 1 else _FIRST_CLASS_LISTS.__contains__
-        files = [path for path in walk(self.folder, (".txt", ".names", ".labels")) if is_list(fold(path.name))]
-        files.sort(key=lambda path: fold(path.name) not in _FIRST_CLASS_LISTS)
+        files = [
+            path for path in walk(self.folder, (".txt", ".names", ".labels")) if _CLASS_LISTS.fullmatch(fold(path.name))
+        ]
+        files.sort(key=lambda path: fold(path.name) not in _USUAL_CLASS_LISTS)
         return {path: read_lines(path) for path in files if not holds_boxes(path)}
 
     @functools.cached_property
@@ -89,7 +90,7 @@ class Yolo(OutlineSource):
         first = next(iter(self._class_lists.values()), [])
         homes = {path.parent: names for path, names in reversed(self._class_lists.items())}
         others = [name for names in homes.values() for name in names if name not in first]
-        names = [*first, *dict.fromkeys(others if self.layout_version > 1 else [])]
+        names = [*first, *dict.fromkeys(others)]
         return dict(enumerate(names or map(str, range(self._description.count))))
 
     def _note_descriptions(self) -> None:
@@ -105,7 +106,7 @@ class Yolo(OutlineSource):
 
     def _names_for(self, label_file: Path) -> list[str]:
         """Where no description names the classes, each folder's ids mean what the nearest list says."""
-        if self._description.names or self.layout_version < 2:
+        if self._description.names:
             return []
         lists = (
             names for above in label_file.parents for path, names in self._class_lists.items() if path.parent == above
@@ -114,13 +115,13 @@ class Yolo(OutlineSource):
 
     def _images(self) -> Iterator[tuple[str, Path]]:
         places = self._description.places
-        if self.layout_version > 1 and places and not any(map(Path.exists, places.get("train", []))):
+        if places and not any(map(Path.exists, places.get("train", []))):
             say(f"data: the train images of {self._description.files[0].name} are not here, so the folders decide.")
             places = {}
         if not places:
             images = list(walk(self.folder, IMAGE_SUFFIXES))
-            splits = [split_of_image(self.folder, image, self.layout_version) for image in images]
-            lone = len(set(splits)) == 1 and self.layout_version > 1
+            splits = [split_of_image(self.folder, image) for image in images]
+            lone = len(set(splits)) == 1
             yield from zip(["train"] * len(images) if lone else splits, images, strict=True)
             return
         seen: dict[str, set[Path]] = {}
@@ -128,7 +129,7 @@ class Yolo(OutlineSource):
             images = [image for place in own for image in self._images_at(place, split)]
             same = [other for other, theirs in seen.items() if images and theirs == set(images)]
             within = ["val"] if split == "test" and images and seen.get("val", set()) >= set(images) else []
-            if repeated := same[:1] if "train" in same else within * (self.layout_version > 1):
+            if repeated := same[:1] if "train" in same else within:
                 say(f"data: the {split} split is in {repeated[0]} already, so it is not used.")
             else:
                 seen[split] = set(images)
@@ -137,7 +138,7 @@ class Yolo(OutlineSource):
         # A list, or a description without that split, leaves images out on purpose.
         has_lists = any(place.is_file() for own in places.values() for place in own)
         for image in walk(self.folder, IMAGE_SUFFIXES):
-            if has_lists or split_of_image(self.folder, image, 2) != "train":
+            if has_lists or split_of_image(self.folder, image) != "train":
                 self.ledger.left_out.add(str(image))
 
     def _images_at(self, place: Path, split: str) -> Iterator[Path]:
@@ -153,9 +154,7 @@ class Yolo(OutlineSource):
             found = [
                 image
                 for image in walk(self.folder, IMAGE_SUFFIXES)
-                if self.layout_version > 1
-                and split_of_image(self.folder, image, 2) == split
-                and not any(map(image.is_relative_to, taken))
+                if split_of_image(self.folder, image) == split and not any(map(image.is_relative_to, taken))
             ]
             outcome = f"so it is taken from {found[0].parent}" if found else "so there is none"
             say(f"data: the {split} split is described, but {place} does not exist, {outcome}.")
@@ -175,7 +174,7 @@ class Yolo(OutlineSource):
         """By Ultralytics' rule; or else the nearest text file of the same name that no other image has."""
         listing = functools.cache(_text_files)
         found = {image: path for image in images if (path := listing(image.parent).get(fold(image.stem)))}
-        if len(found) == len(images) or self.layout_version < 2:
+        if len(found) == len(images):
             return found
         taken = set(found.values())
         free = Namesakes(self.folder, (path for path in walk(self.folder, (".txt",)) if path not in taken))
@@ -204,7 +203,7 @@ class Yolo(OutlineSource):
         described = any(map(Path.exists, self._description.places.get("train", [])))
         expected = image.parent in labelled_folders or _NEGATIVES.search(fold(image.parent.name))
         split = split_named(name_under(self.folder, image.parent))
-        return self.layout_version < 2 or bool(expected) or (described and split != "test")
+        return bool(expected) or (described and split != "test")
 
     def _unpaired(self, images: list[Path]) -> DataError:
         texts = (path for path in walk(self.folder, (".txt",)) if not is_split_list(path))

@@ -43,7 +43,7 @@ class Format:
 
 
 def _as_a_folder(split: str) -> bool:
-    return split_named(split, 2) is None and Names().take(split) == split
+    return split_named(split) is None and Names().take(split) == split
 
 
 DATA_FORMATS = {

@@ -52,7 +52,7 @@ class Item:
             return (first.shape[0], first.shape[1]) if first.ndim in (2, 3) and first.size else None
         try:
             if not self.is_moving:
-                return images.probe(Path(first).read_bytes(), data.full_tiff).upright_size
+                return images.probe(Path(first).read_bytes()).upright_size
             return next((frame.pixels.shape[:2] for frame in read_frames(Path(first))), None)
         except (RecordError, OSError):
             return None
@@ -133,7 +133,7 @@ def _pixels(picture: Picture, field: ImageSpec, plan: Plan) -> np.ndarray:
         rotated = plan.validate.get("exif_rotated")
         upright = rotated is None or rotated.chosen_action == "fix"  # as the run read its own files
         content = Path(picture).read_bytes()
-        return images.decode(content, upright, channels=field.channels, full_tiff=plan.data.full_tiff)
+        return images.decode(content, upright, channels=field.channels)
     pixels = picture[..., None] if picture.ndim == 2 else picture
     if pixels.ndim != 3 or not pixels.size or pixels.shape[-1] not in (1, 3, field.channels):
         raise RecordError(f"its shape is {picture.shape}, not (height, width, {field.channels})")
