@@ -23,7 +23,7 @@ from unittest import mock
 from benchmarks.drill import healthy, in_a_script, in_our_loop
 from framework.cli.main import main as interlock
 from framework.core.errors import InterlockError
-from framework.core.storage import read_json
+from framework.io.storage import read_json
 from framework.reports import charts
 
 _IN_A_SCRIPT = 0.3  # of the faults

@@ -12,16 +12,16 @@ from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, SMALL_STEPS
 from benchmarks.side import Done, Round
 from framework.cli.process import set_up_process
 from framework.config.composer import Composer
-from framework.core.cache import cache_root
 from framework.core.lazy import tf
-from framework.core.storage import write_json
-from framework.engine.devices import Devices
-from framework.engine.dispatch import called_directly
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
-from framework.engine.loop import Loop
-from framework.engine.step import State, TrainStep
-from framework.models.anchors import anchor_boxes
+from framework.engine.devices.devices import Devices
+from framework.engine.devices.dispatch import called_directly
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
+from framework.engine.train.loop import Loop
+from framework.engine.train.step import State, TrainStep
+from framework.io.cache import cache_root
+from framework.io.storage import write_json
+from framework.models.detectors.anchors import anchor_boxes
 from framework.pipeline import pipeline as pipelines
 from framework.pipeline import stage_runner
 from framework.pipeline.batch import Batch, model_inputs

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from framework.config.composer import Composer
-from framework.core.cache import stamp_of
 from framework.core.errors import ConfigError, InterlockError
-from framework.engine.isolation import op_settings_restored
-from framework.engine.predictor import Predictor
+from framework.engine.devices.isolation import op_settings_restored
+from framework.engine.predict.predictor import Predictor
+from framework.io.cache import stamp_of
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.plan.scale import Scale

@@ -12,8 +12,8 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from framework.cli.main import main
-from framework.core import retrying
 from framework.core.lazy import tf
+from framework.io import retrying
 from framework.reports import charts
 
 pytest.register_assert_rewrite("tests.support")

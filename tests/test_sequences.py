@@ -17,8 +17,8 @@ def test_a_sequence_of_commands_keeps_every_rule(seed):
 
 @pytest.mark.slow
 def test_a_leak_breaks_a_rule(monkeypatch):
-    monkeypatch.setattr("framework.index.relations.name_groups", lambda names, labels: np.arange(len(labels)))
-    monkeypatch.setattr("framework.index.relations._runs", lambda *_: [])
+    monkeypatch.setattr("framework.index.splits.relations.name_groups", lambda names, labels: np.arange(len(labels)))
+    monkeypatch.setattr("framework.index.splits.relations._runs", lambda *_: [])
     case = dataclasses.replace(Case.of(0), layout="image_folder", relation="clips", given_val=False)
     with pytest.raises(BrokenRuleError, match="trained on and scored"):
         Trial(case).run()

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.audit import peer, planting
 from framework.core.console import table
-from framework.core.storage import read_json, write_json
+from framework.io.storage import read_json, write_json
 from framework.reports.audit_page import SUSPECT
 from framework.runs.run import Run
 from framework.tasks.auditing.box_evidence import box_doubts

@@ -9,7 +9,7 @@ from benchmarks.drill import planted, scenes
 from benchmarks.drill.in_our_loop import RECORDS, UNCOMPILED, verdict_on
 from framework import guard
 from framework.core.lazy import keras, tf
-from framework.engine.isolation import own_keras_session
+from framework.engine.devices.isolation import own_keras_session
 
 L = keras.layers
 Script = Callable[[], object]

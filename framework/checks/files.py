@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework.checks.base import Action, Check, Fault, ModelView
-from framework.core import images
 from framework.core.console import count
 from framework.core.errors import RecordError
-from framework.index.catalog import Flag
+from framework.index.catalog.catalog import Flag
 from framework.index.dataset import DatasetIndex
+from framework.io import images
 
 
 def problems(index: DatasetIndex, code: str) -> Iterator[Fault]:

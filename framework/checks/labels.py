@@ -10,10 +10,10 @@ from framework.checks.base import Check, Fault, ModelView
 from framework.core.console import count
 from framework.core.errors import join_truncated, nearest
 from framework.core.example import IGNORE
-from framework.core.masks import BAD_MASK_VALUE
 from framework.core.schema import Positive
 from framework.index.dataset import DatasetIndex
-from framework.index.masks import Masks
+from framework.index.labels.masks import Masks
+from framework.io.masks import BAD_MASK_VALUE
 from framework.sources.base import IGNORED_CLASS, Label
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from framework.checks.base import Action, Check, Fault, ModelView
 from framework.core.console import count
 from framework.core.errors import join_truncated
-from framework.core.masks import MaskKind
-from framework.index.catalog import Flag
+from framework.index.catalog.catalog import Flag
 from framework.index.dataset import DatasetIndex
+from framework.io.masks import MaskKind
 
 _WHITES = (255, 65535, 0xFFFFFF)
 _VOC_VOID = 0xE0E0C0

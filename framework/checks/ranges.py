@@ -9,7 +9,7 @@ from framework.checks.base import Action, Check, Fault, ModelView
 from framework.core.ranges import as_override, is_bounded, show, span, with_slack
 from framework.core.schema import Fraction
 from framework.index.dataset import DatasetIndex
-from framework.index.image_specs import USUAL_RANGES, usual_range
+from framework.index.pixels.image_specs import USUAL_RANGES, usual_range
 
 _TWICE = (0.0, 0.00392157)
 _DEPTHS = (*USUAL_RANGES, _TWICE, (0.0, 1023.0), (0.0, 4095.0), (0.0, 16383.0))

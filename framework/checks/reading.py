@@ -8,7 +8,7 @@ import numpy as np
 
 from framework.checks.base import Check, Fault, ModelView
 from framework.index.dataset import DatasetIndex
-from framework.sources import plausibility
+from framework.sources.auto import plausibility
 from framework.sources.ledger import Code
 
 _INSPECT = "`interlock inspect` on data.root ranks the ways to read it."

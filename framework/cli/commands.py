@@ -27,11 +27,11 @@ from framework.cli.origin import FROM
 from framework.cli.process import set_up_process
 from framework.cli.sweeps import resume_sweep
 from framework.config.composer import Composer
-from framework.core.cache import KINDS, cache_root, clear, entries_in, folder_bytes
 from framework.core.console import count, table
 from framework.core.errors import ConfigError
-from framework.core.tables import to_csv
-from framework.engine.predictor import Predictor
+from framework.engine.predict.predictor import Predictor
+from framework.io.cache import KINDS, cache_root, clear, entries_in, folder_bytes
+from framework.io.tables import to_csv
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.plan.scale import Scale

@@ -24,8 +24,8 @@ from framework.config.overrides import is_hydras, normalised, quoted
 from framework.config.variables import refuse_secrets_in_launcher, secrets_by_reference
 from framework.core.console import show_result
 from framework.core.errors import ConfigError
-from framework.core.outputs import claim, note_written
 from framework.core.schema import Config
+from framework.io.outputs import claim, note_written
 from framework.plan.plan import Plan
 from framework.runs.sweep import Job, Sweep
 from framework.workflows.sweeps import jobs, search

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from framework.core.console import say, show_result, table
 from framework.core.errors import ConfigError, InterlockError, suggest
-from framework.core.storage import NO_ROOM, to_json
+from framework.io.storage import NO_ROOM, to_json
 from framework.runs.provenance import versions
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def _dispatch(name: str, *arguments: str) -> None:
             run_app(arguments)
         else:
             from framework.cli.commands import COMMANDS
-            from framework.engine.devices import memory_advice
+            from framework.engine.devices.devices import memory_advice
 
             with memory_advice():
                 _run(COMMANDS, name, arguments)

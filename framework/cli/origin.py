@@ -9,7 +9,7 @@ from framework.config.overrides import key_of
 from framework.core.console import silenced
 from framework.core.errors import ConfigError
 from framework.core.schema import Config
-from framework.core.storage import to_json
+from framework.io.storage import to_json
 from framework.plan.plan import Plan
 from framework.runs.documents import Parent
 from framework.runs.references import texts_in

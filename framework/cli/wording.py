@@ -8,7 +8,7 @@ from typing import Any
 from framework.core.console import count, score_text, table
 from framework.core.errors import join_truncated
 from framework.core.scores import basis_text, scored_text
-from framework.core.text import read_yaml
+from framework.io.text import read_yaml
 from framework.reports.audit_page import in_words, suspects_by_kind
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.pages import cell, class_rows, headline_scores, set_rows

@@ -21,9 +21,9 @@ from framework.config.variables import References
 from framework.core.console import say, silenced, warn
 from framework.core.errors import ConfigError, InterlockError, first_line, suggest
 from framework.core.lazy import environment
-from framework.core.paths import expanded
 from framework.core.schema import Config, build, build_target
-from framework.index.opening import open_source
+from framework.index.catalog.opening import open_source
+from framework.io.paths import expanded
 from framework.pipeline.frame_cache import CacheSettings
 from framework.plan.inherited_code import with_inherited_code
 from framework.runs.migration import migrate

@@ -10,8 +10,8 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from framework.core.errors import ConfigError
-from framework.core.paths import expanded
 from framework.core.secrets import keep_out_of_messages, may_be_secret
+from framework.io.paths import expanded
 from framework.runs.references import Reference
 
 _PATH_KEYS = ("data.root", "hydra.run.dir", "hydra.sweep.dir", "model.weights")

@@ -19,7 +19,7 @@ from framework.config.hydra_internals import HydrasFileSource, replace_source
 from framework.config.stored_files import refuse_untrusted_file
 from framework.core.errors import ConfigError, DataError
 from framework.core.schema import dump, locate
-from framework.core.text import read_text, read_yaml
+from framework.io.text import read_text, read_yaml
 from framework.plan.inheritance import brings_architecture, kind_of_weights
 from framework.plan.plan import SECTIONS
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from framework.core.images import in_strips
 from framework.core.ranges import Range, is_bounded, span
+from framework.io.images import in_strips
 
 PALETTE = ("#38bdf8", "#f97316", "#a3e635", "#e879f9", "#facc15", "#2dd4bf", "#fb7185", "#a78bfa", "#f5f5f4")
 _NAMED_COLOURS = {"red": "#f43f5e", "green": "#22c55e", "yellow": "#facc15"}

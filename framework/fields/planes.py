@@ -9,13 +9,13 @@ from PIL import Image
 
 from framework.core.coordinates import swapped
 from framework.core.example import IGNORE, Example
-from framework.core.images import in_strips
 from framework.core.lazy import Tensor, tf
-from framework.core.masks import BAD_MASK_VALUE
 from framework.core.ranges import show, with_slack
 from framework.fields.base import Field, KnownSize, Loader, Mix, Move, Rule, renumbered, unknown_classes
 from framework.fields.painting import colour_of, to_picture
 from framework.index.dataset import DatasetIndex
+from framework.io.images import in_strips
+from framework.io.masks import BAD_MASK_VALUE
 
 _NOT_A_NUMBER = IGNORE - 1  # what a NaN in a stored mask becomes
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from framework.core.console import warn
 from framework.core.lazy import Tensor, tf
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import Feed
-from framework.engine.network import ModelState
-from framework.engine.progress import Progress
-from framework.engine.step import TrainStep
+from framework.engine.network.network import ModelState
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.feed import Feed
+from framework.engine.train.progress import Progress
+from framework.engine.train.step import TrainStep
 from framework.guard import health
 from framework.guard.health import Symptom
 from framework.pipeline.batch import Batch, model_inputs, take

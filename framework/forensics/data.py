@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from framework.core.errors import RecordError, join_truncated
 from framework.forensics.incident import Incident
 from framework.guard.places import Raised
+from framework.index.catalog.loading import describe_failure
 from framework.index.dataset import DatasetIndex
-from framework.index.loading import describe_failure
 from framework.pipeline.chain import READ, config_path
 from framework.pipeline.pipeline import Pipeline, Targets
 from framework.pipeline.stage_runner import StageError, StageOutput

@@ -4,10 +4,10 @@ import numpy as np
 
 from framework.core.errors import join_truncated
 from framework.core.lazy import tf
-from framework.engine.evaluation import Evaluator
-from framework.engine.progress import Progress
-from framework.engine.record_predictor import EvaluationError
-from framework.engine.step import Outcome, TrainStep
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.predict.record_predictor import EvaluationError
+from framework.engine.train.progress import Progress
+from framework.engine.train.step import Outcome, TrainStep
 from framework.forensics.data import examine_data
 from framework.forensics.incident import Incident
 from framework.forensics.steps import FailedEvaluation, FailedTraining

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from framework.core.lazy import tf
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import valid_batches
-from framework.engine.gradients import divisor_of
-from framework.engine.network import ModelState
-from framework.engine.replicas import divided
-from framework.engine.step import Outcome, TrainStep
+from framework.engine.devices.replicas import divided
+from framework.engine.network.network import ModelState
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.feed import valid_batches
+from framework.engine.train.gradients import divisor_of
+from framework.engine.train.step import Outcome, TrainStep
 from framework.guard.blame import Results
 from framework.guard.culprits import find_culprits
 from framework.pipeline.batch import Batch, model_inputs, take

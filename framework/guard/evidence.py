@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from framework.core.ranges import UNBOUNDED
-from framework.core.storage import write_arrays, write_json, write_text
 from framework.guard.values import bad_value
 from framework.guard.verdict import Verdict
+from framework.io.storage import write_arrays, write_json, write_text
 from framework.reports.drawing import inline, to_picture
 from framework.reports.incident_page import write_incident_page
 

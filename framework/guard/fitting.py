@@ -15,7 +15,6 @@ import numpy as np
 from framework.core.console import say
 from framework.core.errors import ConfigError, DataError, InterlockError, NumericError
 from framework.core.lazy import keras, tf
-from framework.core.outputs import claim
 from framework.guard.arrays import with_array_rows
 from framework.guard.blame import explain, gather_evidence
 from framework.guard.datasets import refusal_behind
@@ -32,6 +31,7 @@ from framework.guard.streams import MOST_SKIPPED_IN_A_ROW, pipeline_verdict, ski
 from framework.guard.values import Fields, field_arrays, not_finite
 from framework.guard.verdict import Verdict
 from framework.guard.watching import as_array
+from framework.io.outputs import claim
 
 _REMEMBERED, _SETTLED, _BATCHES_KEPT = 50, 10, 8  # steps
 _SLOWER = "Lower the learning rate, warm it up, or give the optimizer a global_clipnorm."

@@ -11,23 +11,23 @@ import numpy as np
 import xxhash
 
 from framework.core.boxes import to_corners
-from framework.core.cache import digest
 from framework.core.console import say
 from framework.core.errors import DataError, join_truncated
 from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
 from framework.core.urls import is_remote
-from framework.index.catalog import Flag
-from framework.index.classes import Classes, RenamedClasses, renamed_names
-from framework.index.exclusion import excluded_records, takes_exclude
-from framework.index.history import Exposure, History
-from framework.index.holdout import Pool, folds_of, splits_of
-from framework.index.image_specs import image_specs, usual_range
-from framework.index.masks import Masks
-from framework.index.opening import open_source
-from framework.index.pixels import PixelFacts, scan_pixels
-from framework.index.reading import ImageReader, bgr_records
-from framework.index.relations import Relations
+from framework.index.catalog.catalog import Flag
+from framework.index.catalog.opening import open_source
+from framework.index.labels.classes import Classes, RenamedClasses, renamed_names
+from framework.index.labels.masks import Masks
+from framework.index.pixels.image_specs import image_specs, usual_range
+from framework.index.pixels.reading import ImageReader, bgr_records
+from framework.index.pixels.scan import PixelFacts, scan_pixels
+from framework.index.splits.exclusion import excluded_records, takes_exclude
+from framework.index.splits.history import Exposure, History
+from framework.index.splits.holdout import Pool, folds_of, splits_of
+from framework.index.splits.relations import Relations
+from framework.io.cache import digest
 from framework.sources import Source
 from framework.sources.remote import BUDGET_GB, local_copy
 

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from framework.core import images
-from framework.core.cache import digest
-from framework.core.masks import BAD_MASK_VALUE, MaskKind
 from framework.core.ranges import Range, span
-from framework.index.catalog import Catalog
-from framework.index.columns import Texts
+from framework.index.catalog.catalog import Catalog
+from framework.index.catalog.columns import Texts
 from framework.index.dataset import DatasetIndex
-from framework.index.image_specs import ImageSpec
-from framework.index.reading import ImageReader
-from framework.index.splits import rehashed
+from framework.index.pixels.image_specs import ImageSpec
+from framework.index.pixels.reading import ImageReader
+from framework.index.splits.dealing import rehashed
+from framework.io import images
+from framework.io.cache import digest
+from framework.io.masks import BAD_MASK_VALUE, MaskKind
 from framework.sources.base import Payload
 
 _AS_THEY_ARE = "stamps rows pixel_hashes answer_hashes hashes lengths flags shapes turned declared bounds"

@@ -9,14 +9,14 @@ import numpy as np
 from framework.core.console import say
 from framework.core.errors import DataError, InterlockError, join_truncated
 from framework.core.ranges import BYTE, Range, is_bounded, show
-from framework.index.classes import Classes, RenamedClasses, renamed_names
 from framework.index.dataset import DatasetIndex
-from framework.index.exclusion import excluded_records
-from framework.index.history import History
-from framework.index.holdout import Pool
-from framework.index.image_specs import ImageSpec
 from framework.index.joining import JoinedCatalog, JoinedReader, joined_splits, starts_of
-from framework.index.masks import Masks
+from framework.index.labels.classes import Classes, RenamedClasses, renamed_names
+from framework.index.labels.masks import Masks
+from framework.index.pixels.image_specs import ImageSpec
+from framework.index.splits.exclusion import excluded_records
+from framework.index.splits.history import History
+from framework.index.splits.holdout import Pool
 from framework.sources import Mixture, Source
 from framework.sources.base import file_loader
 from framework.sources.mixture import error_in_set

@@ -3,8 +3,8 @@
 from framework.models.base import Model, Problem
 from framework.models.classifier import Classifier
 from framework.models.custom import Custom
-from framework.models.detector import Detector
-from framework.models.ssd import Ssd
+from framework.models.detectors.detector import Detector
+from framework.models.detectors.ssd import Ssd
 from framework.models.unet import Unet
 
 __all__ = ["Classifier", "Custom", "Detector", "Model", "Problem", "Ssd", "Unet"]

@@ -9,11 +9,11 @@ from pydantic import Field
 from framework.core.lazy import Tensor, keras
 from framework.core.ranges import Range, span
 from framework.core.schema import Auto, Positive, SettingError, Size, decided
-from framework.models.backbones import BACKBONES, BackboneName, Features
-from framework.models.blocks import Blocks
-from framework.models.detector import Detector
-from framework.models.keras_backbone import KerasBackbone
-from framework.models.mobile import MobileNetwork
+from framework.models.backbones.blocks import Blocks
+from framework.models.backbones.builders import BACKBONES, BackboneName, Features
+from framework.models.backbones.keras_backbone import KerasBackbone
+from framework.models.backbones.mobile import MobileNetwork
+from framework.models.detectors.detector import Detector
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -7,8 +7,8 @@ import numpy as np
 
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import Count
+from framework.models.backbones.blocks import Blocks, add, upsample
 from framework.models.base import Backboned, Problem
-from framework.models.blocks import Blocks, add, upsample
 
 _BACKBONE_LEVELS = 4
 _WIDEST = 128  # channels of a decoder over a backbone

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from framework.core.lazy import Tensor, tf
-from framework.core.shrinking import shrunk, shrunk_sizes
-from framework.index.catalog import Flag
+from framework.index.catalog.catalog import Flag
 from framework.index.dataset import DatasetIndex
-from framework.index.image_specs import ImageSpec
+from framework.index.pixels.image_specs import ImageSpec
+from framework.io.shrinking import shrunk, shrunk_sizes
 
 _SMALL_RECORD = 1 << 16  # values: beyond this, reading a record costs more than the call into Python
 

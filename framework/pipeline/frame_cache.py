@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from framework.core.cache import cache_root, cached_folder, digest, entries_in, folder_bytes
 from framework.core.console import progress
 from framework.core.errors import DataError
 from framework.core.parallel import thread_map
 from framework.core.schema import NonNegative
-from framework.core.shrinking import shrunk, shrunk_sizes
 from framework.index.dataset import DatasetIndex
-from framework.index.pixels import scan_pixels
+from framework.index.pixels.scan import scan_pixels
+from framework.io.cache import cache_root, cached_folder, digest, entries_in, folder_bytes
+from framework.io.shrinking import shrunk, shrunk_sizes
 from framework.sources.remote import BUDGET_GB
 
 _ALIGNMENT = 64  # TensorFlow slices without copying only at such offsets

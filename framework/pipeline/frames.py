@@ -8,8 +8,8 @@ import numpy as np
 from framework.core.console import warn
 from framework.core.errors import DataError
 from framework.core.lazy import Tensor, tf
-from framework.core.mapping import mapped
 from framework.index.dataset import DatasetIndex
+from framework.io.mapping import mapped
 from framework.pipeline.decoding import Decoder
 from framework.pipeline.frame_cache import CacheSettings, FrameCache
 

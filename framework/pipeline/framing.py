@@ -9,7 +9,7 @@ from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import NOT_CONFIG, Auto, Count, Fraction, Positive, Size, decided
-from framework.core.shrinking import shrunk_sizes
+from framework.io.shrinking import shrunk_sizes
 from framework.transforms import CropNearBox, Letterbox, Params, Resize, Transform
 from framework.transforms.geometry import resize, window
 

@@ -9,7 +9,7 @@ from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import Range, is_bounded, show, with_slack
 from framework.fields import Rule, fields_of
-from framework.index.pixels import describe_bad_values
+from framework.index.pixels.scan import describe_bad_values
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -8,9 +8,9 @@ from framework.core.coordinates import corners, real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Size
-from framework.core.shrinking import shrunk_sizes
 from framework.fields import Field, Move
 from framework.index.dataset import DatasetIndex
+from framework.io.shrinking import shrunk_sizes
 from framework.pipeline.decoding import Decoder
 from framework.transforms.geometry import warp
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from framework.core.retrying import Retrier
+from framework.io.retrying import Retrier
 from framework.pipeline.batch import Batch
 from framework.pipeline.decoding import is_read_failure
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from framework.core.errors import ConfigError
 from framework.core.schema import Config, convert, dump, public_name, settings_of
-from framework.models.backbones import EARLY_LAYERS
+from framework.models.backbones.builders import EARLY_LAYERS
 from framework.models.base import Backboned, Model
 from framework.pipeline.framing import Framing
 from framework.plan.timm_files import (

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.core import images
 from framework.core.errors import DataError, RecordError
 from framework.core.ranges import BYTE, Range, is_bounded, show, span
 from framework.core.schema import decided
 from framework.index.dataset import DatasetIndex
-from framework.index.image_specs import ImageSpec
-from framework.index.pixels import describe_bad_values
+from framework.index.pixels.image_specs import ImageSpec
+from framework.index.pixels.scan import describe_bad_values
+from framework.io import images
 from framework.plan.plan import Plan
 from framework.runs.documents import Notes
 

@@ -15,13 +15,13 @@ from framework.checks.labels import class_counts
 from framework.checks.scan import scan
 from framework.core.console import count, table, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
-from framework.core.images import MAX_PIXELS
 from framework.core.ranges import Range, show
 from framework.core.schema import Size, decided
 from framework.index.dataset import ALL, DatasetIndex
-from framework.index.history import History
 from framework.index.mixture import index_of
-from framework.index.pixels import is_scanned, scan_with_others
+from framework.index.pixels.scan import is_scanned, scan_with_others
+from framework.index.splits.history import History
+from framework.io.images import MAX_PIXELS
 from framework.pipeline.chain import READ, Stage, evaluation_chain, training_chain
 from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes

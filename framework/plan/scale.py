@@ -10,8 +10,8 @@ import numpy as np
 
 from framework.core.console import count, warn
 from framework.core.errors import ConfigError
-from framework.core.images import MAX_PIXELS
 from framework.core.schema import convert, decided
+from framework.io.images import MAX_PIXELS
 from framework.models import Problem
 from framework.pipeline.framing import Framing
 from framework.plan.plan import Plan

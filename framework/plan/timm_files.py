@@ -13,10 +13,10 @@ import numpy as np
 from framework.core.console import count
 from framework.core.errors import ConfigError, first_line, join_truncated, missing_extra
 from framework.core.shell import override
-from framework.core.storage import read_json
-from framework.models.backbones import BACKBONES
+from framework.io.storage import read_json
+from framework.models.backbones.builders import BACKBONES
+from framework.models.backbones.mobile import MobileNetwork
 from framework.models.base import IMAGENET, Backboned
-from framework.models.mobile import MobileNetwork
 
 Shapes = dict[str, tuple[int, ...]]
 TIMM_BACKBONES = ("resnet18", "efficientnet_b0", "mobilenetv2_100", "mobilenetv3_small_100", "mobilenetv3_large_100")

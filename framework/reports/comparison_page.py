@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from framework.core.outputs import COMPARISON_FILES, claim
-from framework.core.storage import write_json, write_text
-from framework.core.tables import to_csv
+from framework.io.outputs import COMPARISON_FILES, claim
+from framework.io.storage import write_json, write_text
+from framework.io.tables import to_csv
 from framework.reports import charts
 from framework.reports.pages import cell, write_page
 from framework.reports.run_page import curves

@@ -9,9 +9,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from framework.core.example import Example
-from framework.core.storage import replacing
 from framework.fields import fields_of
 from framework.fields.painting import one_line, to_picture
+from framework.io.storage import replacing
 
 _PAPER, _CAPTION = "#ffffff", 16
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from framework.core.storage import write_json
+from framework.io.storage import write_json
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.galleries import Review
 from framework.reports.pages import write_page

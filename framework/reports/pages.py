@@ -6,7 +6,7 @@ from typing import Any
 
 from framework.core.intervals import wilson
 from framework.core.scores import basis_text, interval_text
-from framework.core.storage import write_text
+from framework.io.storage import write_text
 
 
 def cell(value: Any) -> str:

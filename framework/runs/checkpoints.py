@@ -11,7 +11,7 @@ import xxhash
 
 from framework.core.console import warn
 from framework.core.errors import ConfigError, first_line
-from framework.core.storage import to_json, write_arrays
+from framework.io.storage import to_json, write_arrays
 from framework.runs.documents import Notes
 
 KEPT = 2

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from framework.core.errors import ConfigError
-from framework.core.storage import write_arrays
-from framework.index.history import SeenRecords
-from framework.index.thumbnails import Thumbnails
+from framework.index.pixels.thumbnails import Thumbnails
+from framework.index.splits.history import SeenRecords
+from framework.io.storage import write_arrays
 from framework.runs.records import read_records
 
 SEEN = "seen.npz"

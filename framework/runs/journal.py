@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from framework.core.storage import replacing, to_json
+from framework.io.storage import replacing, to_json
 
 Line = TypeVar("Line", bound=Mapping[str, Any])
 

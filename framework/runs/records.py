@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from framework.core.errors import ConfigError, join_truncated
-from framework.core.storage import replacing
 from framework.index.dataset import DatasetIndex
+from framework.io.storage import replacing
 
 RECORDS = "records.jsonl"
 

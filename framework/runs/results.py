@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from framework.core.errors import ConfigError
-from framework.core.storage import write_text
-from framework.core.tables import to_csv
 from framework.index.dataset import DatasetIndex
+from framework.io.storage import write_text
+from framework.io.tables import to_csv
 from framework.runs.records import RECORDS, read_records
 
 NAME = "validation.csv"

@@ -9,11 +9,11 @@ from typing import Any, Unpack, cast
 from filelock import FileLock, Timeout
 
 from framework.core.errors import ConfigError
-from framework.core.outputs import RUN_FILES, claim
 from framework.core.schema import Config
-from framework.core.storage import DRAFTS, read_json, write_json, write_text
 from framework.index.dataset import DatasetIndex
-from framework.index.history import History, SeenRecords, StoredSplits
+from framework.index.splits.history import History, SeenRecords, StoredSplits
+from framework.io.outputs import RUN_FILES, claim
+from framework.io.storage import DRAFTS, read_json, write_json, write_text
 from framework.runs import provenance, saved_config
 from framework.runs.checkpoints import Checkpoint, Checkpoints
 from framework.runs.documents import Manifest, Scores, StepLine

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from framework.core.errors import ConfigError, DataError, first_line
 from framework.core.schema import Config
-from framework.core.text import read_text, read_yaml
+from framework.io.text import read_text, read_yaml
 from framework.runs.migration import migrate
 from framework.runs.references import Reference, decoded, map_texts
 from framework.runs.trust import marked

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from framework.core.storage import write_arrays
+from framework.io.storage import write_arrays
 
 Arrays = Callable[[], dict[str, np.ndarray]]
 _BACKLOG = 4

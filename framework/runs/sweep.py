@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from framework.core.errors import ConfigError
-from framework.core.outputs import SWEEP_FILES, claim
 from framework.core.schema import Config
-from framework.core.storage import read_json, write_json
+from framework.io.outputs import SWEEP_FILES, claim
+from framework.io.storage import read_json, write_json
 from framework.runs.documents import Parent
 from framework.runs.migration import migrate
 from framework.runs.references import decoded, encoded

@@ -5,11 +5,11 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from framework.core.cache import cache_root, cached_folder, digest, file_stamp
 from framework.core.console import say
 from framework.core.errors import DataError, first_line
-from framework.core.paths import IMAGE_SUFFIXES, children, fold, walk
-from framework.sources.file_kinds import is_image
+from framework.io.cache import cache_root, cached_folder, digest, file_stamp
+from framework.io.paths import IMAGE_SUFFIXES, children, fold, walk
+from framework.sources.layout.file_kinds import is_image
 
 
 def unpacked(root: Path) -> Path:

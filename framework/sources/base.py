@@ -17,12 +17,12 @@ from pydantic import Field
 from framework.core.boxes import BoxFormat, BoxUnits
 from framework.core.errors import DataError, nearest, suggest
 from framework.core.lazy import Tensor, tf
-from framework.core.paths import children, expanded
 from framework.core.ranges import Range
 from framework.core.schema import Auto, Count, SettingError, Whole, settings_of
 from framework.core.shell import override
 from framework.core.urls import holds_credentials, is_remote, scheme_of
-from framework.sources.groups import GroupBy
+from framework.io.paths import children, expanded
+from framework.sources.layout.groups import GroupBy
 from framework.sources.ledger import Ledger
 
 Label = str | int  # a class's name, or its id in the files

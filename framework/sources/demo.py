@@ -9,16 +9,16 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from framework.core.cache import cached_folder, digest
 from framework.core.console import say
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto, Count, SettingError
+from framework.io.cache import cached_folder, digest
 from framework.sources import scenes
 from framework.sources.base import Contents, Record, Source
-from framework.sources.bosch import Bosch
-from framework.sources.image_folder import ImageFolder
-from framework.sources.pairs.source import PairedFolders
-from framework.sources.tables.csv import Csv
+from framework.sources.formats.bosch import Bosch
+from framework.sources.formats.image_folder import ImageFolder
+from framework.sources.formats.pairs.source import PairedFolders
+from framework.sources.formats.tables.csv import Csv
 
 _DRIVES = 5
 

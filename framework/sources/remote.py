@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from framework.core.cache import VARIABLE, digest
 from framework.core.errors import DataError, InterlockError, first_line, missing_extra
-from framework.core.mirror import Mirror, Object, is_passing
-from framework.core.storage import NO_ROOM
 from framework.core.urls import EXTRAS, is_remote, scheme_of
+from framework.io.cache import VARIABLE, digest
+from framework.io.mirror import Mirror, Object, is_passing
+from framework.io.storage import NO_ROOM
 from framework.sources.base import Source
-from framework.sources.image_search import search_area
-from framework.sources.tfrecords.od import OdTfrecord
+from framework.sources.formats.tfrecords.od import OdTfrecord
+from framework.sources.layout.image_search import search_area
 
 S = TypeVar("S", bound=Source)
 Listing = dict[str, dict[str, Any]]  # fsspec's facts, by bucket/key

@@ -4,10 +4,12 @@ import dataclasses
 from typing import Literal
 
 from framework.fields import Boxes, ClassLabel, Field, ImageTarget, Mask, Numbers, Tags
-from framework.tasks.box_predictions import BoxPredictions
-from framework.tasks.plane_predictions import MaskPredictions, PicturePredictions
+from framework.tasks.classification.predictions import ClassPredictions
+from framework.tasks.detection.predictions import BoxPredictions
+from framework.tasks.image_to_image.predictions import MaskPredictions, PicturePredictions
+from framework.tasks.multilabel.predictions import TagPredictions
 from framework.tasks.predictions import Predictions
-from framework.tasks.vector_predictions import ClassPredictions, NumberPredictions, TagPredictions
+from framework.tasks.regressor.predictions import NumberPredictions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from framework.core.example import Example
 from framework.core.lazy import Tensor, keras, tf
-from framework.engine.feed import evaluation_pipeline, open_reader
-from framework.engine.isolation import own_keras_session
+from framework.engine.devices.isolation import own_keras_session
+from framework.engine.train.feed import evaluation_pipeline, open_reader
 from framework.pipeline.batch import Batch
 from framework.pipeline.guards import first_bad_value
 from framework.plan.plan import Plan

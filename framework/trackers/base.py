@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol
 from framework.core.console import warn
 from framework.core.errors import ConfigError, first_line, missing_extra
 from framework.core.schema import Positive, build_target
-from framework.core.storage import read_json, write_json
+from framework.io.storage import read_json, write_json
 from framework.runs.references import revealed
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten

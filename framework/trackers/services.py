@@ -4,7 +4,7 @@ import dataclasses
 import time
 from pathlib import Path
 
-from framework.core.storage import plain
+from framework.io.storage import plain
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 from framework.trackers.base import Point, TrackedRun, Tracker

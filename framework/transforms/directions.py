@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from framework.core.paths import fold
+from framework.io.paths import fold
 
 
 def _both_ways(pairs: str) -> dict[str, str]:

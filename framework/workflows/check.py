@@ -5,10 +5,10 @@ from pathlib import Path
 from framework.checks import ModelRescales
 from framework.checks.findings import Finding
 from framework.core.console import say
-from framework.core.storage import write_json
-from framework.engine.devices import Devices, memory_advice
-from framework.engine.feed import open_reader, training_pipeline
-from framework.engine.isolation import own_keras_session
+from framework.engine.devices.devices import Devices, memory_advice
+from framework.engine.devices.isolation import own_keras_session
+from framework.engine.train.feed import open_reader, training_pipeline
+from framework.io.storage import write_json
 from framework.models import Custom
 from framework.pipeline.dry_run import dry_run
 from framework.pipeline.reader import Reader

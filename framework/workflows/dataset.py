@@ -6,7 +6,7 @@ import numpy as np
 
 from framework.core.lazy import Tensor, tf
 from framework.core.parallel import cpu_count
-from framework.engine.feed import open_reader, training_pipeline
+from framework.engine.train.feed import open_reader, training_pipeline
 from framework.forensics.data import examine_data
 from framework.guard.datasets import refusing
 from framework.guard.verdict import Verdict

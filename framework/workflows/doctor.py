@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import psutil
 
-from framework.core.cache import cache_root
 from framework.core.console import say, silenced
 from framework.core.errors import InterlockError, MismatchError, NumericError
 from framework.core.lazy import Tensor, tf
-from framework.engine.devices import Devices, memory_advice, why_no_gpu
+from framework.engine.devices.devices import Devices, memory_advice, why_no_gpu
+from framework.io.cache import cache_root
 from framework.plan.plan import Plan
 from framework.runs import provenance
 from framework.runs.run import Run

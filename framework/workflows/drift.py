@@ -1,7 +1,7 @@
 """What differs between the machine that made a run and this one."""
 
-from framework.core.storage import plain
-from framework.engine.devices import Devices
+from framework.engine.devices.devices import Devices
+from framework.io.storage import plain
 from framework.runs import provenance
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten

@@ -8,13 +8,12 @@ import numpy as np
 
 from framework.core.console import count, say, warn
 from framework.core.errors import DataError, NumericError, suggest
-from framework.core.outputs import claim
-from framework.core.paths import split_named
-from framework.engine.devices import Devices, memory_advice
-from framework.engine.progress import Progress
-from framework.engine.record_predictor import EvaluationError
+from framework.engine.devices.devices import Devices, memory_advice
+from framework.engine.predict.record_predictor import EvaluationError
+from framework.engine.train.progress import Progress
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL, DatasetIndex
+from framework.io.outputs import claim
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.plan.scale import Scale
@@ -22,6 +21,7 @@ from framework.reports.evaluation_page import write_evaluation
 from framework.runs.documents import Notes, Scores
 from framework.runs.records import DataChanges
 from framework.runs.run import Run
+from framework.sources.layout.split_words import split_named
 from framework.workflows.opening import Amend, open_evaluator, plan_of
 from framework.workflows.review import Shortlist
 from framework.workflows.scoring import as_trained, index_for_trained, refuse_unlike_training

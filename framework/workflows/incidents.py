@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.errors import DataError, InterlockError, NumericError
-from framework.core.storage import read_json, write_arrays
-from framework.engine.evaluation import Evaluator
-from framework.engine.loop import StepFailure
-from framework.engine.progress import Progress
-from framework.engine.step import TrainStep
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.loop import StepFailure
+from framework.engine.train.progress import Progress
+from framework.engine.train.step import TrainStep
 from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
 from framework.guard.evidence import write_incident
+from framework.io.storage import read_json, write_arrays
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.reports.traces import show_trace
 from framework.runs.run import Run

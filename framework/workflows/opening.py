@@ -6,10 +6,10 @@ from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated
 from framework.core.schema import Config
-from framework.engine.devices import Devices
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import evaluation_pipeline, open_reader
-from framework.engine.network import ModelState, Network
+from framework.engine.devices.devices import Devices
+from framework.engine.network.network import ModelState, Network
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.feed import evaluation_pipeline, open_reader
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.checkpoints import Checkpoint

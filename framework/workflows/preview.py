@@ -4,8 +4,8 @@ from pathlib import Path
 
 from framework.core.console import say, table
 from framework.core.errors import ConfigError
-from framework.core.outputs import claim
-from framework.engine.feed import open_reader, training_pipeline
+from framework.engine.train.feed import open_reader, training_pipeline
+from framework.io.outputs import claim
 from framework.pipeline.chain import READ, config_path
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan

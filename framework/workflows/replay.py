@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.errors import ConfigError, MismatchError, join_truncated
-from framework.core.outputs import claim
-from framework.core.storage import write_arrays
-from framework.engine.devices import Devices
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
-from framework.engine.optimizer import rate_at
-from framework.engine.progress import Progress
-from framework.engine.recalibration import Recalibrator
-from framework.engine.record_predictor import EvaluationError
-from framework.engine.step import TrainStep
+from framework.engine.devices.devices import Devices
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.predict.record_predictor import EvaluationError
+from framework.engine.train.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
+from framework.engine.train.optimizer import rate_at
+from framework.engine.train.progress import Progress
+from framework.engine.train.recalibration import Recalibrator
+from framework.engine.train.step import TrainStep
 from framework.forensics.incident import Incident
 from framework.forensics.investigation import investigate_batch, investigate_evaluation, investigate_step
 from framework.index.dataset import DatasetIndex
-from framework.index.history import History
+from framework.index.splits.history import History
+from framework.io.outputs import claim
+from framework.io.storage import write_arrays
 from framework.pipeline.batch import Batch
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader

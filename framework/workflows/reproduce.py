@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from framework.core.errors import DataError, MismatchError, NumericError
-from framework.core.storage import plain
+from framework.io.storage import plain
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint

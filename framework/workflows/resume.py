@@ -7,12 +7,12 @@ from typing import Any
 
 from framework.core.console import say, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
-from framework.core.paths import children
 from framework.core.shell import override
-from framework.core.storage import copy_file, write_text
-from framework.engine.devices import Devices
-from framework.engine.feed import open_reader
-from framework.engine.progress import Progress
+from framework.engine.devices.devices import Devices
+from framework.engine.train.feed import open_reader
+from framework.engine.train.progress import Progress
+from framework.io.paths import children
+from framework.io.storage import copy_file, write_text
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs import saved_config
 from framework.runs.checkpoints import Checkpoint

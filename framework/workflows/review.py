@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from framework.engine.evaluation import Evaluator
-from framework.engine.network import ModelState
-from framework.engine.record_predictor import EvaluationError, ScoredExample
+from framework.engine.network.network import ModelState
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.predict.record_predictor import EvaluationError, ScoredExample
 from framework.plan.resolved import ResolvedPlan
 from framework.reports.galleries import HIGHEST_LOSSES, SAMPLES, Exhibit, Review
 from framework.runs.checkpoints import Checkpoint

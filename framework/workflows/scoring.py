@@ -6,7 +6,7 @@ from typing import Any
 from framework.core.errors import DataError, join_truncated
 from framework.core.shell import override
 from framework.index.dataset import DatasetIndex
-from framework.index.history import History
+from framework.index.splits.history import History
 from framework.plan.levels import refuse_other_levels
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan, index_for

@@ -12,16 +12,16 @@ from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
 from framework.core.schema import dump_target
-from framework.core.storage import NO_ROOM, write_json
-from framework.engine.callbacks import Callbacks
-from framework.engine.devices import Devices, memory_advice
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import Feed, evaluation_pipeline, training_pipeline
-from framework.engine.loop import Loop
-from framework.engine.pretrained import with_pretrained
-from framework.engine.step import TrainStep
-from framework.engine.timing import slowest_stage
+from framework.engine.devices.devices import Devices, memory_advice
+from framework.engine.network.pretrained import with_pretrained
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.callbacks import Callbacks
+from framework.engine.train.feed import Feed, evaluation_pipeline, training_pipeline
+from framework.engine.train.loop import Loop
+from framework.engine.train.step import TrainStep
+from framework.engine.train.timing import slowest_stage
 from framework.forensics.checkup import Checkup
+from framework.io.storage import NO_ROOM, write_json
 from framework.models.base import Backboned
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader

@@ -12,9 +12,9 @@ from framework.core.console import count, say, silenced
 from framework.core.errors import first_line
 from framework.core.parallel import cpu_count
 from framework.core.schema import decided
-from framework.engine.devices import Devices, memory_advice
-from framework.engine.feed import Feed, open_reader, training_pipeline
-from framework.engine.step import TrainStep
+from framework.engine.devices.devices import Devices, memory_advice
+from framework.engine.train.feed import Feed, open_reader, training_pipeline
+from framework.engine.train.step import TrainStep
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 

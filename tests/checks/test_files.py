@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from framework.core.images import decode
 from framework.core.lazy import tf
+from framework.io.images import decode
 from framework.sources import ImageFolder
 from framework.testing import assert_source_contract
 from tests.support import CLASSIFIER, building, data, read, stage
@@ -113,7 +113,7 @@ def test_the_scan_is_cached_and_notices_a_change_of_the_same_size_and_time(monke
     overrides = data.folders()
     assert building.found(overrides)[0] == []
     with monkeypatch.context() as patch:
-        patch.setattr("framework.core.images.decode", lambda *_: pytest.fail("decoded again"))
+        patch.setattr("framework.io.images.decode", lambda *_: pytest.fail("decoded again"))
         building.found(overrides)
     path = Path("data/a/0.png")
     before = path.stat()

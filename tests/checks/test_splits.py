@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from framework.index.copies import joined
+from framework.core.components import joined
 from tests.support import CLASSIFIER, building, data
 
 FOLDERS = "data=image_folder data.root=data"

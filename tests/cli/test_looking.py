@@ -40,7 +40,7 @@ def test_inspect_shows_what_no_source_can_read(cli):
 def test_inspect_gives_up_counting_a_huge_file(cli, monkeypatch):
     data.shard("a.gz", data.labelled(), "GZIP")
     monkeypatch.setattr(contents, "PATIENCE", 0)
-    monkeypatch.setattr("framework.sources.recognition.PATIENCE", 0)
+    monkeypatch.setattr("framework.sources.auto.recognition.PATIENCE", 0)
     assert "at least: train 1 record" in cli("inspect a.gz").out
 
 
@@ -128,7 +128,7 @@ def test_without_a_validation_split_it_says_so_and_goes_on(cli):
 
 
 def test_a_run_that_waits_for_input_names_the_slowest_stage(cli, monkeypatch):
-    monkeypatch.setattr("framework.engine.timing._SAMPLES", 4)
+    monkeypatch.setattr("framework.engine.train.timing._SAMPLES", 4)
     monkeypatch.setattr("framework.workflows.train._WORTH_TIMING", 0)
     monkeypatch.setattr("framework.workflows.train._LONG_WAIT", 0)
     assert (

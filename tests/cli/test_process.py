@@ -12,7 +12,7 @@ import pytest
 
 from framework import api
 from framework.core.lazy import keras, onednn_is_on, op_threads, tf
-from framework.engine.isolation import op_settings_restored, set_op_determinism
+from framework.engine.devices.isolation import op_settings_restored, set_op_determinism
 from framework.runs.run import Run
 from tests.support import keras_code, read, start, tiny
 

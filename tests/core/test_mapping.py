@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from framework.core.mapping import mapped_npy
+from framework.io.mapping import mapped_npy
 
 
 def test_no_two_threads_parse_a_header_at_once(tmp_path, monkeypatch):

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from framework.core.cache import cached_folder, digest
 from framework.core.errors import ConfigError
-from framework.core.outputs import claim
-from framework.core.paths import walk
-from framework.core.storage import drafting, write_text
+from framework.io.cache import cached_folder, digest
+from framework.io.outputs import claim
+from framework.io.paths import walk
+from framework.io.storage import drafting, write_text
 from tests.support import CLASSIFIER, data
 
 

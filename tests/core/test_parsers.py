@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from framework.core import images, text
 from framework.core.errors import DataError, InterlockError, RecordError
-from framework.core.tables import to_csv
-from framework.core.textproto import read_textproto
+from framework.io import images, text
+from framework.io.tables import to_csv
+from framework.io.textproto import read_textproto
 from framework.plan.resolved import ResolvedPlan
 from framework.runs import saved_config
 from framework.workflows.od_import.convert import import_config

@@ -5,7 +5,7 @@ import pytest
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras
-from framework.engine.callback_files import CallbackFiles
+from framework.engine.train.callback_files import CallbackFiles
 from framework.models import Classifier, Problem
 from tests.support import tiny
 

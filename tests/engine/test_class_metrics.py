@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from framework.core.errors import ConfigError
-from framework.engine.exact_auc import ExactAuc
-from framework.engine.metrics import AddedMetrics
+from framework.engine.predict.exact_auc import ExactAuc
+from framework.engine.predict.metrics import AddedMetrics
 from framework.models import Problem
-from framework.tasks.classification import Classification
-from framework.tasks.image_to_image import ImageToImage
-from framework.tasks.multilabel import Multilabel
+from framework.tasks.classification.task import Classification
+from framework.tasks.image_to_image.task import ImageToImage
+from framework.tasks.multilabel.task import Multilabel
 
 
 def scored(task, y_true, y_pred, weight=None, **metrics):

@@ -11,14 +11,14 @@ import pytest
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
-from framework.engine import devices
-from framework.engine.cluster import slurm_addresses
-from framework.engine.devices import Devices, memory_advice
-from framework.engine.isolation import op_settings_restored
-from framework.engine.prefetching import copying_to, prefetched
-from framework.engine.rendezvous import rendezvous
-from framework.engine.step import TrainStep
-from framework.index import pixels
+from framework.engine.devices import devices
+from framework.engine.devices.cluster import slurm_addresses
+from framework.engine.devices.devices import Devices, memory_advice
+from framework.engine.devices.isolation import op_settings_restored
+from framework.engine.devices.rendezvous import rendezvous
+from framework.engine.train.prefetching import copying_to, prefetched
+from framework.engine.train.step import TrainStep
+from framework.index.pixels import scan as pixels
 from framework.pipeline.batch import Batch, model_inputs
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.run import Run
@@ -268,7 +268,7 @@ def test_running_out_of_memory_while_fetching_gets_the_advice_and_blames_no_reco
         raise tf.errors.ResourceExhaustedError(None, None, "no pinned pages")
         yield
 
-    monkeypatch.setattr("framework.engine.feed.Feed.batches", exhausted)
+    monkeypatch.setattr("framework.engine.train.feed.Feed.batches", exhausted)
     message = cli(f"train {tiny()} hydra.run.dir=run", 2).err
     assert "no pinned pages" in message and "train.accumulate" in message and not Run("run").incidents
 
@@ -389,7 +389,7 @@ def test_each_accelerator_is_sent_its_own_rows_and_the_run_is_as_from_the_host(c
         return launched
 
     monkeypatch.setattr(TrainStep, "launch", noting)
-    monkeypatch.setattr("framework.engine.replicas.Replicas.shares", None)
+    monkeypatch.setattr("framework.engine.devices.replicas.Replicas.shares", None)
     cli(f"train {overrides} hydra.run.dir=sent")
     assert homes == {(("0", 2), ("1", 2))} and column("sent", "batch_digest") == column("host", "batch_digest")
     assert column("sent", "loss") == pytest.approx(column("host", "loss"), rel=1e-3)

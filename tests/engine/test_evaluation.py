@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 from framework.core.errors import ConfigError
-from framework.engine import tiling
-from framework.engine.devices import Devices
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import evaluation_pipeline, open_reader
-from framework.engine.network import Network
-from framework.engine.record_predictor import EvaluationError
+from framework.engine.devices.devices import Devices
+from framework.engine.network.network import Network
+from framework.engine.predict import tiling
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.predict.record_predictor import EvaluationError
+from framework.engine.train.feed import evaluation_pipeline, open_reader
 from framework.forensics.investigation import investigate_evaluation
 from tests.support import DEMO, DETECTOR, UNET, building
 

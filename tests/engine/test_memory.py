@@ -15,12 +15,12 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from framework.core import images
 from framework.core.example import Example
 from framework.core.lazy import tf
 from framework.fields import Mask
-from framework.models.anchors import anchor_boxes
-from framework.models.multibox import matching
+from framework.io import images
+from framework.models.detectors.anchors import anchor_boxes
+from framework.models.detectors.multibox import matching
 from framework.tasks.confusion import Confusion
 from framework.tasks.detection.ranking import ImageResult
 from framework.tasks.detection.scoring import coco_scores

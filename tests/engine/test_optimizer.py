@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from framework.core.lazy import keras, tf
-from framework.engine.muon import with_orthogonal_kernels
-from framework.engine.network import FlatLayout
-from framework.engine.optimizer import rate_at, update_rule
+from framework.engine.network.network import FlatLayout
+from framework.engine.train.muon import with_orthogonal_kernels
+from framework.engine.train.optimizer import rate_at, update_rule
 from framework.plan.settings import OptimizerSettings
 from framework.runs.run import Run
 from tests.support import assert_same_run, building, read, slow, tiny

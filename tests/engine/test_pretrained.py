@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras, tf
-from framework.engine.pretrained import with_pretrained
-from framework.index.classes import Classes
+from framework.engine.network.pretrained import with_pretrained
+from framework.index.labels.classes import Classes
 from framework.models import Classifier
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run

@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras
-from framework.engine.foreign_weights import from_keras, from_timm
-from framework.engine.pretrained import with_pretrained
+from framework.engine.network.foreign_weights import from_keras, from_timm
+from framework.engine.network.pretrained import with_pretrained
 from framework.models import Classifier
 from framework.plan.timm_files import timm_shapes
 from framework.runs.checkpoints import Checkpoint

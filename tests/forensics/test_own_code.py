@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from framework.engine.progress import Progress
-from framework.engine.step import Outcome
+from framework.engine.train.progress import Progress
+from framework.engine.train.step import Outcome
 from framework.plan.settings import GuardSettings
 from tests.forensics import faulty
 from tests.support import DETECTOR, building, data, read, tiny

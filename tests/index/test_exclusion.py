@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from framework.core.errors import DataError
-from framework.core.tables import to_csv
-from framework.index.exclusion import excluded_records
+from framework.index.splits.exclusion import excluded_records
+from framework.io.tables import to_csv
 from framework.sources import Source
 from tests.support import CLASSIFIER, building, data, read
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from framework.core.errors import ConfigError, DataError
 from framework.index.dataset import DatasetIndex
-from framework.index.splits import Candidates, deal_folds, hold_out
+from framework.index.splits.dealing import Candidates, deal_folds, hold_out
 from framework.sources import ImageFolder
 from tests.support import CLASSIFIER, building
 from tests.support.layouts import each, lay_out

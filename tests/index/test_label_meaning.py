@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from framework.core.errors import DataError
 from framework.core.example import IGNORE
 from framework.core.shell import override
-from framework.index.classes import Classes
+from framework.index.labels.classes import Classes
 from framework.runs.migration import migrate
 from framework.sources import Contents, Source
 from tests.support import CLASSIFIER, building, data, read

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from framework.index.name_groups import name_groups
+from framework.index.splits.name_groups import name_groups
 from tests.support import CLASSIFIER, building, data
 
 FOLDERS = f"{CLASSIFIER} data=image_folder data.root=data data.val_fraction=0.3"

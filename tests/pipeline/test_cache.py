@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from framework.core.cache import cache_root
 from framework.core.errors import DataError
-from framework.core.mapping import mapped
+from framework.io.cache import cache_root
+from framework.io.mapping import mapped
 from framework.pipeline.batch import Batch
 from framework.workflows.train import train
 from tests.support import CLASSIFIER, DEMO, DETECTOR, building, data

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework.core.lazy import tf
-from framework.engine.devices import Devices
-from framework.engine.feed import Feed
-from framework.models.anchors import anchor_boxes
-from framework.models.multibox import matching
+from framework.engine.devices.devices import Devices
+from framework.engine.train.feed import Feed
+from framework.models.detectors.anchors import anchor_boxes
+from framework.models.detectors.multibox import matching
 from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data, stage
 
 

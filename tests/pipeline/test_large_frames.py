@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from framework.core import images
 from framework.core.errors import ConfigError, RecordError
 from framework.core.lazy import tf
-from framework.core.shrinking import shrunk, shrunk_in_graph, shrunk_sizes
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import evaluation_pipeline, open_reader
-from framework.engine.inference import Inference
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.predict.inference import Inference
+from framework.engine.train.feed import evaluation_pipeline, open_reader
+from framework.io import images
+from framework.io.shrinking import shrunk, shrunk_in_graph, shrunk_sizes
 from framework.pipeline.batch import Batch
 from framework.pipeline.decoding import Decoder
 from framework.plan.resolved import ResolvedPlan, index_for

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from framework.core import retrying
 from framework.core.errors import RecordError
 from framework.core.lazy import tf
-from framework.engine.devices import Devices
-from framework.engine.evaluation import Evaluator
-from framework.engine.feed import Feed
-from framework.engine.loop import Loop
+from framework.engine.devices.devices import Devices
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.train.feed import Feed
+from framework.engine.train.loop import Loop
 from framework.index.dataset import DatasetIndex
+from framework.io import retrying
 from framework.pipeline.decoding import Decoder, is_read_failure
 from framework.sources import ImageFolder, OdTfrecord
 from tests.support import CLASSIFIER, assert_same_run, building, data

@@ -145,7 +145,7 @@ def test_a_forks_lineage_needs_trust_too(cli, copy_of):
 @pytest.mark.parametrize(
     "name",
     [
-        "framework.core.storage.write_text",
+        "framework.io.storage.write_text",
         "framework.core.lazy.import_quietly",
         "framework.runs.provenance.subprocess.run",
         "framework.sources.base.Path",

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from framework import sources
-from framework.sources import plausibility
+from framework.sources.auto import plausibility
 from tests.support import CLASSIFIER, building
 from tests.support import read as read_file
 from tests.support.layouts import MASK, PHOTO, YOLO, best, coco, each, lay_out, read, voc

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework.core.errors import DataError
-from framework.index.groups import GroupCollector
+from framework.index.catalog.groups import GroupCollector
 from framework.sources import Record
-from framework.sources.groups import kind_of_group
+from framework.sources.layout.groups import kind_of_group
 from tests.support import building, data
 from tests.support.layouts import coco, each, lay_out
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from framework.core.errors import DataError
-from framework.index.building import catalog_of
+from framework.index.catalog.building import catalog_of
 from framework.index.dataset import DatasetIndex
 from framework.sources import Coco
 from framework.testing import assert_source_contract

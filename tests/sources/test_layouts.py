@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from framework import sources
 from framework.core.errors import DataError
-from framework.sources.recognition import rank
+from framework.sources.auto.recognition import rank
 from tests.support import building, data
 from tests.support.layouts import MASK, PHOTO, YOLO, best, coco, counts, each, lay_out, read, splits_of, voc
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from framework.core import mirror
 from framework.core.errors import ConfigError, DataError
 from framework.index.dataset import DatasetIndex
+from framework.io import mirror
 from framework.runs import provenance
 from framework.sources import Coco, ImageFolder, Numpy, Source
 from framework.sources.remote import local_copy

@@ -12,8 +12,8 @@ from PIL import Image
 
 from framework import sources
 from framework.core.errors import DataError
-from framework.core.text import read_text, read_xml
-from framework.sources.run_lengths import from_run_lengths, holds_runs, parse_runs
+from framework.io.text import read_text, read_xml
+from framework.sources.formats.run_lengths import from_run_lengths, holds_runs, parse_runs
 from tests.support import data
 from tests.support.layouts import HEIGHT, MASK, WIDTH, best, each, lay_out, read
 

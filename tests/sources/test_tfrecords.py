@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from framework.core.lazy import tf
+from framework.io import tfrecord_frames as frames
 from framework.sources import OdTfrecord, Tfrecord
-from framework.sources.tfrecords import frames
 from framework.testing import assert_source_contract
 from tests.support import UNET, building, data, read
 

@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 
 from framework.config.composer import Composer
-from framework.engine.devices import Devices
-from framework.engine.feed import open_reader, training_pipeline
-from framework.engine.step import TrainStep
+from framework.engine.devices.devices import Devices
+from framework.engine.train.feed import open_reader, training_pipeline
+from framework.engine.train.step import TrainStep
 from framework.pipeline.batch import Batch
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan

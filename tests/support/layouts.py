@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from framework.sources.reading import Reading
-from framework.sources.recognition import rank
+from framework.sources.auto.reading import Reading
+from framework.sources.auto.recognition import rank
 
 HEIGHT, WIDTH = 24, 32
 PHOTO, MASK = "a photo", "a mask"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from framework.core.storage import write_json
+from framework.io.storage import write_json
 from framework.runs.run import Run
 from framework.runs.saved_config import to_yaml
 from framework.workflows.sweeps import jobs

@@ -9,9 +9,9 @@ from pycocotools.cocoeval import COCOeval
 
 from framework.core.lazy import tf
 from framework.models import Problem, Ssd
-from framework.models.anchors import anchor_boxes, fit_strides
-from framework.models.multibox import coding, losses
-from framework.models.multibox.matching import match
+from framework.models.detectors.anchors import anchor_boxes, fit_strides
+from framework.models.detectors.multibox import coding, losses
+from framework.models.detectors.multibox.matching import match
 from framework.tasks.detection.scoring import ImageResult, bosch_scores, coco_scores
 from framework.tasks.detection.task import Detection
 from tests.support import DEMO, DETECTOR, building, data, read

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from framework.tasks import classification, image_to_image, multilabel, regressor
+from framework.tasks.classification import task as classification
 from framework.tasks.detection import scoring
 from framework.tasks.detection.influence import influence_on
 from framework.tasks.detection.ranking import ImageResult
+from framework.tasks.image_to_image import task as image_to_image
+from framework.tasks.multilabel import task as multilabel
+from framework.tasks.regressor import task as regressor
 from tests.support import read
 
 NAMES = ("background", "b", "c", "never")

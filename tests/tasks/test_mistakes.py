@@ -10,7 +10,7 @@ from framework.core.example import Example
 from framework.core.lazy import tf
 from framework.models import Problem
 from framework.tasks import ImageToImage
-from framework.tasks.box_predictions import BoxPredictions
+from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.scoring import ImageResult, confusion_scores
 
 PROBLEM = Problem(kind="detection", size=(99, 99), channels=3, class_names=("cat", "dog"))

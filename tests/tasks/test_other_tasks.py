@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from framework.core.lazy import tf
-from framework.engine.predictor import Predictor
+from framework.engine.predict.predictor import Predictor
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
 from framework.workflows.prediction.predict import open_inference

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework.core.errors import DataError
-from framework.tasks.multilabel import _average_precision
+from framework.tasks.multilabel.scoring import _average_precision
 from tests.support import building, data, read, shared_run
 
 SMALL = "model.width=0.25 train.batch_size=16 data=csv data.root=data"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from framework.config.composer import Composer
-from framework.core.outputs import LEDGER
+from framework.io.outputs import LEDGER
 from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs

@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
+from framework.core.intervals import t_quantile
 from framework.workflows.sweeps.sequential import judge, planned_looks, with_more_seeds
-from framework.workflows.sweeps.statistics import Difference, t_quantile
+from framework.workflows.sweeps.statistics import Difference
 
 
 def standing_of(by_record, looks, error_rate, with_records=True):

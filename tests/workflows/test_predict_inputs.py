@@ -12,8 +12,8 @@ from PIL import Image
 from framework import api
 from framework.core.errors import RecordError
 from framework.core.lazy import tf
-from framework.core.video import read_frames
-from framework.index.image_specs import ImageSpec
+from framework.index.pixels.image_specs import ImageSpec
+from framework.io.video import read_frames
 from framework.plan.levels import Levels
 from framework.workflows.prediction.inputs import items_in
 from tests.support import UNET, data, tiny

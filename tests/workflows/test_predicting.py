@@ -10,7 +10,7 @@ from PIL import Image
 
 from framework import api, sources
 from framework.core.errors import RecordError
-from framework.core.video import read_frames
+from framework.io.video import read_frames
 from framework.runs.checkpoints import Checkpoint
 from framework.workflows.prediction.image_ids import image_ids
 from tests.support import data, read

@@ -14,13 +14,13 @@ from pycocotools import mask as coco_mask
 from framework import api
 from framework.config.composer import Composer
 from framework.core.lazy import tf
-from framework.engine import tiling
-from framework.engine.predictor import Predictor
+from framework.engine.predict import tiling
+from framework.engine.predict.predictor import Predictor
 from framework.pipeline.framing import WholeFrame
 from framework.runs.run import Run
 from framework.tasks import Detection
 from framework.tasks.detection.scoring import DetectionScorer, in_file_pixels
-from framework.tasks.plane_predictions import MaskPredictions
+from framework.tasks.image_to_image.predictions import MaskPredictions
 from framework.workflows.export.export import export
 from framework.workflows.prediction.predict import open_inference
 from tests.support import DETECTOR, building, data, slow

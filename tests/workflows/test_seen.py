@@ -79,7 +79,7 @@ def test_a_run_keeps_its_stored_split(cli, monkeypatch):
     data.folders(count=12)
     with monkeypatch.context() as patch:
         patch.setattr(
-            "framework.index.holdout.hold_out", lambda _, records, seed: np.arange(len(records.labels)) % 4 == 0
+            "framework.index.splits.holdout.hold_out", lambda _, records, seed: np.arange(len(records.labels)) % 4 == 0
         )
         cli(f"train {LINEAR} hydra.run.dir=run")
     Path("run/seen.npz").unlink()

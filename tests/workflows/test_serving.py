@@ -11,12 +11,12 @@ from PIL import Image
 from framework import api
 from framework.config.composer import Composer
 from framework.core.lazy import tf
-from framework.engine.predictor import in_tiles
-from framework.engine.tiling import Tiling
+from framework.engine.predict.predictor import in_tiles
+from framework.engine.predict.tiling import Tiling
 from framework.runs.run import Run
-from framework.tasks.box_predictions import BoxPredictions
-from framework.tasks.plane_predictions import MaskPredictions
-from framework.tasks.vector_predictions import ClassPredictions
+from framework.tasks.classification.predictions import ClassPredictions
+from framework.tasks.detection.predictions import BoxPredictions
+from framework.tasks.image_to_image.predictions import MaskPredictions
 from framework.workflows.export import export
 from framework.workflows.prediction.predict import open_inference
 from tests.support import DEMO, DETECTOR, building, data, read, slow

@@ -9,10 +9,10 @@ from framework.core.example import Example
 from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
 from framework.tasks.base import NO_GROUND_TRUTH
-from framework.tasks.box_pairs import pair_up
-from framework.tasks.box_predictions import best_thresholds
 from framework.tasks.confusion import Confusion
 from framework.tasks.detection.influence import influence_on
+from framework.tasks.detection.pairs import pair_up
+from framework.tasks.detection.predictions import best_thresholds
 from framework.tasks.detection.ranking import ANY_CLASS, HIT, IGNORED, IOUS, SIZES, ImageResult, rankings
 from framework.tasks.predictions import Prediction, Predictions
 

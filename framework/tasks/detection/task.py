@@ -16,11 +16,11 @@ from framework.core.lazy import Tensor, tf
 from framework.core.schema import NOT_CONFIG, Auto, Count, Fraction, decided
 from framework.index.dataset import DatasetIndex
 from framework.models import Detector, Model
-from framework.models.multibox.detector import AnchorDetector, AnchorSettings
+from framework.models.detectors.multibox.detector import AnchorDetector, AnchorSettings
 from framework.tasks.auditing.base import Auditor
 from framework.tasks.auditing.boxes import BoxAuditor
 from framework.tasks.base import Direction, Scorer, Task
-from framework.tasks.box_predictions import BoxPredictions
+from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.scoring import DetectionScorer
 from framework.tasks.predictions import Predictions, Tensors
 

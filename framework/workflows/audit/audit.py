@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from framework.core.console import progress
-from framework.core.outputs import claim
-from framework.core.storage import write_json, write_text
-from framework.core.tables import to_csv
+from framework.io.outputs import claim
+from framework.io.storage import write_json, write_text
+from framework.io.tables import to_csv
 from framework.plan.scale import Scale
 from framework.reports.audit_page import SUSPECT, Shown, audit_rows, write_audit_page
 from framework.reports.drawing import draw

@@ -9,11 +9,11 @@ import numpy as np
 
 from framework.core.console import count, say, silenced, warn
 from framework.core.errors import ConfigError, DataError, NumericError
-from framework.engine.devices import Devices
-from framework.engine.evaluation import Evaluator
-from framework.engine.network import ModelState
-from framework.engine.progress import Progress
-from framework.engine.record_predictor import EvaluationError, ScoredExample
+from framework.engine.devices.devices import Devices
+from framework.engine.network.network import ModelState
+from framework.engine.predict.evaluation import Evaluator
+from framework.engine.predict.record_predictor import EvaluationError, ScoredExample
+from framework.engine.train.progress import Progress
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL
 from framework.plan.resolved import ResolvedPlan

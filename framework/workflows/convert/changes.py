@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from framework.checks.findings import Findings
-from framework.core.tables import to_csv
 from framework.index.dataset import DatasetIndex
+from framework.io.tables import to_csv
 
 FILE = "changelog.csv"  # under any other name, a reader would take it for labels
 

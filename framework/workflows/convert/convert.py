@@ -13,18 +13,18 @@ import numpy as np
 from framework.core.boxes import areas
 from framework.core.console import count, progress, silenced, warn
 from framework.core.errors import ConfigError, DataError, RecordError, join_truncated
-from framework.core.paths import split_named
 from framework.core.ranges import BYTE
 from framework.core.shell import override
-from framework.index.classes import Classes
 from framework.index.dataset import ALL, DatasetIndex
+from framework.index.labels.classes import Classes
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.sources import Source
+from framework.sources.auto.reading import Reading
+from framework.sources.auto.recognition import READERS
 from framework.sources.base import IGNORED_CLASS, Label
-from framework.sources.outlines import OutlineSource
-from framework.sources.reading import Reading
-from framework.sources.recognition import READERS
+from framework.sources.formats.outlines import OutlineSource
+from framework.sources.layout.split_words import split_named
 from framework.workflows.convert import writers
 from framework.workflows.convert.changes import FILE, Changes
 from framework.workflows.convert.items import Item, Items, Names

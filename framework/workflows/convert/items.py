@@ -11,12 +11,12 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from framework.core.masks import mask_picture
-from framework.core.paths import fold
-from framework.index.catalog import Flag
+from framework.index.catalog.catalog import Flag
 from framework.index.dataset import DatasetIndex
+from framework.io.masks import mask_picture
+from framework.io.paths import fold
 from framework.sources.base import Payload
-from framework.sources.file_kinds import is_image
+from framework.sources.layout.file_kinds import is_image
 from framework.workflows.convert.changes import Changes, box_text
 
 _SIGNATURES = {b"\x89PNG": ".png", b"\xff\xd8": ".jpg"}

@@ -13,12 +13,12 @@ import yaml
 
 from framework.core.errors import DataError
 from framework.core.lazy import tf
-from framework.core.paths import natural_order
-from framework.core.tables import to_csv
+from framework.io.paths import natural_order
+from framework.io.tables import to_csv
 from framework.sources.base import IGNORED_CLASS
-from framework.sources.image_folder import CLASS_TABLE, CLASS_TABLE_HEADER
-from framework.sources.roles import in_input_order, is_answer
-from framework.sources.tfrecords.od import CORNERS, IMAGE
+from framework.sources.formats.image_folder import CLASS_TABLE, CLASS_TABLE_HEADER
+from framework.sources.formats.tfrecords.od import CORNERS, IMAGE
+from framework.sources.layout.roles import in_input_order, is_answer
 from framework.workflows.convert.items import Item, Items, Names
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from framework.core.errors import ConfigError, MismatchError, first_line, suggest
-from framework.core.outputs import claim
-from framework.core.storage import drafting
-from framework.engine.inference import Inference
-from framework.engine.predictor import Predictor
+from framework.engine.predict.inference import Inference
+from framework.engine.predict.predictor import Predictor
+from framework.io.outputs import claim
+from framework.io.storage import drafting
 from framework.plan.scale import refuse_far_sizes
 from framework.runs.run import Run
 from framework.workflows.export.formats import Served, write_onnx, write_saved_model, write_tflite

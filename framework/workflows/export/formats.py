@@ -13,7 +13,7 @@ import numpy as np
 
 from framework.core.errors import MismatchError, first_line, missing_extra
 from framework.core.lazy import Tensor, native_logs_held_back, tf
-from framework.engine.inference import Inference
+from framework.engine.predict.inference import Inference
 from framework.tasks.predictions import Prediction
 
 Served = Callable[[list[np.ndarray]], Prediction]

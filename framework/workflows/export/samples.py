@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from framework.core import images
 from framework.core.console import silenced, warn
 from framework.core.errors import ConfigError, DataError, RecordError, first_line
 from framework.core.lazy import tf
 from framework.core.ranges import span
 from framework.core.schema import Size
-from framework.engine.inference import Inference
+from framework.engine.predict.inference import Inference
+from framework.io import images
 from framework.runs.run import Run
 from framework.workflows.scoring import index_for_trained
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from framework.core.errors import ConfigError, RecordError, first_line
-from framework.sources.arrays import ArraySource
-from framework.sources.tfrecords.frames import compression_of, read_frames
-from framework.sources.tfrecords.messages import parse_example, parse_sequences
-from framework.sources.tfrecords.shards import ShardSource
+from framework.io.tfrecord_frames import compression_of, read_frames
+from framework.io.tfrecord_messages import parse_example, parse_sequences
+from framework.sources.formats.arrays.base import ArraySource
+from framework.sources.formats.tfrecords.shards import ShardSource
 from framework.workflows.inspection.facts import describe_key, dumped
 
 SAMPLED = 16

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from framework.core import images
 from framework.core.errors import RecordError
-from framework.sources.tfrecords.messages import parse_tensor
+from framework.io import images
+from framework.io.tfrecord_messages import parse_tensor
 
 
 def describe_key(key: str, samples: Sequence[Any]) -> dict[str, Any]:

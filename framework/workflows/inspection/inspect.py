@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from framework.core.errors import DataError
-from framework.core.paths import fold
 from framework.core.urls import is_remote
+from framework.io.paths import fold
 from framework.sources import Source
-from framework.sources.arrays import ArraySource
-from framework.sources.file_kinds import IMAGE
-from framework.sources.recognition import Candidate, files_by_kind, rank, refusal
+from framework.sources.auto.recognition import Candidate, files_by_kind, rank, refusal
+from framework.sources.formats.arrays.base import ArraySource
+from framework.sources.formats.tfrecords.od import read_label_map
+from framework.sources.formats.tfrecords.shards import ShardSource
+from framework.sources.formats.yolo.lines import holds_boxes, read_objects
+from framework.sources.layout.file_kinds import IMAGE
 from framework.sources.remote import local_copy
-from framework.sources.tfrecords.od import read_label_map
-from framework.sources.tfrecords.shards import ShardSource
-from framework.sources.yolo.lines import holds_boxes, read_objects
 from framework.tasks import RECIPE_FOR
 from framework.workflows.inspection.contents import SAMPLED, look_in_arrays, look_in_shards
 from framework.workflows.inspection.facts import describe_key

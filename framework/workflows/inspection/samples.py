@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from framework.core import images
 from framework.core.boxes import to_corners
 from framework.core.errors import RecordError
 from framework.core.example import Example
 from framework.core.ranges import BYTE, UNBOUNDED
-from framework.index.loading import load_payloads, mask_of
+from framework.index.catalog.loading import load_payloads, mask_of
+from framework.io import images
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.sources import Contents, Record, Source
-from framework.sources.reading import Reading
+from framework.sources.auto.reading import Reading
 from framework.workflows.inspection.contents import SAMPLED, no_such_record
 from framework.workflows.inspection.facts import describe_key, dumped
 

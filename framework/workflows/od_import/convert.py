@@ -8,9 +8,9 @@ from typing import Any
 
 from framework.core.errors import ConfigError
 from framework.core.shell import override
-from framework.core.storage import write_text
-from framework.core.textproto import read_textproto
 from framework.core.urls import is_remote, scheme_of
+from framework.io.storage import write_text
+from framework.io.textproto import read_textproto
 from framework.plan.plan import Plan
 from framework.runs.saved_config import dump_yaml, escaped
 from framework.workflows.od_import.augmentation import import_augmentation

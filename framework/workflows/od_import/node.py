@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar, cast
 
 from framework.core.errors import ConfigError
-from framework.core.textproto import Message
+from framework.io.textproto import Message
 
 T = TypeVar("T")
 

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.core import images
 from framework.core.errors import DataError, RecordError, join_truncated
-from framework.core.paths import IMAGE_SUFFIXES, child, name_under, walk
 from framework.core.ranges import Range
-from framework.core.video import VIDEO_SUFFIXES, is_animated, is_video, read_frames
-from framework.index.image_specs import ImageSpec
+from framework.index.pixels.image_specs import ImageSpec
+from framework.io import images
+from framework.io.paths import IMAGE_SUFFIXES, child, name_under, walk
+from framework.io.video import VIDEO_SUFFIXES, is_animated, is_video, read_frames
 from framework.plan.levels import Levels
 from framework.plan.plan import Plan
 from framework.sources import Source
-from framework.sources.pairs.matching import files_by_key
+from framework.sources.formats.pairs.matching import files_by_key
 
 Picture = str | Path | np.ndarray
 _WRITTEN = (".png", ".npy", ".mp4")

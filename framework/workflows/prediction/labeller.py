@@ -13,9 +13,9 @@ from framework.core.errors import ConfigError, NumericError, join_truncated
 from framework.core.example import Example
 from framework.core.ranges import Range, middle
 from framework.core.schema import convert, decided
-from framework.core.storage import replacing
-from framework.core.video import VideoWriter, has_pyav
-from framework.engine.predictor import Predictor
+from framework.engine.predict.predictor import Predictor
+from framework.io.storage import replacing
+from framework.io.video import VideoWriter, has_pyav
 from framework.reports.drawing import draw, save_picture
 from framework.tasks.predictions import ArrayFile, Entry, Prediction
 from framework.workflows.prediction.inputs import Item, Shot

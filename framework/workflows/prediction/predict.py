@@ -9,9 +9,9 @@ import numpy as np
 
 from framework.core.console import count, progress, warn
 from framework.core.errors import ConfigError, DataError, RecordError
-from framework.core.outputs import claim
-from framework.core.storage import write_json
-from framework.engine.inference import Inference
+from framework.engine.predict.inference import Inference
+from framework.io.outputs import claim
+from framework.io.storage import write_json
 from framework.plan.levels import RangeError
 from framework.plan.scale import Scale, refuse_far_sizes
 from framework.runs.run import Run

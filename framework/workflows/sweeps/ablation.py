@@ -8,9 +8,9 @@ from pathlib import Path
 
 from framework.core.console import count, say, silenced
 from framework.core.errors import ConfigError, DataError, InterlockError, NumericError, first_line, suggest
-from framework.core.outputs import LEDGER, note_written
 from framework.core.schema import Config
-from framework.core.storage import read_json, write_json, write_text
+from framework.io.outputs import LEDGER, note_written
+from framework.io.storage import read_json, write_json, write_text
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 from framework.runs.documents import AblatedStage, AblationReport

@@ -10,7 +10,7 @@ from pathlib import Path
 from framework.core.console import say, warn
 from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.schema import Config
-from framework.core.storage import read_json, write_json
+from framework.io.storage import read_json, write_json
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan, index_for
 from framework.runs.checkpoints import Checkpoint

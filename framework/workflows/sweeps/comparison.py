@@ -7,7 +7,7 @@ from pathlib import Path
 
 from framework.core.errors import ConfigError, join_truncated
 from framework.core.schema import Config
-from framework.core.storage import to_json
+from framework.io.storage import to_json
 from framework.runs.documents import Comparison, Estimate, Group, Noise
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten, is_data_root

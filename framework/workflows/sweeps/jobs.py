@@ -7,7 +7,7 @@ from pathlib import Path
 from framework.core.console import say, silenced
 from framework.core.errors import ConfigError, DataError, InterlockError
 from framework.core.schema import Config
-from framework.core.storage import to_json
+from framework.io.storage import to_json
 from framework.plan.inherited_code import with_inherited_code
 from framework.plan.plan import Plan
 from framework.runs.run import Run

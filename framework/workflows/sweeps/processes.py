@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Protocol
 
 from framework.core.schema import Config
-from framework.engine.signals import stop_requests
+from framework.engine.train.signals import stop_requests
 from framework.plan.environment import variables_for
 
 _PYTHON = [sys.executable, "-P", "-m"]

@@ -1,7 +1,6 @@
 """Whether a difference between settings is more than the luck of the seeds, and of the validation records."""
 
 import dataclasses
-import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -9,16 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from framework.core.intervals import t_quantile
+
 ERROR_RATE = 0.05
 _MOST_SEEDS = 200  # worth advising
-
-
-@functools.cache
-def t_quantile(freedom: int, coverage: float = 0.95) -> float:
-    """Student's t that holds so much on both sides together. With t = sqrt(n) tan(a), the density is cos(a)^(n-1)."""
-    edges = np.linspace(0, math.pi / 2, 20_001)
-    mass = np.concatenate([[0], np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))])
-    return math.sqrt(freedom) * math.tan(np.interp(coverage * mass[-1], mass, edges))
 
 
 def _z_quantile(error_rate: float) -> float:

@@ -1,0 +1,1 @@
+"""Devices, workers and TensorFlow's process-wide state."""

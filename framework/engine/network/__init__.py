@@ -1,0 +1,1 @@
+"""A Keras model as a function of flat tensors, and its first weights."""

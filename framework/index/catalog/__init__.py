@@ -1,0 +1,1 @@
+"""The cached table of every record's whereabouts and raw labels."""

@@ -1,0 +1,148 @@
+"""Probed records, written out as a catalog's columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from framework.index.catalog.catalog import TYPECODES, Flag
+from framework.index.catalog.columns import ColumnWriter
+from framework.index.catalog.groups import GroupCollector, Grouping
+from framework.index.catalog.probing import Probe
+from framework.io.cache import stamp_of
+from framework.io.storage import write_json
+from framework.sources import Contents, Record
+from framework.sources.base import Label
+from framework.sources.layout.groups import GroupBy
+from framework.sources.ledger import Remark
+
+
+def _hash(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogateescape"))
+
+
+class CatalogWriter:
+    def __init__(self, folder: Path, contents: Contents, group_by: GroupBy) -> None:
+        self._folder, self._fields, self._inputs = folder, contents.fields, len(contents.inputs)
+        self._columns = ColumnWriter(folder, TYPECODES)
+        self._splits: dict[str, int] = {}
+        self._labels: dict[Label, int] = {}
+        self._stored: dict[str, int] = {}
+        self._problems: list[tuple[int, str, str]] = []
+        self._dtypes: list[Counter[str]] = [Counter() for _ in self._fields]
+        self._modes: list[Counter[str]] = [Counter() for _ in self._fields]
+        self._passing: list[int] = []
+        self._last_path: str | None = None
+        self._groups = GroupCollector(group_by)
+
+    def add(self, probe: Probe) -> None:
+        position = self._columns.length("rows")
+        self._add_whereabouts(probe.record)
+        self._add_labels(probe, position)
+        self._add_hashes(probe)
+        self._add_pixels(probe)
+        self._add_mask(probe, position)
+        if probe.problem:
+            self._problems.append((position, *probe.problem))
+            self._passing += [position] * probe.may_pass
+
+    def close(self, remarks: Sequence[Remark]) -> None:
+        grouping = self._groups.grouping()
+        self._add_groups(grouping)
+        self._columns.close()
+        notes: dict[str, object] = {"fields": self._fields, "splits": list(self._splits), "labels": list(self._labels)}
+        notes |= {"stored": list(self._stored), "problems": self._problems, "remarks": list(map(astuple, remarks))}
+        notes |= {"passing": self._passing, "dtypes": self._dtypes, "modes": self._modes, "groups": grouping.remarks}
+        write_json(self._folder / "notes.json", notes)
+
+    def _add_groups(self, grouping: Grouping) -> None:
+        names, hashes = [*grouping.names, ""], [*map(_hash, grouping.names), 0]
+        for group in grouping.of_records.tolist():
+            self._columns.add("groups", [hashes[group]])
+            self._columns.add_text("group_names", names[group])
+
+    def _add_whereabouts(self, record: Record) -> None:
+        add = self._columns.add
+        self._columns.add_text("names", record.name)
+        files = record.files[: len(self._fields)]
+        for path in files:
+            if path != self._last_path:  # a container's records follow one another
+                self._columns.add_text("paths", path)
+                add("stamps", [stamp_of(path)])
+                self._last_path = path
+            add("file_ids", [self._columns.length("paths_ends") - 1])
+        add("file_ids", [-1] * (len(self._fields) - len(files)))
+        add("rows", [record.row])
+        add("splits", [self._splits.setdefault(record.split, len(self._splits))])
+        add("name_hashes", [_hash(record.name)])
+
+    def _add_labels(self, probe: Probe, position: int) -> None:
+        add, record = self._columns.add, probe.record
+        add("declared", [min(max(int(side), 0), 2**31 - 1) for side in record.size or (0, 0)])
+        label = -1 if record.label is None else self._label_id(record.label)
+        add("labels", [label])
+        self._groups.add(record, label)
+        self._add_boxes(record, position)
+        for tag in dict.fromkeys(record.tags):
+            add("tag_labels", [self._label_id(tag)])
+            add("tag_records", [position])
+        for name, numbers in probe.stored.items():
+            add("stored", numbers.tolist())
+            add("stored_entries", [position, self._stored.setdefault(name, len(self._stored)), len(numbers)])
+
+    def _add_boxes(self, record: Record, position: int) -> None:
+        add, unset = self._columns.add, [False] * len(record.boxes)
+        flags = (record.crowds or unset, record.difficult or unset, record.dont_care or unset)
+        rows = zip(record.boxes, record.box_labels, record.areas or [np.nan] * len(unset), *flags, strict=True)
+        for box, label, area, crowd, difficult, dont_care in rows:
+            add("boxes", box)
+            add("box_records", [position])
+            add("box_labels", [self._label_id(label)])
+            add("box_areas", [area])
+            add("crowds", [bool(crowd or difficult or dont_care)])
+            add("difficult", [bool(difficult)])
+            add("dont_care", [bool(dont_care)])
+
+    def _label_id(self, label: Label) -> int:
+        return self._labels.setdefault(label if isinstance(label, str) else int(label), len(self._labels))
+
+    def _add_hashes(self, probe: Probe) -> None:
+        """Saved runs hold these, so a kind of label that a record lacks must leave its hash alone."""
+        add, record = self._columns.add, probe.record
+        boxes = [[float(value) for value in box] for box in record.boxes]
+        labels = (record.label, boxes, *record.box_labels, *record.crowds, probe.answer_hash, *record.tags)
+        stored = [(name, numbers.tolist()) for name, numbers in sorted(probe.stored.items())]
+        add("pixel_hashes", [probe.pixel_hash])
+        add("answer_hashes", [probe.answer_hash])
+        add("hashes", [_hash(" ".join(map(str, (probe.pixel_hash, *labels, *stored))))])
+
+    def _add_pixels(self, probe: Probe) -> None:
+        add, headers, fields = self._columns.add, probe.headers, len(self._fields)
+        add("shapes", [n for h in headers for n in (h.height, h.width, h.channels)] or [0] * 3 * fields)
+        add("lengths", probe.lengths or [0] * fields)
+        add("bounds", probe.bounds or [np.nan] * 2 * fields)
+        add("turned", [header.orientation >= 5 for header in headers] or [False] * fields)
+        for slot, header in enumerate(headers):
+            self._dtypes[slot][header.dtype] += 1
+            self._modes[slot][header.mode] += 1
+        flags = {
+            Flag.UNREADABLE: probe.problem,
+            Flag.FOREIGN: not all(header.native for header in headers),
+            Flag.ROTATED: any(header.orientation > 1 for header in headers),
+            Flag.LOSSY_MASK: probe.census and headers[-1].lossy,
+            Flag.PAGED: any(header.pages > 1 for header in headers),
+            Flag.ALPHA: any(header.mode in ("RGBA", "LA") for header in headers[: self._inputs]),
+        }
+        add("flags", [sum(flag for flag, holds in flags.items() if holds)])
+
+    def _add_mask(self, probe: Probe, position: int) -> None:
+        if census := probe.census:
+            add = self._columns.add
+            add("mask_values", census.values.tolist())
+            add("mask_colours", census.colours.tolist())
+            add("mask_kinds", [census.kind] * len(census.values))
+            add("mask_counts", np.stack([census.pixels, census.cores, census.blends], 1).ravel().tolist())
+            add("mask_records", [position] * len(census.values))

@@ -1,0 +1,1 @@
+"""From the files' labels to class numbers."""

@@ -1,0 +1,1 @@
+"""Decoding in Python, the scan, and copies of an image."""

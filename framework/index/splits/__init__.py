@@ -1,0 +1,1 @@
+"""Which records train, which are scored, and which the weights have seen."""

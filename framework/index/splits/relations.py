@@ -1,0 +1,108 @@
+"""Which records are related, so that a model that has seen one has an unfair start on the others."""
+
+import functools
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from framework.core.components import joined
+from framework.index.pixels.copies import originals
+from framework.index.pixels.reading import ImageReader
+from framework.index.pixels.thumbnails import Thumbnails
+from framework.index.splits.name_groups import name_groups
+from framework.io.cache import cached_folder, digest
+from framework.io.paths import natural_order
+
+_SHORTEST_SEQUENCE = 8
+_CLOSE = 0.6  # how far a frame is from the next, against two frames picked at random
+_MOST_OF_A_CLASS, _STRETCHES = 0.6, 10
+
+
+class Relations:
+    """Each array is equal for related records. Without `near`, no image is decoded and no name is read."""
+
+    def __init__(self, reader: ImageReader, labels: np.ndarray, near: bool) -> None:
+        self.reader, self.labels, self.near = reader, labels, near
+
+    @functools.cached_property
+    def images(self) -> np.ndarray:
+        return originals(self.reader, self.near)
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """As the labels state them."""
+        stated = self.reader.catalog.groups
+        return np.where(stated > 0, firsts(stated), np.arange(len(stated)))
+
+    @functools.cached_property
+    def named(self) -> np.ndarray:
+        return name_groups(self.reader.catalog.names, self.labels) if self.near else np.arange(len(self.labels))
+
+    @functools.cached_property
+    def sequences(self) -> np.ndarray:
+        """Frames that follow one another by name and look it."""
+        if not self.near:
+            return np.arange(len(self.labels))
+
+        def fill(folder: Path) -> None:
+            np.save(folder / "sequences.npy", self._sequences())
+
+        key = digest("sequences", self.reader.key, hash_of(self.labels))
+        return np.asarray(np.load(cached_folder("scan", key, fill) / "sequences.npy"))
+
+    def units(self, records: np.ndarray) -> np.ndarray:
+        """Of these records, which must stay together. Title cards that all clips share do not make them one."""
+        groups = [self.groups, self.named, self.sequences]
+        units = linked([*groups, self.images], records)
+        return units if units.any() or not self.are_grouped(records) else linked(groups, records)
+
+    def are_grouped(self, records: np.ndarray) -> bool:
+        return any(len(np.unique(keys[records])) < len(records) for keys in (self.groups, self.named, self.sequences))
+
+    def _sequences(self) -> np.ndarray:
+        catalog, thumbnails = self.reader.catalog, Thumbnails.of(self.reader)
+        folders, sequences = defaultdict[tuple[str, int], list[int]](list), np.arange(len(catalog))
+        for record in np.flatnonzero(thumbnails.exists & (catalog.groups == 0)).tolist():
+            folders[catalog.names[record].rpartition("/")[0], self.labels[record]].append(record)
+        labels, sizes = np.unique(self.labels, return_counts=True)
+        for (_, label), members in folders.items():
+            if len(members) < _SHORTEST_SEQUENCE:
+                continue
+            frames = np.array(sorted(members, key=lambda record: natural_order(catalog.names[record])))
+            for run in _runs(frames, thumbnails):
+                # Where one clip is all that there is, stretches of it are the best that can be held out.
+                is_all = len(run) > _MOST_OF_A_CLASS * sizes[labels.searchsorted(label)]
+                for stretch in np.array_split(run, min(_STRETCHES, len(run)) if is_all else 1):
+                    sequences[stretch] = stretch.min()
+        return sequences
+
+
+def _runs(frames: np.ndarray, thumbnails: Thumbnails) -> list[np.ndarray]:
+    def steps(order: np.ndarray) -> np.ndarray:
+        chunks = (thumbnails.cells[order[start : start + 4097]] for start in range(0, len(order) - 1, 4096))
+        return np.concatenate([np.linalg.norm(np.diff(cells.astype(np.float32), axis=0), axis=1) for cells in chunks])
+
+    apart = np.percentile(steps(np.random.RandomState(0).permutation(frames)), 75)
+    are_close = steps(frames) < _CLOSE * apart
+    by_chance = (steps(np.random.RandomState(1).permutation(frames)) < _CLOSE * apart).mean()
+    if are_close.mean() < max(0.4, by_chance + 0.25):
+        return []
+    return [run for run in np.split(frames, np.flatnonzero(~are_close) + 1) if len(run) > 1]
+
+
+def firsts(keys: np.ndarray) -> np.ndarray:
+    """For each entry, the place of the first with its key."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.asarray(first[inverse])
+
+
+def linked(relations: list[np.ndarray], records: np.ndarray) -> np.ndarray:
+    """For each of these records, the place among them of the first that any chain of relations leads to."""
+    places = np.arange(len(records))
+    return joined(len(records), np.concatenate([np.stack([places, firsts(keys[records])], 1) for keys in relations]))
+
+
+def hash_of(values: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(values).data)

@@ -1,0 +1,1 @@
+"""The detector protocol, and SSD."""

@@ -1,0 +1,1 @@
+"""Choosing a reader, and accounting for every file."""

@@ -1,0 +1,197 @@
+"""COCO: a JSON file per split."""
+
+import dataclasses
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from framework.core.boxes import BoxFormat
+from framework.core.console import say
+from framework.core.errors import DataError, join_truncated
+from framework.io.tables import is_number
+from framework.io.text import number, read_json_labels, read_start, whole_number
+from framework.sources.base import Contents, Outline, Record
+from framework.sources.formats.label_files import LabelFileSource
+from framework.sources.formats.outlines import OutlineSource, bounds_of, rectangle, rotated
+from framework.sources.formats.sidecars import MALFORMED, why_malformed
+from framework.sources.layout.file_kinds import kind_of
+from framework.sources.layout.groups import groups_in
+from framework.sources.layout.split_words import split_named
+
+_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
+_DETAILS = ("keypoints", "ignore", "difficult", "angle", "score")
+_HARMLESS_ATTRIBUTES = ("occluded", "rotation", "track_id", "keyframe")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Coco(OutlineSource, LabelFileSource):
+    """`annotations/instances_train.json`, or a JSON file beside its images. Crowds are neither taught nor scored."""
+
+    box_format: BoxFormat = "xywh"
+    ignore_crowds: bool = True
+    """Neither teach nor score boxes with `iscrowd`. Some tools set it on every object that was drawn as a mask."""
+
+    def is_container(self, path: Path) -> bool:
+        if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
+            return False
+        start = read_start(path)  # a damaged file still counts, so that it is named
+        mentions = any(f'"{key}"' in start for key in ("images", "annotations", "categories", "licenses"))
+        return mentions and kind_of(path) in ("COCO", ".json")
+
+    def contents(self) -> Contents:
+        return Contents("detection", classes=tuple(dict.fromkeys(self._class_ids.values())), class_ids=self._class_ids)
+
+    def records(self) -> Iterator[Record]:
+        return self.records_by_file(self._read, self.files())
+
+    def image_ids(self) -> dict[Path, int | str]:
+        """Of every image that a file lists, with or without annotations."""
+        ids: dict[Path, int | str] = {}
+        for path in self.first_files()[::-1]:
+            listed = [
+                one for one in _document(path)["images"] if isinstance(one, dict) and {"id", "file_name"} <= set(one)
+            ]
+            finder = self.finder(path, [str(image["file_name"]) for image in listed])
+            ids |= {finder.find(str(image["file_name"])).resolve(): image["id"] for image in listed}
+        return ids
+
+    def _read(self, path: Path, split: str) -> Iterator[Record]:
+        document = _document(path)
+        if "annotations" not in document:
+            say(f"data: {path.name} has no annotations, so it is not used.")
+            return
+        by_image = defaultdict(list)
+        for annotation in document["annotations"]:
+            by_image[str(annotation.get("image_id"))].append(annotation)
+        finder = self.finder(path, [str(image.get("file_name")) for image in document["images"]])
+        # Splits exported apart may number their classes differently.
+        own = _categories(path, document)
+        renumbered = {key: name for key, name in own.items() if self._class_ids.get(key) != name}
+        seen = set()
+        for row, image in enumerate(document["images"]):
+            try:
+                key, file = str(image["id"]), finder.find(image["file_name"])
+                if key in seen:
+                    raise ValueError(f"an earlier image has its id, {key}")
+                seen.add(key)
+                name, annotations = self.name_of(file), by_image.pop(key, [])
+                self._note_details(name, annotations)
+                labels, related = _labels(image, annotations, renumbered), groups_in(image, self.group_by)
+                if not self.ignore_crowds:
+                    labels["crowds"] = [False] * len(annotations)
+                yield Record(name, self._split(image, split), (str(file),), related=related, **labels)
+            except MALFORMED as error:
+                yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
+        for key, orphans in by_image.items():
+            problem = f"{len(orphans)} annotations name this image id, which is not listed"
+            yield Record(f"{self.name_of(path)}#id={key}", split, problem=problem)
+
+    def _split(self, image: dict[str, Any], of_file: str) -> str:
+        stated = split_named(str(image.get("split", ""))) if not self.splits else None
+        return stated or of_file
+
+    def _note_details(self, name: str, annotations: list[dict[str, Any]]) -> None:
+        for annotation in annotations:
+            keys = [key for key in _DETAILS if _is_set(annotation.get(key))]
+            keys += [
+                f"attributes.{key}"
+                for key, value in _attributes(annotation).items()
+                if key not in _HARMLESS_ATTRIBUTES and _is_set(value)
+            ]
+            for key in keys:
+                code: Any = "label_unsupported" if key == "angle" else "label_detail_unread"
+                self.ledger.remark(code, f"the annotations' {key} is not read", name)
+
+    @functools.cached_property
+    def _class_ids(self) -> dict[int, str]:
+        ids: dict[int, str] = {}
+        parents, used = set[str](), set[str]()
+        for path in self.first_files():
+            document = _document(path)
+            own = _categories(path, document)
+            ids = {key: name for key, name in own.items() if name not in ids.values()} | ids
+            uses = {
+                str(annotation.get("category_id")).removesuffix(".0") for annotation in document.get("annotations", ())
+            }
+            used |= {name for key, name in own.items() if str(key) in uses}
+            parents |= {
+                str(category.get("supercategory")).strip()
+                for category in document["categories"]
+                if category.get("supercategory") != category["name"]
+            }
+        if empty := [name for name in ids.values() if name in parents - used]:
+            say(f"data: {join_truncated(empty)} only groups other categories, so it is no class.")
+        return {key: name for key, name in sorted(ids.items()) if name not in empty}
+
+
+def _document(path: Path) -> dict[str, Any]:
+    """Only a test split may lack annotations."""
+    document = read_json_labels(path)
+    is_unlabelled = isinstance(document, dict) and "annotations" not in document and split_named(path.name) == "test"
+    for key in ("images", "categories", *["annotations"] * (not is_unlabelled)):
+        entries = document.get(key) if isinstance(document, dict) else None
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            raise DataError(
+                f"{path} is not a COCO file: it has no list of {key}.",
+                "Export it again, or name the right files in data.splits",
+            )
+    return dict(document)
+
+
+def _categories(path: Path, document: dict[str, Any]) -> dict[int, str]:
+    try:
+        return {whole_number(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+    except MALFORMED:
+        raise DataError(f"in {path}, each category needs an id and a name.", "Repair it, or export it again.") from None
+
+
+def _is_set(value: Any) -> bool:
+    return any(value) if isinstance(value, list) else str(value).lower() not in ("none", "", "0", "0.0", "false")
+
+
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    return annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+
+
+def _shape(annotation: dict[str, Any]) -> tuple[list[float], Outline | None]:
+    """The box as the file has it, unless it is absent or turned."""
+    outline = annotation.get("segmentation") or None
+    if isinstance(outline, list) and not isinstance(outline[0], list):
+        outline = [outline]
+    if not annotation.get("bbox") and isinstance(outline, list):
+        return _as_xywh([number(value) for polygon in outline for value in polygon]), outline
+    box = [float("nan") if value is None else number(value) for value in annotation["bbox"]]
+    if len(box) != 4:
+        raise ValueError("a bbox does not hold four numbers")
+    if degrees := number(_attributes(annotation).get("rotation") or annotation.get("rotation") or 0):
+        corners = rotated(rectangle(*box), degrees, box[0] + box[2] / 2, box[1] + box[3] / 2)  # as CVAT turns it
+        return _as_xywh(corners), outline or [corners]
+    return box, outline
+
+
+def _as_xywh(points: list[float]) -> list[float]:
+    x0, y0, x1, y1 = bounds_of(points)
+    return [x0, y0, x1 - x0, y1 - y0]
+
+
+def _labels(image: dict[str, Any], annotations: list[dict[str, Any]], renumbered: dict[int, str]) -> dict[str, Any]:
+    shapes = list(map(_shape, annotations))
+    size = whole_number(image.get("height") or 0), whole_number(image.get("width") or 0)
+    ids = [whole_number(annotation["category_id"]) for annotation in annotations]
+    return {
+        "size": size if all(size) else None,
+        "boxes": [box for box, _ in shapes],
+        "box_labels": [renumbered.get(key, key) for key in ids],
+        "crowds": [_is_set(annotation.get("iscrowd")) for annotation in annotations],
+        "outlines": [outline for _, outline in shapes],
+        "areas": list(map(_area, annotations)),
+    }
+
+
+def _area(annotation: dict[str, Any]) -> float:
+    """Tools that do not measure it write 0, -1 or nothing."""
+    stated = str(annotation.get("area"))
+    return number(stated) if is_number(stated) and number(stated) > 0 else math.nan

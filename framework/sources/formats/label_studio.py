@@ -1,0 +1,141 @@
+"""Label Studio's JSON and JSON-MIN exports."""
+
+import dataclasses
+import functools
+import re
+import urllib.parse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from framework.core.boxes import BoxUnits
+from framework.core.errors import DataError
+from framework.io.text import number, read_json_labels, whole_number
+from framework.sources.base import Contents, Record
+from framework.sources.formats.label_files import LabelFileSource
+from framework.sources.formats.outlines import OutlineSource, Shape, labels_of, rectangle, rotated
+from framework.sources.formats.sidecars import MALFORMED, why_malformed
+from framework.sources.layout.file_kinds import is_image, kind_of
+from framework.sources.layout.groups import groups_in
+from framework.sources.layout.namesakes import Namesakes
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_SHAPES = ("rectanglelabels", "polygonlabels")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelStudio(OutlineSource, LabelFileSource):
+    """Rectangles and polygons, or else choices as classes. A task's latest annotation counts."""
+
+    box_units: BoxUnits = "fractions"
+
+    def is_container(self, path: Path) -> bool:
+        return kind_of(path) == "Label Studio"
+
+    def contents(self) -> Contents:
+        return Contents(self._kind)
+
+    def records(self) -> Iterator[Record]:
+        return self.records_by_file(self._read, self.files())
+
+    @functools.cached_property
+    def _kind(self) -> str:
+        try:
+            results = [result for path in self.files() for task in _tasks(path) for result in _results(task) or []]
+        except MALFORMED:
+            return "detection"  # each such task is named when it is read
+        choices = [result["choices"] for result in results if "choices" in result]
+        if not choices or any(key in result for result in results for key in _SHAPES):
+            return "detection"
+        return "multilabel" if any(len(own) > 1 for own in choices) else "classification"
+
+    def _read(self, path: Path, split: str) -> Iterator[Record]:
+        tasks = _tasks(path)
+        names = list(map(_image_name, tasks))
+        finder = self.finder(path, [spelling for name in names for spelling in _spellings(name)])
+        anywhere = Namesakes.images_under(self.folder)
+        for row, (task, name) in enumerate(zip(tasks, names, strict=True)):
+            options = [finder.find(spelling) for spelling in _spellings(name)]
+            options += filter(None, (anywhere.of(path.with_name(option.name or "_")) for option in list(options)))
+            image = next(filter(Path.is_file, options), options[0])
+            try:
+                results = _results(task)
+                if results is None:
+                    self.ledger.remark("label_detail_unread", "tasks without an annotation are left out", image.name)
+                    continue
+                if len(task.get("annotations", ())) > 1:
+                    self.ledger.remark("label_detail_unread", "only a task's latest annotation is read", image.name)
+                labels, related = self._labels(results, image.name), groups_in(_data(task), self.group_by)
+                yield Record(self.name_of(image), split, (str(image),), related=related, **labels)
+            except MALFORMED as error:
+                yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
+
+    def _labels(self, results: list[dict[str, Any]], image: str) -> dict[str, Any]:
+        read = _SHAPES if self._kind == "detection" else ("choices",)
+        for result in results:
+            if not any(key in result for key in read):
+                kind = result.get("type") or next((key for key in result if key.endswith("labels")), "other")
+                code: Any = "label_detail_unread" if kind in ("choices", "textarea", "rating") else "label_unsupported"
+                self.ledger.remark(code, f"Label Studio's {kind} results are not read", image)
+        if self._kind != "detection":
+            choices = [choice for result in results for choice in result.get("choices", ())]
+            if self._kind == "classification" and len(choices) > 1:
+                raise ValueError(f"it has several choices: {choices}")
+            return {"tags": choices} if self._kind == "multilabel" else {"label": choices[0] if choices else None}
+        drawn = [result for result in results if any(key in result for key in _SHAPES)]
+        sizes = [_size(result) for result in drawn if "original_width" in result]
+        return {"size": sizes[0] if sizes else None, **labels_of(map(_shape, drawn))}
+
+
+def _tasks(path: Path) -> list[dict[str, Any]]:
+    tasks = read_json_labels(path)
+    if not (isinstance(tasks, list) and all(isinstance(task, dict) for task in tasks)):
+        raise DataError(f"{path} is not a list of Label Studio tasks.", "Export the project again as JSON.")
+    return tasks
+
+
+def _data(task: dict[str, Any]) -> dict[str, Any]:
+    return task["data"] if isinstance(task.get("data"), dict) else task
+
+
+def _image_name(task: dict[str, Any]) -> str:
+    texts = (urllib.parse.unquote(value) for value in _data(task).values() if isinstance(value, str))
+    return next((text.rpartition("?d=")[2] for text in texts if is_image(text)), "")
+
+
+def _spellings(name: str) -> list[str]:
+    """Uploading puts eight hex digits before a name, which the user's own copy lacks."""
+    base = name.replace("\\", "/").rpartition("/")[2]
+    return list(dict.fromkeys([name, base, _UPLOAD_PREFIX.sub("", base)]))
+
+
+def _results(task: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """Each with its value's keys at the top, as JSON-MIN has them. None if nobody has labelled the task."""
+    if "data" not in task:
+        drawn = [item for value in task.values() if isinstance(value, list) for item in value if isinstance(item, dict)]
+        choice = task.get("choice")
+        chosen = [] if choice is None else [choice if isinstance(choice, dict) else {"choices": [choice]}]
+        return drawn + chosen if "annotation_id" in task else None
+    done = [one for one in task.get("annotations") or task.get("completions") or [] if not one.get("was_cancelled")]
+    if not done:
+        return None
+    latest = max(reversed(done), key=lambda one: str(one.get("updated_at", "")))
+    return [result | result.get("value", {}) for result in latest["result"]]
+
+
+def _size(result: dict[str, Any]) -> tuple[int, int]:
+    return whole_number(result["original_height"]), whole_number(result["original_width"])
+
+
+def _shape(result: dict[str, Any]) -> Shape:
+    """The file has percentages."""
+    if "polygonlabels" in result:
+        points = [number(value) / 100 for point in result["points"] for value in point]
+        return Shape.polygon(str(result["polygonlabels"][0]), points)
+    label = str(result["rectanglelabels"][0])
+    x, y, width, height = (number(result[key]) / 100 for key in ("x", "y", "width", "height"))
+    if not (degrees := number(result.get("rotation") or 0)):
+        return Shape(label, [x, y, x + width, y + height])
+    rows, columns = _size(result)  # it turns about its first corner, in pixels
+    corners = rotated(rectangle(x * columns, y * rows, width * columns, height * rows), degrees, x * columns, y * rows)
+    return Shape.polygon(label, [value / (rows if place % 2 else columns) for place, value in enumerate(corners)])

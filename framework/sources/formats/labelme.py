@@ -1,0 +1,53 @@
+"""LabelMe: a JSON file per image."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from framework.io.text import number, read_json_labels, whole_number
+from framework.sources.formats.outlines import Shape, bounds_of, labels_of
+from framework.sources.formats.sidecars import SidecarSource
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelMe(SidecarSource):
+    """Rectangles, polygons and circles. Shapes of one class that share a `group_id` are one object."""
+
+    kind, suffix = "LabelMe", ".json"
+
+    def labels(self, path: Path) -> tuple[str | None, Mapping[str, Any]]:
+        document, objects = read_json_labels(path), dict[object, Shape]()
+        entries = [entry for entry in document["shapes"] if entry.get("shape_type") != "point"] or document["shapes"]
+        if len(entries) < len(document["shapes"]):
+            self.ledger.remark("label_detail_unread", "points are not trained on, only the other shapes", path.name)
+        for place, entry in enumerate(entries):
+            if not (shape := self._shape(entry, path)):
+                continue
+            key = place if entry.get("group_id") is None else (shape.label, str(entry["group_id"]))
+            part = objects.get(key)
+            if part and isinstance(part.outline, list) and isinstance(shape.outline, list):
+                shape = Shape(shape.label, bounds_of([*part.box, *shape.box]), part.outline + shape.outline)
+            elif part:
+                key = place
+            objects[key] = shape
+        if any(any((part.get("flags") or {}).values()) for part in (document, *document["shapes"])):
+            self.ledger.remark("label_detail_unread", "LabelMe's flags are not read", path.name)
+        size = whole_number(document.get("imageHeight") or 0), whole_number(document.get("imageWidth") or 0)
+        return document.get("imagePath"), {"size": size if all(size) else None, **labels_of(objects.values())}
+
+    def _shape(self, entry: dict[str, Any], path: Path) -> Shape | None:
+        label, kind = str(entry["label"]), entry.get("shape_type") or "polygon"
+        points = [number(value) for point in entry["points"] for value in point]
+        if kind == "rectangle":
+            return Shape(label, bounds_of(points))  # its corners come in the order that they were drawn
+        if kind == "circle":
+            return Shape.ellipse(label, points[0], points[1], (math.dist(points[:2], points[2:4]),) * 2)
+        if kind in ("polygon", "rotation", "oriented_rectangle") and len(points) >= 6:
+            return Shape.polygon(label, points)
+        if kind == "polygon":
+            self.ledger.remark("label_detail_unread", "polygons with under three corners are left out", path.name)
+        else:
+            self.ledger.remark("label_unsupported", f"LabelMe's {kind} shapes cannot be trained on", path.name)
+        return None

@@ -1,0 +1,160 @@
+"""Pascal VOC: an XML file per image."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from framework.core.errors import DataError, first_line
+from framework.core.ranges import BYTE, Range
+from framework.core.schema import Auto
+from framework.io.paths import child, children, fold, name_under, subfolders, walk
+from framework.io.text import number, read_lines, read_xml, whole_number
+from framework.sources.base import Contents, Record, Source
+from framework.sources.layout.file_kinds import kind_of
+from framework.sources.layout.finder import Finder
+from framework.sources.layout.namesakes import Namesakes
+from framework.sources.layout.split_words import split_of_image
+from framework.sources.layout.splitting import UNLISTED
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Voc(Source):
+    """`Annotations/`, `JPEGImages/` and `ImageSets/Main/`, or XML files beside their images."""
+
+    range: Range | Auto = BYTE
+    ignore_difficult: bool = True
+    """Neither teach nor score objects marked `difficult`."""
+
+    keeps_ledger = True
+
+    def contents(self) -> Contents:
+        return Contents("detection")
+
+    def records(self) -> Iterator[Record]:
+        base = self._base()
+        annotations = self._annotations(base)
+        if not annotations:
+            raise self.not_found("VOC annotations (.xml)")
+        self.ledger.use(*annotations)
+        listed = self._image_sets(base)
+        has_lists = bool(listed)
+        by_path = {path: split_of_image(self.path, path) for path in annotations}
+        by_image = False  # one folder of labels may serve images that lie in a folder for each split
+        if len(set(by_path.values())) == 1:
+            by_path = dict.fromkeys(annotations, "train")
+            homes = {split_of_image(self.folder, image) for path in annotations for image in self._images.named(path)}
+            by_image = not has_lists and len(homes) > 1
+        finders: dict[Path, Finder] = {}
+        for path in annotations:
+            home = path.parent
+            if home not in finders:
+                places = [child(above, "JPEGImages", "images", "img") for above in (home.parent, base)]
+                folders = [place / home.name for place in places if place and (place / home.name).is_dir()]
+                finders[home] = Finder([*folders, *filter(None, places), home])
+            split = listed.pop(fold(path.stem), UNLISTED) if has_lists else by_path[path]
+            record = self._record(path, split, finders[home])
+            if by_image and record.files:
+                record = dataclasses.replace(record, split=split_of_image(self.folder, Path(record.files[0])))
+            yield record
+        for stem, split in listed.items():
+            yield Record(stem, split, problem="ImageSets lists it, but it has no annotation file")
+
+    def _annotations(self, base: Path) -> list[Path]:
+        """Those in `Annotations`, or else all. Another format's files, and stray XML, are left for the account."""
+        files = list(walk(child(base, "Annotations") or base, (".xml",))) or list(walk(base, (".xml",)))
+        return [path for path in files if self._images.named(path) or kind_of(path) == "VOC"]
+
+    @functools.cached_property
+    def _images(self) -> Namesakes:
+        return Namesakes.images_under(self.folder)
+
+    def _base(self) -> Path:
+        """The folder with `Annotations`, which archives tend to nest, as in VOCdevkit/VOC2007."""
+        base = self.folder
+        while not child(base, "Annotations") and len(nested := subfolders(base)) == 1:
+            base = nested[0]
+        return base if child(base, "Annotations") else self.folder
+
+    @staticmethod
+    def _lists(base: Path) -> dict[str, Path]:
+        sets = child(base, "ImageSets")
+        main = sets and (child(sets, "Main") or sets)
+        names = {"test": ["test.txt"], "train": ["train.txt", "trainval.txt"], "val": ["val.txt", "valid.txt"]}
+        found = {split: child(main, *options) for split, options in names.items()} if main else {}
+        return {split: path for split, path in found.items() if path}
+
+    def _image_sets(self, base: Path) -> dict[str, str]:
+        listed: dict[str, str] = {}
+        lists = self._lists(base)
+        for path in lists.values():  # the others there, such as cat_train.txt, follow from these
+            self.ledger.use(*children(path.parent))
+        overlap_is_meant = any(fold(path.stem) == "trainval" for path in lists.values())
+        for split, path in lists.items():
+            for line in read_lines(path):
+                stem = fold(line.replace("\\", "/").rpartition("/")[2])
+                stem = stem.removesuffix(".jpg").removesuffix(".png").removesuffix(".xml")
+                if listed.get(stem, split) != split and not overlap_is_meant:
+                    raise DataError(
+                        f"{path} lists {line}, which is in the {listed[stem]} list too.", "Keep it in one of them."
+                    )
+                listed[stem] = split
+        return listed
+
+    def _record(self, path: Path, split: str, finder: Finder) -> Record:
+        image = finder.find(path.stem, any_suffix=True)
+        try:
+            root = read_xml(path)
+            if not image.exists():  # the stem is trusted first: renaming files leaves <filename> stale
+                named = finder.find(root.findtext("filename") or f"{path.stem}.jpg", any_suffix=True)
+                elsewhere = self._images.of(path) or self._images.of(path.with_name(named.name or path.name))
+                image = named if named.exists() else elsewhere or named
+            objects = list(root.iter("object"))
+            if not objects and (root.tag != "annotation" or root.find(".//bndbox") is not None):
+                raise ValueError(f"it is not a VOC file: its <{root.tag}> holds no <object>")
+            self._note_details(root, path)
+            sides = [whole_number((root.findtext(f"size/{side}") or "").strip() or 0) for side in ("height", "width")]
+            difficult = [self.ignore_difficult and _is_difficult(item) for item in objects]
+            return Record(
+                name=name_under(self.folder, image),
+                split=split,
+                files=(str(image),),
+                size=(sides[0], sides[1]) if min(sides) > 0 else None,
+                boxes=[[number(_text(item, f"bndbox/{tag}")) for tag in _CORNERS] for item in objects],
+                box_labels=[_text(item, "name") for item in objects],
+                crowds=difficult,
+                difficult=difficult,
+            )
+        except (DataError, ValueError) as error:
+            name = name_under(self.folder, image if image.exists() else path)
+            return Record(name, split, problem=f"{path.name}: {first_line(error).rstrip('.')}")
+
+    def _note_details(self, root: Element, path: Path) -> None:
+        for item in root.iter("object"):
+            if _turn_of(item):
+                self.ledger.remark("label_unsupported", "the rotation of boxes is not read", path.name)
+            for tag in ("keypoints", "part", "polygon"):
+                if item.find(tag) is not None:
+                    self.ledger.remark("label_detail_unread", f"<{tag}> is not read, only its object's box", path.name)
+
+
+def _turn_of(item: Element) -> str:
+    """The angle that roLabelImg or CVAT gives an object."""
+    pairs = ((attribute.findtext("name"), attribute.findtext("value")) for attribute in item.iter("attribute"))
+    angles = [item.findtext(f".//{tag}") for tag in ("angle", "rotation")]
+    angles += [value for name, value in pairs if name == "rotation"]
+    return next((angle for angle in angles if angle and angle.strip(" \n\t-.0")), "")
+
+
+def _is_difficult(item: Element) -> bool:
+    return fold(item.findtext("difficult") or "") in ("1", "true")
+
+
+def _text(element: Element, tag: str) -> str:
+    text = (element.findtext(tag) or "").strip()
+    if not text:
+        raise ValueError(f"an object has no <{tag}>")
+    return text

@@ -1,0 +1,160 @@
+"""Predictions with a row for each object."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from framework.core.boxes import pairwise_iou
+from framework.core.console import count
+from framework.core.coordinates import corners, real
+from framework.core.errors import join_truncated
+from framework.core.example import Example
+from framework.core.lazy import Tensor, tf
+from framework.tasks.detection.pairs import NOTHING, pair_up
+from framework.tasks.predictions import Axis, Entry, ImageIds, Mistake, Prediction, Predictions, Tensors, Tile
+
+_COMPARED = 10, 1000  # boxes of an export: the least, however unsure they are, and the most
+_NMS_MARGIN = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class BoxPredictions(Predictions):
+    """`boxes`, `scores` and `classes`, best first. Rows that only pad have score 0."""
+
+    least_score: float = 0.0  # that the task lets through
+    rival_iou: float = 0.5  # of two boxes that overlap so much, either may have suppressed the other
+
+    tiled = True
+
+    def restore(self, prediction: Tensors, shown: Tensor, frame: Tensor) -> Tensors:
+        """A box that lay wholly in the padding becomes an unused row."""
+        boxes = tf.minimum(prediction["boxes"] * corners(frame / shown), corners(frame))
+        scores = prediction["scores"] * real(tf.reduce_min(boxes[:, 2:] - boxes[:, :2], 1) > 0)
+        restored = prediction | {"boxes": boxes * real(scores > 0)[:, None], "scores": scores}
+        order = tf.math.top_k(scores, scores.shape[0] or tf.size(scores)).indices
+        return {name: tf.gather(values, order) for name, values in restored.items()}
+
+    def trim(self, prediction: Prediction) -> Prediction:
+        boxes = prediction["boxes"]
+        return _rows(prediction, (prediction["scores"] > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1))
+
+    def stitch(self, rows: Sequence[Sequence[Tile]]) -> Prediction:
+        """A box belongs to the tile that holds its centre."""
+        parts = []
+        for tile in itertools.chain(*rows):
+            boxes = tile.prediction["boxes"] + np.tile(tile.start, 2).astype(np.float32)
+            centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+            parts.append(
+                _rows(tile.prediction | {"boxes": boxes}, ((centres >= tile.low) & (centres < tile.high)).all(1))
+            )
+        merged = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return _rows(merged, np.argsort(-merged["scores"], kind="stable"))
+
+    def join(self, tiles: Tensors, down: Axis, across: Axis) -> Tensors:
+        places = tf.range(down.tiles * across.tiles)
+        rows = places // across.tiles
+        columns = places - rows * across.tiles
+        starts = real(tf.stack([tf.gather(across.starts, columns), tf.gather(down.starts, rows)], 1))[:, None]
+        lows = real(tf.stack([columns * across.share, rows * down.share], 1))[:, None]
+        highs = lows + real(tf.stack([across.share, down.share]))
+        boxes = tiles["boxes"] + tf.concat([starts, starts], 2)
+        centres = (boxes[:, :, :2] + boxes[:, :, 2:]) / 2
+        is_inside = tf.reduce_min(real(centres >= lows) * real(centres < highs), 2)
+        joined = tiles | {"boxes": boxes, "scores": tiles["scores"] * is_inside}
+        return {name: tf.reshape(values, [-1, *values.shape[2:]]) for name, values in joined.items()}
+
+    def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
+        kept = _rows(prediction, prediction["scores"] >= min_score)
+        return {
+            "boxes": kept["boxes"].astype(float).round(2).tolist(),
+            "scores": kept["scores"].tolist(),
+            "classes": [self.problem.class_names[number] for number in kept["classes"]],
+        }
+
+    def summary(self, entry: Entry) -> str:
+        counts: Counter[str] = Counter(entry["classes"])
+        return join_truncated(f"{number} {name}" for name, number in counts.items()) or "nothing"
+
+    def documents(self, entries: Sequence[Entry], class_ids: Sequence[int], image_ids: ImageIds) -> dict[str, Any]:
+        """COCO results."""
+        ids, results = dict(zip(self.problem.class_names, class_ids, strict=True)), []
+        for entry, image_id in zip(entries, image_ids(), strict=True):
+            image = {"image_id": image_id, "file_name": entry["image"]}
+            for (x0, y0, x1, y1), score, name in zip(entry["boxes"], entry["scores"], entry["classes"], strict=True):
+                box = [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)]
+                results.append(image | {"category_id": ids[name], "bbox": box, "score": score})
+        return {"coco.json": results}
+
+    def as_labels(self, example: Example, prediction: Prediction, min_score: float) -> Example:
+        return example.replace(**_rows(prediction, prediction["scores"] >= min_score))
+
+    def thresholds(self, metrics: Mapping[str, Any]) -> np.ndarray | None:
+        return best_thresholds(metrics["per_class"], self.problem.class_names) if "per_class" in metrics else None
+
+    def is_confident(self, prediction: Prediction, thresholds: np.ndarray) -> np.ndarray:
+        return np.asarray(prediction["scores"] >= thresholds[prediction["classes"]])
+
+    def as_reported(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> Example:
+        return example.replace(**self._confident(prediction, metrics))
+
+    def mistakes(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> dict[str, Mistake]:
+        """A miss is the worse the less the model suspected it, and a false alarm the surer the model is."""
+        truth = {"boxes": np.asarray(example.boxes), "classes": np.asarray(example.classes)}
+        said, found = self._confident(prediction, metrics), {}
+        found_by, is_stray = pair_up(truth["boxes"], truth["classes"], said["boxes"], said["classes"])
+        missed, strays = _rows(truth, (found_by == NOTHING) & (truth["classes"] >= 0)), _rows(said, is_stray)
+        if misses := len(missed["boxes"]):
+            hints = pair_up(missed["boxes"], missed["classes"], prediction["boxes"], prediction["classes"]).found_by
+            severity = misses - prediction["scores"][hints[hints != NOTHING]].sum()
+            pictures = example.replace(**missed), example.replace(**said)
+            found["Worst misses"] = Mistake(severity, f"{misses:,} missed", *pictures, ("Missed", "Prediction"))
+        if alarms := len(strays["boxes"]):
+            text = f"{count(alarms, 'false alarm')}, up to {strays['scores'].max():.2f}"
+            pictures = example, example.replace(**strays)
+            found["Worst false alarms"] = Mistake(strays["scores"].max(), text, *pictures, ("Truth", "False alarms"))
+        return found
+
+    def above(self, cutoff: float) -> Self:
+        return dataclasses.replace(self, least_score=max(self.least_score, cutoff))
+
+    def differences(self, found: Prediction, expected: Prediction) -> dict[str, float]:
+        """Rounding can tip a suppression either way, which shifts every rank below it. So boxes are held by place."""
+        is_sure = expected["scores"] >= max(self.min_score, self.least_score + _NMS_MARGIN)
+        sure = self.trim(_rows(expected, np.flatnonzero(is_sure)[: _COMPARED[1]]))
+        overlaps = _overlaps_in_class(sure, self.trim(found)).max(1, initial=0)
+        return {
+            "score": max(self._unexplained(found, expected), self._unexplained(expected, found)),
+            "1 - IoU of confident boxes": float(1 - np.median(overlaps)) if len(overlaps) else 0.0,
+        }
+
+    def _unexplained(self, one: Prediction, other: Prediction) -> float:
+        """How far a best box of one outscores what the other has in its place, or could have cut off its list."""
+        compared = np.clip((one["scores"] >= self.min_score).sum(), *_COMPARED)
+        best = self.trim(_rows(one, np.arange(len(one["scores"])) < compared))
+        floor = other["scores"][-1:].max(initial=self.least_score)
+        rivals = self.trim(other)
+        is_rival = _overlaps_in_class(best, rivals) > max(self.rival_iou - _NMS_MARGIN, 0)
+        gaps = best["scores"] - (is_rival * rivals["scores"]).max(1, initial=floor)
+        return float(gaps.max(initial=0)) if np.isfinite(one["scores"]).all() else math.inf
+
+    def _confident(self, prediction: Prediction, metrics: Mapping[str, Any]) -> Prediction:
+        thresholds = best_thresholds(metrics.get("per_class", {}), self.problem.class_names)
+        return self.trim(_rows(prediction, self.is_confident(prediction, thresholds)))
+
+
+def best_thresholds(per_class: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> np.ndarray:
+    """A class that was never found, or never labelled, gets the usual least score."""
+    return np.array([per_class.get(name, {}).get("threshold") or Predictions.min_score for name in names], np.float32)
+
+
+def _overlaps_in_class(one: Prediction, other: Prediction) -> np.ndarray:
+    return np.asarray(pairwise_iou(one["boxes"], other["boxes"]) * (one["classes"][:, None] == other["classes"]))
+
+
+def _rows(prediction: Prediction, chosen: np.ndarray) -> Prediction:
+    return {name: values[chosen] for name, values in prediction.items()}

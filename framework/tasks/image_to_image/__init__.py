@@ -1,0 +1,1 @@
+"""A mask or a picture from an image."""
