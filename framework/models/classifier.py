@@ -6,10 +6,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.lazy import keras
 from framework.models.base import Backboned, Problem
 
 
+@declares(Capability.VALID_NETWORK)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier(Backboned):
     """An image classifier. For small images it stops at the last level that is still 3 cells across."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import Count
 from framework.models.backbones.blocks import Blocks, add, upsample
@@ -14,6 +15,7 @@ _BACKBONE_LEVELS = 4
 _WIDEST = 128  # channels of a decoder over a backbone
 
 
+@declares(Capability.VALID_NETWORK)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Unet(Backboned):
     """A U-Net for images of any size. Where a target has the input's channels, it learns the difference."""

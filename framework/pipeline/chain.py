@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from framework.core.capabilities import Capability, has_capability
 from framework.core.errors import ConfigError
 from framework.core.ranges import Range, as_override, is_bounded, show
 from framework.core.schema import Size
@@ -24,10 +25,13 @@ class Stage:
         return config_path(self.name)
 
     @property
-    def is_ours(self) -> bool:
-        """Our stages stay in range by construction, and are tested for it. Others are guarded on every example."""
-        module = type(self.transform).__module__
-        return module.startswith("framework.") and not hasattr(self.transform, "fn")
+    def is_guarded(self) -> bool:
+        """Whether its output is checked on every example."""
+        return not has_capability(self.transform, Capability.VALID_OUTPUT)
+
+    @property
+    def is_colour_map(self) -> bool:
+        return not self.is_guarded and has_capability(self.transform, Capability.COLOUR_MAP)
 
 
 def config_path(stage: str) -> str:

@@ -27,15 +27,15 @@ SENT = (*COMPACT, "weight", "targets")  # a batch has labels or targets
 def rounding_place(index: DatasetIndex, stages: Sequence[Stage]) -> int | None:
     """How many stages come before those that a device can do, if 8-bit pixels can be rounded to bytes there.
 
-    They never are after a user's stage: its values may matter below one level, and a cast would hide its NaN.
+    They never are after a guarded stage: its values may matter below one level, and a cast would hide its NaN.
     """
     if any(index.fields[slot].dtype != "uint8" for slot in index.slots("input")):
         return None
-    others = [place for place, stage in enumerate(stages) if not isinstance(stage.transform, ColourTransform)]
+    others = [place for place, stage in enumerate(stages) if not stage.is_colour_map]
     place = others[-1] + 1 if others else 0
     place -= 2 * _zooms_at_no_loss(stages[:place])
     in_bytes = (stages[place - 1].range if place else index.range) == BYTE
-    return place if in_bytes and all(stage.is_ours for stage in stages) else None
+    return place if in_bytes and not any(stage.is_guarded for stage in stages) else None
 
 
 def _zooms_at_no_loss(stages: Sequence[Stage]) -> bool:

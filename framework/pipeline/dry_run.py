@@ -56,7 +56,8 @@ def _bad_values(traces: list[list[StageOutput]]) -> Iterator[tuple[tuple[str, st
 def _moves(traces: list[list[StageOutput]], stages: Sequence[Stage]) -> Iterator[tuple[tuple[str, str], Fault]]:
     clean = next((trace for trace in traces if len(trace) > len(stages) and not any(seen.fault for seen in trace)), [])
     for stage, before in zip(stages, clean, strict=False):
-        is_known = stage.is_ours or (isinstance(stage.transform, Borrowed) and stage.transform.is_the_librarys_own)
+        is_library_stage = isinstance(stage.transform, Borrowed) and stage.transform.is_the_librarys_own
+        is_known = is_library_stage or not stage.is_guarded
         if is_known or isinstance(stage.transform, MixingTransform) or not has_spatial_labels(before.example):
             continue
         if found := labels_left_behind(stage.transform, before.example):

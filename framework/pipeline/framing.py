@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -71,6 +72,7 @@ class Framing:
         return np.asarray(np.maximum(np.rint(read * factor), 1) / extents)
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WholeFrame(Transform):
     """Show all of a frame at the scale that crops were trained on, padded so that every stride divides it."""

@@ -214,7 +214,7 @@ class TrainingPipeline(Pipeline):
     def refuse_stateful_stages(self) -> None:
         """Draws from a global generator would make batches unrepeatable, and no incident could be replayed."""
         for place, stage in enumerate(self.stages):
-            if stage.is_ours:
+            if not stage.is_guarded:
                 continue
             run = tf.function(
                 lambda record, place=place: self.runner.run(record, 0, place + 1)[1].is_valid, autograph=False

@@ -14,7 +14,7 @@ from framework.pipeline.chain import READ, Stage
 from framework.pipeline.guards import BadValue, first_bad_value, is_valid
 from framework.pipeline.keys import key_for
 from framework.transforms import MixingTransform, Params
-from framework.transforms.colour import ColourTransform, recolour
+from framework.transforms.colour import recolour
 
 
 class Provenance(NamedTuple):
@@ -77,7 +77,9 @@ class StageRunner:
         self, example: Example, provenance: Provenance, position: Tensor, stages: slice, rng_prefix: str = ""
     ) -> tuple[Example, Provenance]:
         """For an example that has been through the stages before these."""
-        for fusible, group in itertools.groupby(range(len(self.stages))[stages], self._fuses):
+        for fusible, group in itertools.groupby(
+            range(len(self.stages))[stages], lambda at: self.stages[at].is_colour_map
+        ):
             places = list(group)
             if fusible and len(places) > 1:
                 example = self._fused(
@@ -107,9 +109,6 @@ class StageRunner:
     def draws(self, stages: Sequence[Stage], position: Tensor, rng_prefix: str = "") -> list[Any]:
         """Each stage's transform, its parameters, and whether it is on."""
         return [(stage.transform, *self._draw(stage, position, rng_prefix)) for stage in stages]
-
-    def _fuses(self, place: int) -> bool:
-        return self.stages[place].is_ours and isinstance(self.stages[place].transform, ColourTransform)
 
     def _fused(
         self, stages: list[Stage], example: Example, provenance: Provenance, position: Tensor, rng_prefix: str
@@ -148,7 +147,7 @@ class StageRunner:
                 changed = stage.transform.mix(example, others, params)
             else:
                 changed = stage.transform.apply(example, params)
-            if not stage.is_ours:
+            if stage.is_guarded:
                 changed = _as_given(example, changed).replace(range=stage.range)
                 after = after._replace(is_valid=after.is_valid & is_valid(changed, sources))
             return changed.tensors(), self._count_lost(after, place, sources, changed)
@@ -156,7 +155,7 @@ class StageRunner:
         tensors, after = change() if is_on is None else tf.cond(is_on, change, lambda: (example.tensors(), provenance))
         result = example.with_tensors(tensors).replace(range=stage.range)
         result = as_bytes(result) if place + 1 == self.round_after else result
-        self._report(stage.name, result, after, params, is_on, rng_prefix, () if stage.is_ours else sources)
+        self._report(stage.name, result, after, params, is_on, rng_prefix, sources if stage.is_guarded else ())
         return result, after
 
     def _partners(

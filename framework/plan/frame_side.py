@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from framework.core.capabilities import Capability, has_capability
 from framework.core.errors import ConfigError
 from framework.core.ranges import BYTE
 from framework.core.schema import decided
@@ -11,8 +12,7 @@ from framework.fields import Boxes
 from framework.index.dataset import DatasetIndex
 from framework.pipeline.framing import Framing
 from framework.plan.plan import Plan
-from framework.transforms import Affine, Flip, Mosaic, QuarterTurn, RandomCrop, SsdCrop, Transform, Zoom
-from framework.transforms.colour import ColourTransform
+from framework.transforms import Transform
 
 _LARGE = 1_000_000  # pixels: a smaller frame is cheap enough to keep whole
 
@@ -47,17 +47,5 @@ def _obstacle(plan: Plan, index: DatasetIndex, framing: Framing) -> str | None:
 
 
 def _magnification(stage: Transform) -> float:
-    """The most that it enlarges any part. It is endless for one that counts in pixels, as a user's own may."""
-    if not type(stage).__module__.startswith("framework."):
-        return math.inf
-    match stage:
-        case Flip() | QuarterTurn() | Mosaic() | ColourTransform():
-            return 1
-        case Zoom():
-            return max(stage.scale[1] * (1 + stage.stretch / 2), 1)
-        case Affine():
-            return max(stage.scale[1], 1)
-        case RandomCrop() | SsdCrop():
-            rules = stage.rules if isinstance(stage, SsdCrop) else [stage]
-            return max(math.sqrt(max(rule.aspect[1], 1 / rule.aspect[0]) / rule.area[0]) for rule in rules)
-    return math.inf
+    """A stage that may count in pixels needs the frame at full size."""
+    return stage.magnification if has_capability(stage, Capability.SCALE_INVARIANT) else math.inf

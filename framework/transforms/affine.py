@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real, swapped
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -15,6 +16,7 @@ from framework.transforms.base import Params, Transform, uniform
 from framework.transforms.geometry import crop_labels, warp
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Affine(Transform):
     """Rotate, scale, shear and shift about the centre. A turned box grows to hold its four corners."""
@@ -34,6 +36,10 @@ class Affine(Transform):
 
     def size_after(self, arriving: Size | None) -> Size | None:
         return arriving
+
+    @property
+    def magnification(self) -> float:
+        return max(self.scale[1], 1)
 
     def draw(self, key: Tensor) -> Params:
         shift, degrees, shear = ((-limit, limit) for limit in (self.shift, self.degrees, self.shear))

@@ -42,6 +42,11 @@ class Transform:
         return None if self.geometric else arriving
 
     @property
+    def magnification(self) -> float:
+        """The most that it enlarges any part of the image. Only a stage that declares `SCALE_INVARIANT` is asked."""
+        return 1
+
+    @property
     def in_evaluation(self) -> bool:
         """Whether evaluation and prediction run it too."""
         return False

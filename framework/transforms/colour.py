@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import Range, is_bounded, span
@@ -81,6 +82,7 @@ def map_pixels(image: Tensor, matrix: Tensor, offset: Tensor) -> Tensor:
     return tf.ensure_shape(tf.reshape(mixed + tf.tile(offset, [width]), tf.shape(image)), image.shape)
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT, Capability.COLOUR_MAP)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rescale(ColourTransform):
     """Map one range onto another. It is left out when the two agree."""
@@ -113,6 +115,7 @@ class Rescale(ColourTransform):
         return factor, float(self.output_range[0] - arriving[0] * factor)
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT, Capability.COLOUR_MAP)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Brightness(ColourTransform):
     """Add one random level to every pixel."""
@@ -127,6 +130,7 @@ class Brightness(ColourTransform):
         return tf.eye(channels), tf.fill([channels], params["delta"] * span(self.input_range))
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT, Capability.COLOUR_MAP)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Contrast(ColourTransform):
     """Scale each channel about its mean."""
@@ -143,6 +147,7 @@ class Contrast(ColourTransform):
         return tf.eye(channels) * params["factor"], mean * (1 - params["factor"])
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT, Capability.COLOUR_MAP)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Saturation(ColourTransform):
     """Move each pixel towards its grey, or away from it."""
@@ -157,6 +162,7 @@ class Saturation(ColourTransform):
         return self._on_rgb(_TO_GREY + params["factor"] * (tf.eye(3) - _TO_GREY), channels)
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT, Capability.COLOUR_MAP)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hue(ColourTransform):
     """Turn colours about the grey axis."""
@@ -173,6 +179,7 @@ class Hue(ColourTransform):
         return self._on_rgb(cos * tf.eye(3) + sin * cycle + (1 - cos) / 3, channels)
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT, Capability.COLOUR_MAP)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Grayscale(ColourTransform):
     """Take the colour out, and keep three channels."""

@@ -1,10 +1,12 @@
 """Stages that keep a part of the frame."""
 
 import dataclasses
+import math
 from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import corners, real, swapped, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -14,6 +16,7 @@ from framework.transforms.base import Params, Transform, subkey, uniform
 from framework.transforms.geometry import anywhere, ignoring_cut, window
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CropNearBox(Transform):
     """A crop at native resolution that holds a box, so that small objects keep every pixel."""
@@ -85,6 +88,7 @@ class CropRule:
         return swapped(begin), swapped(size), tf.constant(self.min_visible, tf.float32)
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandomCrop(Transform, CropRule):
     """A crop of random size and shape."""
@@ -96,6 +100,10 @@ class RandomCrop(Transform, CropRule):
     def __post_init__(self) -> None:
         CropRule.__post_init__(self)
 
+    @property
+    def magnification(self) -> float:
+        return _magnification(self)
+
     def draw(self, key: Tensor) -> Params:
         return {"key": key}
 
@@ -103,6 +111,7 @@ class RandomCrop(Transform, CropRule):
         return window(example, *self.sample(example, params["key"]))
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SsdCrop(Transform):
     """The SSD paper's crop: one of several rules, picked at random."""
@@ -115,6 +124,10 @@ class SsdCrop(Transform):
 
     geometric = keeps_dtype = True
 
+    @property
+    def magnification(self) -> float:
+        return max(map(_magnification, self.rules))
+
     def draw(self, key: Tensor) -> Params:
         return {"rule": tf.cast(uniform(key, rule=(0, len(self.rules)))["rule"], tf.int32), "key": subkey(key)}
 
@@ -123,6 +136,7 @@ class SsdCrop(Transform):
         return window(example, *tf.switch_case(tf.minimum(params["rule"], len(branches) - 1), branches))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SquareCrop(Transform):
     """A square whose side is one of a few multiples of the frame's longer side, padded where it overhangs."""
@@ -147,3 +161,7 @@ class SquareCrop(Transform):
         border = tf.minimum(float(self.border), frame / 2)
         centre = border + (frame - 2 * border) * tf.stack([params["x"], params["y"]])
         return window(example, whole(centre - side / 2), whole(tf.stack([side, side])), 0.3)
+
+
+def _magnification(rule: CropRule) -> float:
+    return math.sqrt(max(rule.aspect[1], 1 / rule.aspect[0]) / rule.area[0])

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -23,6 +24,7 @@ def rectangles(example: Example, boxes: Tensor) -> Tensor:
     return tf.matmul(rows, columns, transpose_a=True)[..., None] > 0
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Blur(Transform):
     """Gaussian blur."""
@@ -47,6 +49,7 @@ class Blur(Transform):
         return example.map_images(lambda image: tf.ensure_shape(blur_down(blur_down(image)), image.shape))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Noise(PixelTransform):
     """Gaussian noise on every pixel."""
@@ -70,6 +73,7 @@ class Noise(PixelTransform):
         )
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NoisePatch(Noise):
     """Gaussian noise within one square."""
@@ -87,6 +91,7 @@ class NoisePatch(Noise):
         return self._add_noise(example, params["key"], real(inside) * params["deviation"])
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BlackPatches(PixelTransform):
     """Black out a few squares. Labels stay as they are."""
@@ -110,6 +115,7 @@ class BlackPatches(PixelTransform):
         return example.map_images(lambda image: tf.where(covered, float(self.input_range[0]), image))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JpegQuality(PixelTransform):
     """Compress as JPEG and decode again."""

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -38,6 +39,7 @@ _TRANSPOSE = Move(
 )
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Flip(Transform):
     """Mirror left to right."""
@@ -67,6 +69,7 @@ class Flip(Transform):
         return example
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VerticalFlip(Flip):
     """Mirror top to bottom."""
@@ -75,6 +78,7 @@ class VerticalFlip(Flip):
     directions = VERTICAL
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QuarterTurn(Transform):
     """Turn anticlockwise by one, two or three quarters."""

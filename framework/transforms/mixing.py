@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from framework.core import boxes as box_math
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -21,6 +22,7 @@ def _mixed(example: Example, images: dict[str, Tensor], mix: Mix) -> Example:
     return example
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mosaic(MixingTransform):
     """Fill the frame with parts of four records. Objects keep their size, and a class label is shared by area."""
@@ -57,6 +59,7 @@ class Mosaic(MixingTransform):
         return _mixed(example, images, Mix(parts=parts, shares=shares, join=join))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mixup(MixingTransform):
     """Blend with another record. Class labels blend too, and the boxes of both are kept."""
@@ -76,6 +79,7 @@ class Mixup(MixingTransform):
         return _mixed(example, images, Mix(parts=[example, other], shares=[share, 1 - share]))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CopyPaste(MixingTransform):
     """Paste another record's small objects at their own size, wherever they cover no box."""

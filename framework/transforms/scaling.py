@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -11,6 +12,7 @@ from framework.transforms.base import Params, Transform, uniform
 from framework.transforms.geometry import anywhere, ignoring_cut, resize, window
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Resize(Transform):
     """Stretch to a size."""
@@ -29,6 +31,7 @@ class Resize(Transform):
         return resize(example, self.size[::-1], self.antialias)
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Letterbox(Resize):
     """Fit within a size, keeping the shape, and pad the right and bottom."""
@@ -39,6 +42,7 @@ class Letterbox(Resize):
         return window(fitted, tf.constant([0, 0]), extent, 0.0)
 
 
+@declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Zoom(Transform):
     """Move in or out, and shift. It only crops or pads; the resize to the model's input does the resampling."""
@@ -55,6 +59,10 @@ class Zoom(Transform):
     """Small boxes that it cuts are ignored by the loss, rather than taught as objects."""
 
     geometric = keeps_dtype = True
+
+    @property
+    def magnification(self) -> float:
+        return max(self.scale[1] * (1 + self.stretch / 2), 1)
 
     def draw(self, key: Tensor) -> Params:
         logs = math.log(self.scale[0]), math.log(self.scale[1])
@@ -74,6 +82,7 @@ class Zoom(Transform):
         return anywhere(frame, extent, params) + shift, extent
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandomScale(Transform):
     """Resize the whole frame by a random ratio."""
@@ -90,6 +99,7 @@ class RandomScale(Transform):
         return resize(example, whole(real(example.extent) * params["ratio"]))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScaleJitter(Transform):
     """Scale the frame to a random multiple of a size, keeping its shape, then crop or pad to that size."""
@@ -113,6 +123,7 @@ class ScaleJitter(Transform):
         return window(scaled, tf.maximum(anywhere(scaled.extent, extent, params), 0), extent, 0.0)
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandomPad(Transform):
     """Grow the frame by a random margin, of the image's mean level."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -14,6 +15,7 @@ from framework.transforms.colour import Hue, Saturation, map_pixels
 _THINNEST = 0.05  # of the image's side
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scenery(PixelTransform):
     """Give random rectangles other colours, and leave every labelled object as it is.

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import ConfigError
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -21,6 +22,7 @@ def from_fractions(image: Tensor, bounds: Range) -> Tensor:
     return tf.clip_by_value(image * span(bounds) + bounds[0], *bounds)
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gamma(PixelTransform):
     """Raise pixels, as fractions of the range, to a random power."""
@@ -36,6 +38,7 @@ class Gamma(PixelTransform):
         return example.map_images(lambda image: from_fractions(as_fractions(image, bounds) ** params["gamma"], bounds))
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Standardize(PixelTransform):
     """Give each image mean 0 and deviation 1. The range is unbounded afterwards."""
@@ -52,6 +55,7 @@ class Standardize(PixelTransform):
         return example.map_images(standardize)
 
 
+@declares(Capability.VALID_OUTPUT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Normalize(PixelTransform):
     """Subtract a mean and divide by a deviation. The range is unbounded afterwards."""

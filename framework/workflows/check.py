@@ -4,12 +4,12 @@ from pathlib import Path
 
 from framework.checks import ModelRescales
 from framework.checks.findings import Finding
+from framework.core.capabilities import Capability, has_capability
 from framework.core.console import say
 from framework.engine.devices.devices import Devices, memory_advice
 from framework.engine.devices.isolation import own_keras_session
 from framework.engine.train.feed import open_reader, training_pipeline
 from framework.io.storage import write_json
-from framework.models import Custom
 from framework.pipeline.dry_run import dry_run
 from framework.pipeline.reader import Reader
 from framework.plan.resolved import ResolvedPlan
@@ -42,11 +42,11 @@ def preflight(resolved: ResolvedPlan, folder: Path, training: bool = False) -> t
 
 
 def _model_findings(resolved: ResolvedPlan) -> list[Finding]:
-    """Our own models take what they declare. A user's is built and asked."""
+    """Build the model, and probe whether it takes the range that it states."""
     plan = resolved.plan
     check, problem = plan.validate.get("model_rescales"), plan.task.problem
-    is_ours = type(plan.model).__module__.startswith("framework.") and not isinstance(plan.model, Custom)
-    if is_ours or not isinstance(check, ModelRescales) or check.chosen_action == "ignore":
+    is_valid = has_capability(plan.model, Capability.VALID_NETWORK)
+    if is_valid or not isinstance(check, ModelRescales) or check.chosen_action == "ignore":
         return []
     with own_keras_session(plan.seed):
         shape = *problem.size, problem.channels

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from framework.core.capabilities import Capability, has_capability
 from framework.core.errors import ConfigError, suggest
 from framework.core.lazy import Tensor, keras, tf
 from framework.engine.devices.devices import Devices
@@ -187,11 +188,7 @@ def _unique_names(variables: list[Any]) -> dict[int, str]:
 
 
 def _refuse_wrong_output(model: Any, task: Task) -> None:
-    if type(task.model).__module__ in (
-        "framework.models.detectors.ssd",
-        "framework.models.classifier",
-        "framework.models.unet",
-    ):
+    if has_capability(task.model, Capability.VALID_NETWORK):
         return
     shape = (*task.problem.size, task.problem.channels)
     try:

@@ -8,6 +8,7 @@ from numbers import Real
 
 import numpy as np
 
+from framework.core.capabilities import Capability, has_capability
 from framework.core.console import progress
 from framework.core.errors import ConfigError, suggest
 from framework.engine.network.network import ModelState
@@ -104,9 +105,8 @@ class Evaluator(RecordPredictor):
             yield from filter(None, parts)
 
     def _to_send(self, part: Scored) -> Scored:
-        """Our own scorers never look at the pixels."""
         plan = self._resolved.plan
-        if plan.metrics or not type(plan.task).__module__.startswith("framework."):
+        if plan.metrics or not has_capability(plan.task, Capability.SCORES_WITHOUT_PIXELS):
             return part
         bare = [
             dataclasses.replace(one, example=one.example.map_images(lambda image: image[..., :0]))

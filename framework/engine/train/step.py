@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from framework.core.capabilities import Capability, has_capability
 from framework.core.console import say
 from framework.core.errors import ConfigError, InterlockError
 from framework.core.lazy import Tensor, tf
@@ -269,9 +270,8 @@ class TrainStep:
 
 
 def _refuse_stateful_model(plan: Plan, network: Network, state: ModelState) -> None:
-    model, problem = plan.model, plan.task.problem
-    maker = getattr(model, "fn", type(model).__module__)
-    if not maker.startswith("framework.models."):  # ours are tested, and tracing takes seconds
+    problem = plan.task.problem
+    if not has_capability(plan.model, Capability.VALID_NETWORK):  # tracing takes seconds
         image = tf.TensorSpec([2, *problem.size, problem.channels])
         refuse_stateful_draws("the model", lambda image: network(state, image, training=True)[0], image)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import ConfigError
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import Auto, Count, Whole, decided
@@ -20,6 +21,7 @@ from framework.models.detectors.multibox.detector import AnchorDetector
 _RARE = -math.log(99)  # the logit of 1%: nearly every anchor is background, and starting there keeps early steps calm
 
 
+@declares(Capability.VALID_NETWORK)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ssd(Backboned, AnchorDetector):
     """A backbone, a light feature pyramid, and a head on each level. Its output is [batch, anchors, 4 + classes]."""

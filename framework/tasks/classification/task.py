@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Fraction
@@ -17,6 +18,7 @@ from framework.tasks.classification.scoring import ClassScorer
 from framework.tasks.predictions import Tensors
 
 
+@declares(Capability.SCORES_WITHOUT_PIXELS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classification(Task):
     """Scored by accuracy, per-class precision and recall, and a confusion matrix."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.ranges import UNBOUNDED, Range, middle, span
@@ -17,6 +18,7 @@ from framework.tasks.image_to_image.scoring import MaskScorer, PictureScorer
 from framework.tasks.predictions import Tensors
 
 
+@declares(Capability.SCORES_WITHOUT_PIXELS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageToImage(Task):
     """Segmentation, scored by mean IoU, or regression, scored by PSNR: whichever the data holds."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Positive
@@ -24,6 +25,7 @@ from framework.tasks.multilabel.scoring import TagScorer
 from framework.tasks.predictions import Tensors
 
 
+@declares(Capability.SCORES_WITHOUT_PIXELS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Multilabel(Task):
     """Scored by the mean of the labels' average precisions, and by each label's F1 at a probability of 0.5."""

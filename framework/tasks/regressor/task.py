@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import FiniteFloat
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import ConfigError, DataError, join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
@@ -25,6 +26,7 @@ from framework.tasks.regressor.scoring import NumberScorer
 _HEADROOM = 4  # a stage may negate or scale a number, but beyond this many times the greatest it has gone wrong
 
 
+@declares(Capability.SCORES_WITHOUT_PIXELS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Regressor(Task):
     """Scored by the mean absolute error, in the labels' own units. The model learns them standardised."""
