@@ -1,30 +1,24 @@
 """The split that a name speaks of."""
 
-import re
 from pathlib import Path
 
 from framework.io.paths import name_under
+from framework.sources.layout.vocabulary import SPLITS, tokens_of, words_of
 
-_WORDS = {
-    "train": ("train", "training", "trainval"),
-    "val": ("val", "valid", "validation", "validate", "eval", "evaluation", "dev"),
-    "test": ("test", "testing"),
-}
 _RUN_TOGETHER = ("", "set", "data", "dataset", "images", "imgs")  # as in `testset`
-_SPLIT_WORDS = {word + noun: split for split, words in _WORDS.items() for word in words for noun in _RUN_TOGETHER}
+_SPLIT_WORDS = {word + noun: split for split, words in SPLITS.items() for word in words for noun in _RUN_TOGETHER}
 
 
 def split_named(text: str) -> str | None:
     """The split that a file or folder name speaks of, as in `instances_val2017.json`."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+    return next((_SPLIT_WORDS[word] for word in reversed(words_of(text)) if word in _SPLIT_WORDS), None)
 
 
 def without_split_words(name: str) -> str:
     """`images` for `train_images`. A name without any is left as it is."""
-    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
+    words = tokens_of(name)
     kept = [word for word in words if not split_named(word)]
-    return name if kept == words else "_".join(filter(None, kept))
+    return name if kept == words else "_".join(kept)
 
 
 def split_of(root: Path, path: Path) -> str:
