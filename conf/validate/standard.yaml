@@ -29,6 +29,7 @@ box_duplicate: {_target_: framework.checks.BoxDuplicate, action: auto}
 box_inverted: {_target_: framework.checks.BoxInverted, action: auto}
 box_empty: {_target_: framework.checks.BoxEmpty, action: auto}
 box_outside_image: {_target_: framework.checks.BoxOutsideImage, action: auto}
+shapes_dropped: {_target_: framework.checks.ShapesDropped, action: auto}
 box_tiny: {_target_: framework.checks.BoxTiny, action: auto}
 anchor_coverage: {_target_: framework.checks.AnchorCoverage, action: auto}
 non_finite: {_target_: framework.checks.NonFinite, action: auto}

@@ -1,7 +1,7 @@
 """Validation stages. Each class here is a `_target_` under `validate`; its finding code is its name in snake case."""
 
 from framework.checks.base import Check, Fault, ModelView
-from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxNotFinite, BoxOutsideImage
+from framework.checks.boxes import BoxDuplicate, BoxEmpty, BoxInverted, BoxNotFinite, BoxOutsideImage, ShapesDropped
 from framework.checks.conventions import BoxFormatSuspect, ExifLabelsUnturned
 from framework.checks.files import (
     BandUnread,
@@ -92,6 +92,7 @@ __all__ = [
     "RangeUnderused",
     "RecordCorrupt",
     "RecordDuplicate",
+    "ShapesDropped",
     "SingleClass",
     "SplitLeak",
     "StageBreaksLabels",

@@ -75,7 +75,7 @@ class Check:
         actions: list[Action] = [self.fix(draft, fault) if self.chosen_action == "fix" else "drop" for fault in faults]
         for fault, action in zip(faults, actions, strict=True):
             if action == "drop" and fault.box is not None:
-                draft.box_kept[fault.box] = False
+                draft.objects.kept[fault.box] = False
             elif action == "drop" and fault.record is not None:
                 draft.kept[fault.record] = False
         return draft.replace(), actions
@@ -83,7 +83,7 @@ class Check:
 
 def box_faults(index: DatasetIndex, faulty: np.ndarray, reason: str) -> Iterator[Fault]:
     """A fault for each remaining box that is marked. `reason` may use {width} and {height} of its image."""
-    for box in np.flatnonzero(faulty & index.box_kept).tolist():
+    for box in np.flatnonzero(faulty & index.objects.kept).tolist():
         record = int(index.box_records[box])
         height, width = index.sizes[record]
         corners = ", ".join(f"{value:g}" for value in index.boxes[box])

@@ -8,6 +8,7 @@ import numpy as np
 from framework.checks.base import Action, Check, Fault, ModelView, box_faults
 from framework.core.boxes import ordered
 from framework.index.dataset import DatasetIndex
+from framework.sources.formats.outlines import dropped_shapes
 
 _ROUNDING = 0.011  # pixels: fractions written to six places, or sizes to two, land this close to the edge
 
@@ -42,8 +43,8 @@ class BoxDuplicate(Check):
     usual_action = "drop"
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        remaining = np.flatnonzero(index.box_kept & is_finite(index.boxes))
-        rows = np.column_stack([index.box_records, index.catalog.box_labels, index.boxes])[remaining]
+        remaining = np.flatnonzero(index.objects.kept & is_finite(index.boxes))
+        rows = np.column_stack([index.box_records, index.catalog.objects.classes, index.boxes])[remaining]
         repeated = np.zeros(len(index.boxes), bool)
         repeated[remaining] = True
         repeated[remaining[np.unique(rows, axis=0, return_index=True)[1]]] = False
@@ -92,3 +93,19 @@ class BoxOutsideImage(Check):
         clipped = index.boxes[fault.box].clip(0, [width, height, width, height])
         index.boxes[fault.box] = clipped
         return "drop" if (clipped[2:] == clipped[:2]).any() else "fix"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShapesDropped(Check):
+    """Outlines, keypoints or angles that the labels have, and that the task does not train on."""
+
+    usual_action = "warn"
+    advice = "Outlines can be trained on as masks, with +recipe=unet."
+    can_drop = False
+    about_training = True
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        used = {key for field in view.fields for key in field.keys}
+        counts = index.objects.shape_counts(index.objects.kept & index.kept[index.box_records])
+        if dropped := {column: objects for column, objects in counts.items() if objects and column not in used}:
+            yield Fault(dropped_shapes(dropped))

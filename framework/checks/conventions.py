@@ -45,8 +45,8 @@ class BoxFormatSuspect(Check):
     of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        judged = index.box_kept & is_finite(index.boxes)
-        boxes, numbers, extents = index.boxes[judged], index.catalog.boxes[judged], index.box_extents[judged]
+        judged = index.objects.kept & is_finite(index.boxes)
+        boxes, numbers, extents = index.boxes[judged], index.catalog.objects.boxes[judged], index.box_extents[judged]
         failing = _failing(boxes, extents)
         far_off = _is_speck(boxes) | (boxes > 5 * np.tile(extents, 2)).all(1)  # no slip of the hand does this
         if not failing.any() or (failing.sum() < self.min_boxes and not far_off.all()):
@@ -118,6 +118,6 @@ class ExifLabelsUnturned(Check):
     def _misfits(index: DatasetIndex, records: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Which of these records have a box well outside an image of that size."""
         extents = sizes[index.box_records, ::-1]
-        corners = to_corners(index.catalog.boxes, index.source.box_format, index.source.box_units, extents)
+        corners = to_corners(index.catalog.objects.boxes, index.source.box_format, index.source.box_units, extents)
         outside = index.box_records[is_outside(corners / np.tile(np.maximum(extents, 1), 2), np.ones(2), 0.03)]
         return np.asarray(records & np.isin(np.arange(len(index)), outside))

@@ -11,6 +11,7 @@ from framework.core.console import count
 from framework.core.errors import join_truncated, nearest
 from framework.core.example import IGNORE
 from framework.core.schema import Positive
+from framework.index.catalog.objects import Ignored
 from framework.index.dataset import DatasetIndex
 from framework.index.labels.masks import Masks
 from framework.io.masks import BAD_MASK_VALUE
@@ -41,7 +42,7 @@ def _lacks_labels(index: DatasetIndex, split: str) -> str | None:
     boxes = index.in_split(split)[index.box_records]
     if not boxes.any():
         return f"none of its {count(len(index.indices(split)), 'record')} has one"
-    if catalog.crowds[boxes].all():
+    if index.objects.crowds[boxes].all():
         return f"its {boxes.sum():,} boxes are all crowds (iscrowd) or marked difficult, which are not taught or scored"
     return f"its {boxes.sum():,} boxes are all dropped, crowds or of no known class"
 
@@ -102,10 +103,10 @@ def _unknown_uses(index: DatasetIndex) -> tuple[list[tuple[Label | None, int, in
     expected = labelled | index.readable if labelled.any() else labelled
     records = np.flatnonzero((index.labels == IGNORE) & expected).tolist()
     tags = np.flatnonzero(index.tag_classes == IGNORE).tolist()
-    boxes = np.flatnonzero((index.box_classes == IGNORE) & index.box_kept).tolist()
+    boxes = np.flatnonzero((index.box_classes == IGNORE) & index.objects.kept).tolist()
     uses: list[tuple[Label | None, int, int | None]] = [(labels[catalog.labels[n]], n, None) for n in records]
     uses += [(labels[catalog.tag_labels[tag]], int(index.tag_records[tag]), None) for tag in tags]
-    uses += [(labels[catalog.box_labels[box]], int(index.box_records[box]), box) for box in boxes]
+    uses += [(labels[catalog.objects.classes[box]], int(index.box_records[box]), box) for box in boxes]
     uses = [(label, record, box) for label, record, box in uses if box is None or label != IGNORED_CLASS]
     dropped = {label for label in catalog.notes["labels"] if index.classes.name_of(label) is None}
     uses = [use for use in uses if use[0] not in dropped]
@@ -230,10 +231,10 @@ class MostlyCrowds(Check):
     of_each_set = True
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
-        boxes = index.box_kept & (index.box_classes >= 0) & ~index.catalog.dont_care
+        boxes = index.objects.kept & (index.box_classes >= 0) & ~index.objects.flagged(Ignored.DONT_CARE)
         totals, crowds = (
             np.bincount(index.box_classes[counted], minlength=len(index.classes.names))
-            for counted in (boxes, boxes & index.catalog.crowds)
+            for counted in (boxes, boxes & index.objects.crowds)
         )
         shares = zip(index.classes.names, crowds, totals, strict=True)
         if listed := [f"{name} ({part:,} of {whole:,})" for name, part, whole in shares if part > max(whole / 2, 2)]:

@@ -15,7 +15,7 @@ def seen_shapes(index: DatasetIndex, view: ModelView) -> tuple[np.ndarray, np.nd
     """Each box's width and height at the model's input, and which boxes are real enough to judge."""
     with np.errstate(invalid="ignore"):
         shapes = (index.boxes[:, 2:] - index.boxes[:, :2]) * view.scales[index.box_records]
-    return shapes, index.box_kept & np.isfinite(shapes).all(1) & (shapes > 0).all(1)
+    return shapes, index.objects.kept & np.isfinite(shapes).all(1) & (shapes > 0).all(1)
 
 
 def best_anchor_overlaps(index: DatasetIndex, view: ModelView) -> np.ndarray:

@@ -6,6 +6,7 @@ from framework.fields.instances import Instances
 from framework.fields.lookup import fields_of
 from framework.fields.painting import colour_of
 from framework.fields.planes import ImageTarget, Mask, Plane
+from framework.fields.shapes import Shapes
 from framework.fields.vectors import ClassLabel, Numbers, Tags
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Numbers",
     "Plane",
     "Rule",
+    "Shapes",
     "Tags",
     "colour_of",
     "fields_of",

@@ -31,14 +31,14 @@ class Boxes(Instances):
         return {"boxes": ((4,), "float32"), "classes": ((), "int32")}
 
     def loader(self, index: DatasetIndex) -> Loader:
-        kept = index.box_kept
+        kept = index.objects.kept
         boxes = tf.constant(index.boxes[kept])
-        classes = tf.constant(np.where(index.catalog.crowds, IGNORE, index.box_classes)[kept])
+        classes = tf.constant(np.where(index.objects.crowds, IGNORE, index.box_classes)[kept])
         rows = rows_of(np.searchsorted(index.box_records[kept], np.arange(len(index) + 1)))
 
         def load(example: Example, record: Tensor, _images: Sequence[Tensor]) -> Example:
-            own = rows(record)
-            return example.replace(boxes=boxes[own], classes=classes[own])
+            objects = rows(record)
+            return example.replace(boxes=boxes[objects], classes=classes[objects])
 
         return load
 

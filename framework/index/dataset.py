@@ -17,7 +17,7 @@ from framework.core.example import IGNORE, Example
 from framework.core.ranges import UNBOUNDED, Range
 from framework.core.urls import is_remote
 from framework.index.catalog.catalog import Flag
-from framework.index.catalog.opening import open_source
+from framework.index.catalog.opening import read_source
 from framework.index.labels.classes import Classes, RenamedClasses, renamed_names
 from framework.index.labels.masks import Masks
 from framework.index.pixels.image_specs import image_specs, usual_range
@@ -32,7 +32,7 @@ from framework.sources import Source
 from framework.sources.remote import BUDGET_GB, local_copy
 
 ALL = "all"  # as a split, every record
-_REPAIRABLE = ("kept", "labels", "boxes", "box_kept", "box_classes", "tag_classes", "sizes")
+_REPAIRABLE = ("kept", "labels", "tag_classes", "sizes")
 
 
 class DatasetIndex:
@@ -61,10 +61,10 @@ class DatasetIndex:
         self.history = history or History()
         self._addresses = {key: value for key, value in source.locations().items() if is_remote(value)}
         source, rename = local_copy(source, remote_gb), source.common("rename")
-        opened = open_source(dataclasses.replace(source, classes="auto") if rename else source)  # they are new names
+        opened, catalog = read_source(dataclasses.replace(source, classes="auto") if rename else source)  # new names
         declared, self.source, self.native_loader = opened.declared, opened.reader, opened.native_loader
         self.contents = contents = opened.contents
-        self.catalog = catalog = opened.catalog()
+        self.catalog, self.guesses = catalog, opened.guesses
         if not len(catalog):
             remarks = (remark.message for remark in catalog.remarks)
             raise DataError(f"{source.root or type(source).__name__} holds no records.", *remarks, "Check data.root.")
@@ -94,12 +94,14 @@ class DatasetIndex:
         if rename:
             names = renamed_names([(classes, catalog.notes["labels"])], rename, source.classes, earlier_classes)
             classes = RenamedClasses.over(classes, rename, names)
-        self.tag_records, self.box_records = catalog.tag_records, catalog.box_records
-        self.box_kept = np.ones(len(catalog.boxes), bool)
+        self.tag_records, self.objects = catalog.tag_records, catalog.objects
         self._number_labels(classes)
         if rename:
             self.report_dropped()
-        self.boxes = to_corners(catalog.boxes, self.source.box_format, self.source.box_units, self.box_extents)
+        boxes = to_corners(catalog.objects.boxes, self.source.box_format, self.source.box_units, self.box_extents)
+        self.objects = self.objects.replace(boxes=boxes)
+        if self.source.box_units == "fractions":
+            self.objects = self.objects.with_points_scaled(self.box_extents)
 
         self.split_names, self.splits = list(catalog.notes["splits"]), catalog.splits
         before_scan(self)
@@ -123,6 +125,9 @@ class DatasetIndex:
         """A copy that can be written to, for one check's repairs. `replace()` makes an index of it again."""
         other = copy.copy(self)
         vars(other).update({name: getattr(self, name).copy() for name in _REPAIRABLE}, _frozen=False)
+        other.objects = self.objects.replace(
+            kept=self.objects.kept.copy(), boxes=self.boxes.copy(), classes=self.box_classes.copy()
+        )
         return other
 
     def with_ranges_refitted(self) -> Self:
@@ -189,10 +194,22 @@ class DatasetIndex:
         """Rows of (record, kind), for what the folds should share besides labels, tags and boxes."""
         return self.mask_uses()
 
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.objects.boxes
+
+    @property
+    def box_records(self) -> np.ndarray:
+        return self.objects.records
+
+    @property
+    def box_classes(self) -> np.ndarray:
+        return self.objects.classes
+
     def boxes_of(self, record: int) -> np.ndarray:
         """Where a record's remaining boxes are in `boxes`."""
         first, last = np.searchsorted(self.box_records, np.array([record, record + 1], np.int32))
-        return first + np.flatnonzero(self.box_kept[first:last])
+        return first + np.flatnonzero(self.objects.kept[first:last])
 
     @property
     def box_extents(self) -> np.ndarray:
@@ -206,7 +223,7 @@ class DatasetIndex:
 
     def class_uses(self, crowds: bool = True) -> np.ndarray:
         """A row of (record, class) for each remaining label, tag or box of a known class."""
-        boxes = self.box_kept & (crowds | ~self.catalog.crowds)
+        boxes = self.objects.kept & (crowds | ~self.objects.crowds)
         records = [np.arange(len(self), dtype=np.int32), self.tag_records, self.box_records[boxes]]
         uses = np.stack(
             [np.concatenate(records), np.concatenate([self.labels, self.tag_classes, self.box_classes[boxes]])], 1
@@ -276,7 +293,7 @@ class DatasetIndex:
             say(f"data: left out the labels{whose} that rename drops: {join_truncated(listed, 10)}.")
 
     def _freeze(self) -> None:
-        for value in vars(self).values():
+        for value in (*vars(self).values(), *vars(self.objects).values()):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
         vars(self)["_frozen"] = True
@@ -287,10 +304,11 @@ class DatasetIndex:
         numbers = np.array([*map(classes.number_of, labels), IGNORE], np.int32)
         stays = np.array([*(classes.name_of(label) is not None for label in labels), True])
         self.classes, self.labels = classes, numbers[catalog.labels]
-        self.tag_classes, self.box_classes = numbers[catalog.tag_labels], numbers[catalog.box_labels]
+        self.tag_classes = numbers[catalog.tag_labels]
         self.mask_classes = {value: classes.number_of(value) for value in self.mask_values}
         self.kept &= stays[catalog.labels]
-        self.box_kept &= stays[catalog.box_labels]
+        label_ids = catalog.objects.classes
+        self.objects = self.objects.replace(classes=numbers[label_ids], kept=self.objects.kept & stays[label_ids])
 
     def _ranges(self) -> tuple[Range, Range | None]:
         stated = self.read.declared.range

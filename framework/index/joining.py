@@ -13,6 +13,7 @@ import xxhash
 from framework.core.ranges import Range, span
 from framework.index.catalog.catalog import Catalog
 from framework.index.catalog.columns import Texts
+from framework.index.catalog.objects import Objects
 from framework.index.dataset import DatasetIndex
 from framework.index.pixels.image_specs import ImageSpec
 from framework.index.pixels.reading import ImageReader
@@ -23,7 +24,6 @@ from framework.io.masks import BAD_MASK_VALUE, MaskKind
 from framework.sources.base import Payload
 
 _AS_THEY_ARE = "stamps rows pixel_hashes answer_hashes hashes lengths flags shapes turned declared bounds"
-_OF_BOXES = "crowds difficult dont_care named_ignored box_areas"
 
 
 def starts_of(lengths: Iterable[int]) -> list[int]:
@@ -33,7 +33,9 @@ def starts_of(lengths: Iterable[int]) -> list[int]:
 
 def joined_splits(parts: Iterable[tuple[list[str], np.ndarray]]) -> tuple[list[str], np.ndarray]:
     names: dict[str, int] = {}
-    columns = [np.array([names.setdefault(name, len(names)) for name in own], np.int16)[ids] for own, ids in parts]
+    columns = [
+        np.array([names.setdefault(name, len(names)) for name in splits], np.int16)[ids] for splits, ids in parts
+    ]
     return list(names), np.concatenate(columns)
 
 
@@ -43,50 +45,49 @@ class JoinedCatalog(Catalog):
     def __init__(self, sets: Mapping[str, DatasetIndex]) -> None:
         parts, catalogs = list(sets.values()), [part.catalog for part in sets.values()]
         starts, salts = starts_of(map(len, parts)), [xxhash.xxh3_64_intdigest(name.encode()) for name in sets]
-        self.folder, self.remarks = Path(digest([own.folder.name for own in catalogs])), []
-        for column in [*_AS_THEY_ARE.split(), *_OF_BOXES.split(), "mask_counts", "_stored"]:
-            setattr(self, column, np.concatenate([getattr(own, column) for own in catalogs]))
-        for column in ("box_records", "tag_records", "mask_records"):
-            setattr(self, column, np.concatenate([getattr(own, column) + starts[n] for n, own in enumerate(catalogs)]))
+        self.folder, self.remarks = Path(digest([one.folder.name for one in catalogs])), []
+        for column in [*_AS_THEY_ARE.split(), "mask_counts", "stored_values"]:
+            setattr(self, column, np.concatenate([getattr(one, column) for one in catalogs]))
+        for column in ("tag_records", "mask_records"):
+            setattr(self, column, np.concatenate([getattr(one, column) + starts[n] for n, one in enumerate(catalogs)]))
 
-        self.names = Texts.of(f"{name}/{own}" for name, part in sets.items() for own in part.names)
-        self.name_hashes = np.concatenate([rehashed(own.name_hashes, salts[n]) for n, own in enumerate(catalogs)])
-        self.groups = np.concatenate([own.groups for own in catalogs])  # one patient may be in several sets
-        self.group_names = Texts.of(group for own in catalogs for group in own.group_names)
-        self.paths = Texts.of(path for own in catalogs for path in own.paths)
-        files = starts_of(len(own.paths) for own in catalogs)
+        self.names = Texts.of(f"{name}/{record}" for name, part in sets.items() for record in part.names)
+        self.name_hashes = np.concatenate([rehashed(one.name_hashes, salts[n]) for n, one in enumerate(catalogs)])
+        self.groups = np.concatenate([one.groups for one in catalogs])  # one patient may be in several sets
+        self.group_names = Texts.of(group for one in catalogs for group in one.group_names)
+        self.paths = Texts.of(path for one in catalogs for path in one.paths)
+        files = starts_of(len(one.paths) for one in catalogs)
         self.file_ids = np.concatenate(
-            [np.where(own.file_ids < 0, own.file_ids, own.file_ids + files[n]) for n, own in enumerate(catalogs)]
+            [np.where(one.file_ids < 0, one.file_ids, one.file_ids + files[n]) for n, one in enumerate(catalogs)]
         )
-        splits, self.splits = joined_splits((own.notes["splits"], own.splits) for own in catalogs)
+        splits, self.splits = joined_splits((one.notes["splits"], one.splits) for one in catalogs)
 
         self.labels = np.concatenate([part.labels for part in parts])
-        self.boxes = np.concatenate([part.boxes for part in parts])
-        self.box_labels = np.concatenate([part.box_classes for part in parts])
+        self.objects = Objects.joined([part.objects for part in parts], starts)
         self.tag_labels = np.concatenate([part.tag_classes for part in parts])
         found = [part.classes_in(part.masks.found if part.masks else part.catalog.mask_values) for part in parts]
         self.mask_values = self.mask_colours = np.concatenate(found)
         self.mask_kinds = np.full(len(self.mask_values), MaskKind.GREY, np.uint8)
 
-        stored = list(dict.fromkeys(name for own in catalogs for name in own.notes["stored"]))
-        entries = [own._stored_entries + np.array([starts[n], 0, 0]) for n, own in enumerate(catalogs)]
-        for own, rows in zip(catalogs, entries, strict=True):
-            rows[:, 1] = np.array([stored.index(name) for name in own.notes["stored"]], int)[rows[:, 1]]
-        self._stored_entries = np.concatenate(entries)
+        stored = list(dict.fromkeys(name for one in catalogs for name in one.notes["stored"]))
+        entries = [one.stored_entries + np.array([starts[n], 0, 0]) for n, one in enumerate(catalogs)]
+        for one, rows in zip(catalogs, entries, strict=True):
+            rows[:, 1] = np.array([stored.index(name) for name in one.notes["stored"]], int)[rows[:, 1]]
+        self.stored_entries = np.concatenate(entries)
 
         fields = catalogs[0].notes["fields"]
         self.notes = {
             "fields": fields,
             "splits": splits,
-            "labels": list(parts[0].classes.names) if any(own.notes["labels"] for own in catalogs) else [],
+            "labels": list(parts[0].classes.names) if any(one.notes["labels"] for one in catalogs) else [],
             "stored": stored,
             "problems": [
-                (starts[n] + record, *rest) for n, own in enumerate(catalogs) for record, *rest in own.notes["problems"]
+                (starts[n] + record, *rest) for n, one in enumerate(catalogs) for record, *rest in one.notes["problems"]
             ],
         }
         for key in ("dtypes", "modes"):
-            counts = ([Counter(own.notes[key][slot]) for own in catalogs] for slot in range(len(fields)))
-            self.notes[key] = [sum(own, Counter()) for own in counts]
+            counts = ([Counter(one.notes[key][slot]) for one in catalogs] for slot in range(len(fields)))
+            self.notes[key] = [sum(counters, Counter()) for counters in counts]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -97,16 +98,16 @@ class JoinedReader(ImageReader):
     range: Range
 
     def __call__(self, record: int) -> list[np.ndarray]:
-        part, own = self._locate(record)
-        return [self._in_common(part, *pair) for pair in zip(part.read(own), self.fields, strict=True)]
+        part, local = self._locate(record)
+        return [self._in_common(part, *pair) for pair in zip(part.read(local), self.fields, strict=True)]
 
     def payloads(self, record: int) -> list[Payload]:
-        part, own = self._locate(record)
-        return part.read.payloads(own)
+        part, local = self._locate(record)
+        return part.read.payloads(local)
 
     def loads(self, record: int) -> bool:
-        part, own = self._locate(record)
-        return part.read.loads(own)
+        part, local = self._locate(record)
+        return part.read.loads(local)
 
     def changed(self) -> list[int]:
         return [self._starts[n] + record for n, part in enumerate(self.parts) for record in part.read.changed()]

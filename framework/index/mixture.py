@@ -19,9 +19,9 @@ from framework.index.splits.history import History
 from framework.index.splits.holdout import Pool
 from framework.sources import Mixture, Source
 from framework.sources.base import file_loader
-from framework.sources.mixture import error_in_set
+from framework.sources.mixture import about_set, error_in_set
 
-_BY_RECORD, _BY_BOX = ("kept", "labels", "sizes"), ("boxes", "box_kept", "box_classes")
+_BY_RECORD = ("kept", "labels", "sizes")
 
 
 def index_of(source: Source, **options: Any) -> DatasetIndex:
@@ -47,14 +47,19 @@ class MixedIndex(DatasetIndex):
         names, starts = first.classes.names, starts_of(map(len, parts.values()))
         self.set_records = {name: range(starts[n], starts[n + 1]) for n, name in enumerate(parts)}
         self.weights = mixture.weights
+        self.guesses = [
+            dataclasses.replace(guess, setting=about_set(name, part.read.declared, guess.setting))
+            for name, part in parts.items()
+            for guess in part.guesses
+        ]
 
         self.catalog = catalog = JoinedCatalog(parts)
-        self.names, self.tag_records, self.box_records = catalog.names, catalog.tag_records, catalog.box_records
-        for column in (*_BY_RECORD, *_BY_BOX, "tag_classes", "readable", "shapes"):
+        self.names, self.tag_records, self.objects = catalog.names, catalog.tag_records, catalog.objects
+        for column in (*_BY_RECORD, "tag_classes", "readable", "shapes"):
             setattr(self, column, np.concatenate([getattr(part, column) for part in parts.values()]))
         self._left_out = excluded_records(mixture, self.names)
-        own = (part.excluded + starts[n] for n, part in enumerate(parts.values()))
-        self.excluded = np.unique(np.concatenate([self._left_out, *own]))
+        excluded = (part.excluded + starts[n] for n, part in enumerate(parts.values()))
+        self.excluded = np.unique(np.concatenate([self._left_out, *excluded]))
         self.kept[self.excluded] = False
         self.classes = Classes(names, dict(enumerate(names)))
         self.mask_values = tuple(range(len(names))) if first.masks else ()
@@ -74,11 +79,9 @@ class MixedIndex(DatasetIndex):
         sets = {}
         for name, span in self.set_records.items():
             records = slice(span.start, span.stop)
-            boxes, tags = (
-                slice(*own.searchsorted([span.start, span.stop])) for own in (self.box_records, self.tag_records)
-            )
+            tags = slice(*self.tag_records.searchsorted([span.start, span.stop]))
             repairs = {column: getattr(self, column)[records] for column in _BY_RECORD}
-            repairs |= {column: getattr(self, column)[boxes] for column in _BY_BOX}
+            repairs |= {"objects": self.objects.of_records(span.start, span.stop)}
             repairs |= {"split_names": self.split_names, "splits": self.splits[records]}
             sets[name] = self._parts[name].replace(**repairs, tag_classes=self.tag_classes[tags])
         return sets
@@ -94,8 +97,8 @@ class MixedIndex(DatasetIndex):
         mixture, channels = self._mixture, {self.fields[slot].channels for slot in self.slots("input")}
         sources = {}
         for name, alone in self._alone.items():
-            own = {key: getattr(mixture.sources[name], key) for key in mixture.handed_down()}
-            sources[name] = dataclasses.replace(alone.settled_source(), range=self._parts[name].range, **own)
+            stated = {key: getattr(mixture.sources[name], key) for key in mixture.handed_down()}
+            sources[name] = dataclasses.replace(alone.settled_source(), range=self._parts[name].range, **stated)
         return dataclasses.replace(
             mixture,
             sources=sources,
@@ -166,9 +169,9 @@ def _with_classes_merged(
     }
     whole = RenamedClasses.over(Classes((), {}), mixture.rename, names)
     for name, part in sets.items():
-        for own in part.classes.names:
-            if (number := whole.number_of(own)) >= 0 and names[number] != whole.name_of(own):
-                say(f"data: {own!a} in the set {name} is read as the class {names[number]}.")
+        for label in part.classes.names:
+            if (number := whole.number_of(label)) >= 0 and names[number] != whole.name_of(label):
+                say(f"data: {label!a} in the set {name} is read as the class {names[number]}.")
         if None in mixture.rename.values():
             merged[name].report_dropped(f" of {name}")
     return merged
@@ -176,7 +179,8 @@ def _with_classes_merged(
 
 def _common_range(mixture: Mixture, sets: Mapping[str, DatasetIndex]) -> Range:
     ranges = [part.range for part in sets.values()]
-    common = mixture.range if mixture.range != "auto" else BYTE if BYTE in ranges else ranges[0]
+    usual = BYTE if BYTE in ranges else ranges[0]
+    common = usual if mixture.range == "auto" else mixture.range
     for name, part in sets.items():
         if part.range != common and not (is_bounded(part.range) and is_bounded(common)):
             raise DataError(

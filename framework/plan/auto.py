@@ -88,8 +88,8 @@ def _training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(invalid="ignore"):
         boxes = ordered(index.boxes).clip(0, np.tile(index.box_extents, 2))
         shapes = boxes[:, 2:] - boxes[:, :2]
-    usable = (_training(index) & index.sizes.all(1))[index.box_records] & ~index.catalog.crowds
-    usable &= index.box_kept & np.isfinite(index.boxes).all(1) & (shapes > 0.5).all(1)
+    usable = (_training(index) & index.sizes.all(1))[index.box_records] & ~index.objects.crowds
+    usable &= index.objects.kept & np.isfinite(index.boxes).all(1) & (shapes > 0.5).all(1)
     return shapes[usable], index.box_records[usable]
 
 

@@ -24,7 +24,7 @@ def settle_scenery(plan: Plan, index: DatasetIndex) -> Plan:
 
 def _has_small_objects(plan: Plan, index: DatasetIndex) -> bool:
     """In a crowd, which `ignore_cut` marks, there is little scenery and it may hold unlabelled objects."""
-    boxes = index.boxes[index.box_kept & np.isfinite(index.boxes).all(1)]
+    boxes = index.boxes[index.objects.kept & np.isfinite(index.boxes).all(1)]
     if plan.input.fit != "crop" or plan.input.ignore_cut or index.fields[0].channels != 3 or not len(boxes):
         return False
     return bool(np.median((boxes[:, 2:] - boxes[:, :2]).min(1)) * decided(plan.input.scale) <= _SMALL_SIDE)

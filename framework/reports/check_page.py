@@ -77,7 +77,7 @@ def _pictures(index: DatasetIndex, faults: list[Fault]) -> list[dict[str, Any]]:
         if fault.box is not None:
             source, box = index.source, [fault.box]
             corners = to_corners(
-                index.catalog.boxes[box], source.box_format, source.box_units, index.sizes[[fault.record], ::-1]
+                index.catalog.objects.boxes[box], source.box_format, source.box_units, index.sizes[[fault.record], ::-1]
             )
             example = example.replace(boxes=corners, classes=index.box_classes[box])
         pictures.append({"name": index.names[fault.record], "url": inline(draw(example, 260))})

@@ -42,7 +42,10 @@ class NothingFoundError(DataError):
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Record:
-    """One example's name, whereabouts and labels, exactly as the files give them."""
+    """One example's name, whereabouts and labels, exactly as the files give them.
+
+    `boxes` has a row for each object. Each other column of the objects is as long, or empty.
+    """
 
     name: str
     split: str = "train"
@@ -53,7 +56,7 @@ class Record:
     label: Label | None = None
     boxes: Sequence[Sequence[float]] = ()  # in the source's `box_format` and `box_units`
     box_labels: Sequence[Label] = ()
-    crowds: Sequence[bool] = ()  # regions that are neither taught nor scored
+    crowds: Sequence[bool] = ()  # regions that are ignored in training and evaluation
     problem: str | None = None  # why the record cannot be read
     tags: Sequence[Label] = ()  # every class that the image shows, where it may show several or none
     fields: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)  # other labels, as numbers, by name
@@ -62,6 +65,8 @@ class Record:
     dont_care: Sequence[bool] = ()  # the crowds that excuse detections of every class, whatever their own label
     areas: Sequence[float] = ()  # of each object in pixels, where the labels state it; otherwise NaN
     related: Sequence[tuple[str, str]] = ()  # further groups, each as a column's name and the value in it
+    keypoints: Sequence[Sequence[float] | None] = ()  # of each object: x, y and COCO's visibility, for each point
+    corners: Sequence[Sequence[float] | None] = ()  # of each rotated box: x, y, four times over
 
     def object_labels(self) -> list[Label]:
         """Those of the boxes, without the regions of no class."""

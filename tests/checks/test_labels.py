@@ -12,7 +12,7 @@ FIRST = "JPEGImages/0.png"
 
 def boxes(overrides):
     index = building.index(overrides)
-    return index.boxes[index.box_kept].tolist()
+    return index.boxes[index.objects.kept].tolist()
 
 
 def test_boxes_outside_are_clipped_or_dropped_and_both_counted():

@@ -94,7 +94,7 @@ def test_crowds_that_are_most_of_a_class_are_reported_and_can_be_taught():
     overrides = data.coco([(1, [8, 8, 30, 30], int(n > 1)) for n in range(8)], {1: "cat"})
     found, messages = building.found(overrides)
     assert ("mostly_crowds", "warn", None) in found and "cat (6 of 8)" in messages
-    assert not building.index(f"{overrides} data.ignore_crowds=false").catalog.crowds.any()
+    assert not building.index(f"{overrides} data.ignore_crowds=false").objects.crowds.any()
 
 
 @pytest.mark.parametrize(("threshold", "precision", "recall"), [(0.85, 0, 0), (0.2, 1 / 3, 1), (None, 1 / 2, 1)])

@@ -27,7 +27,7 @@ def contents(overrides):
     index, found = resolved.index, {}
     for record in index.indices("all").tolist():
         (image, *others), own, names = index.read(record), index.boxes_of(record), index.classes.names
-        boxes = [(names[index.box_classes[n]], *index.boxes[n].round(2), index.catalog.crowds[n]) for n in own]
+        boxes = [(names[index.box_classes[n]], *index.boxes[n].round(2), index.objects.crowds[n]) for n in own]
         if index.masks:
             others[-1] = np.array([*names, None])[index.classes_in(others[-1])]
         label = names[index.labels[record]] if index.labels[record] >= 0 else None

@@ -12,6 +12,7 @@ from pathlib import Path
 import PIL
 import xxhash
 
+from framework.core.capabilities import Capability, has_capability
 from framework.core.console import progress
 from framework.core.parallel import thread_map
 from framework.core.schema import dump_target
@@ -23,8 +24,9 @@ from framework.io.cache import cached_folder, code_version, digest, stamp_of
 from framework.io.paths import walk
 from framework.sources import Source
 from framework.sources.auto.reading import Reading
+from framework.sources.layout.guesses import collecting
 
-# Our readers leave these to the index, so one catalog serves all their values. A user's own reader may not.
+# A cacheable source leaves these to the index, so one catalog serves all their values.
 _APPLIED_LATER = {"range", "channels", "classes", "rename", "mask_values", "mask_coding"}
 _APPLIED_LATER |= {"val_fraction", "split_seed", "folds", "fold", "group_copies", "exclude", "labels_by_position"}
 
@@ -37,9 +39,9 @@ def catalog_key(source: Source) -> str | None:
     """None for a source that names no file to watch."""
     if not (watched := source.watched()):
         return None
-    users_code = list(_users_code(source))
-    settings = {key: value for key, value in dump_target(source).items() if users_code or key not in _APPLIED_LATER}
-    files = stamp_of_all(path for root in [*watched, *users_code] for path in walk(root))
+    unread = _APPLIED_LATER if has_capability(source, Capability.CACHEABLE_SETTINGS) else ()
+    settings = {key: value for key, value in dump_target(source).items() if key not in unread}
+    files = stamp_of_all(path for root in [*watched, *code_files(source)] for path in walk(root))
     return digest(code_version(), PIL.__version__, settings, files)
 
 
@@ -61,12 +63,12 @@ def _index_afresh(source: Source) -> Catalog:
         return Catalog(cached_folder("index", digest(code_version(), PIL.__version__, hashes), copy))
 
 
-def _users_code(source: Source) -> Iterator[Path]:
-    """The modules of a user's own source and of its bases, and those beside them that they import from."""
+def code_files(source: Source) -> Iterator[Path]:
+    """The modules of a source and of its bases, and those beside them that they import from."""
     for cls in type(source).__mro__[:-1]:
-        if not cls.__module__.startswith("framework.") and (own := _file_of(cls)):
+        if home := _file_of(cls):
             imported = map(_file_of, vars(inspect.getmodule(cls) or cls).values())
-            yield from sorted({own, *(path for path in imported if path and path.parent == own.parent)})
+            yield from sorted({home, *(path for path in imported if path and path.parent == home.parent)})
 
 
 def _file_of(code: object) -> Path | None:
@@ -83,8 +85,9 @@ def stamp_of_all(paths: Iterable[Path]) -> str:
 
 
 def _write(source: Source, folder: Path) -> None:
-    contents = source.contents()
-    writer, reading = CatalogWriter(folder, contents, source.common("group_by")), Reading(source)
-    for probed in progress("index", thread_map(functools.partial(probe, source, contents), reading.records())):
-        writer.add(probed)
-    writer.close(reading.account().remarks)
+    with collecting() as guesses:
+        contents = source.contents()
+        writer, reading = CatalogWriter(folder, contents, source.common("group_by")), Reading(source)
+        for probed in progress("index", thread_map(functools.partial(probe, source, contents), reading.records())):
+            writer.add(probed)
+    writer.close(reading.account().remarks, guesses)

@@ -3,57 +3,29 @@
 import enum
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from framework.index.catalog.columns import Texts, map_column
+from framework.index.catalog.objects import POINT_COLUMNS, RAGGED_COLUMNS, Ignored, Objects, Ragged
 from framework.io.cache import stamp_of
 from framework.io.storage import read_json
 from framework.sources import Record
-from framework.sources.base import IGNORED_CLASS, Label
+from framework.sources.base import Label
 from framework.sources.ledger import Remark
 
-TYPECODES = {
-    "names": "B",
-    "names_ends": "q",
-    "paths": "B",
-    "paths_ends": "q",
-    "stamps": "Q",
-    "file_ids": "i",
-    "rows": "q",
-    "splits": "h",
-    "groups": "Q",
-    "group_names": "B",
-    "group_names_ends": "q",
-    "name_hashes": "Q",
-    "pixel_hashes": "Q",
-    "answer_hashes": "Q",
-    "hashes": "Q",
-    "lengths": "q",
-    "flags": "B",
-    "shapes": "i",
-    "turned": "B",
-    "declared": "i",
-    "bounds": "f",
-    "labels": "i",
-    "boxes": "d",
-    "box_records": "i",
-    "box_labels": "i",
-    "crowds": "B",
-    "difficult": "B",
-    "dont_care": "B",
-    "box_areas": "d",
-    "tag_labels": "i",
-    "tag_records": "i",
-    "stored": "d",
-    "stored_entries": "q",
-    "mask_values": "i",
-    "mask_colours": "i",
-    "mask_kinds": "B",
-    "mask_counts": "i",
-    "mask_records": "i",
-}
+_FIELDS = 0  # in a column's shape, the number of images of a record
+
+
+class _Column(NamedTuple):
+    typecode: str
+    row_shape: tuple[int, ...]
+
+
+def _column(typecode: str, *row_shape: int) -> np.ndarray:
+    """Declares a file of the catalog, and the attribute that holds it."""
+    return cast(np.ndarray, _Column(typecode, row_shape))
 
 
 class Flag(enum.IntFlag):
@@ -66,49 +38,41 @@ class Flag(enum.IntFlag):
 
 
 class Catalog:
+    stamps = _column("Q")  # of each of `paths`, when it was indexed
+    file_ids = _column("i", _FIELDS)  # into `paths`; -1 where there are fewer files
+    rows = _column("q")
+    splits = _column("h")  # into notes["splits"]
+    groups = _column("Q")  # hashes; 0 for none
+    name_hashes = _column("Q")
+    pixel_hashes = _column("Q")  # of the inputs
+    answer_hashes = _column("Q")  # of the mask or target
+    hashes = _column("Q")  # of pixels and labels
+    lengths = _column("q", _FIELDS)  # of an encoded image, in bytes; 0 for an array
+    flags = _column("B")
+    shapes = _column("i", _FIELDS, 3)  # as stored; 0 where unreadable
+    turned = _column("B", _FIELDS)  # setting it upright swaps its sides
+    declared = _column("i", 2)
+    bounds = _column("f", _FIELDS, 2)  # the lowest and highest finite value of an array
+    labels = _column("i")  # into notes["labels"]; -1 for none
+    tag_labels = _column("i")
+    tag_records = _column("i")
+    stored_values = _column("d")
+    stored_entries = _column("q", 3)  # record, place in notes["stored"], length
+    mask_values = _column("i")  # these five have an entry for each value of each mask's census
+    mask_colours = _column("i")
+    mask_kinds = _column("B")
+    mask_counts = _column("i", 3)  # pixels, cores, blends
+    mask_records = _column("i")
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.notes: dict[str, Any] = read_json(folder / "notes.json")
         self.remarks = [Remark(*remark) for remark in self.notes["remarks"]]  # what the reading leaves unexplained
-        column = {name: map_column(folder / name, code) for name, code in TYPECODES.items()}
-        fields = len(self.notes["fields"])
-        self.names = Texts(column["names"], column["names_ends"])
-        self.paths = Texts(column["paths"], column["paths_ends"])
-        self.stamps = column["stamps"]  # of each of `paths`, when it was indexed
-        self.file_ids = column["file_ids"].reshape(-1, fields)  # into `paths`; -1 where there are fewer files
-        self.rows = column["rows"]
-        self.splits = column["splits"]  # into notes["splits"]
-        self.groups = column["groups"]  # hashes; 0 for none
-        self.group_names = Texts(column["group_names"], column["group_names_ends"])  # of each record; empty for none
-        self.name_hashes = column["name_hashes"]
-        self.pixel_hashes = column["pixel_hashes"]  # of the inputs
-        self.answer_hashes = column["answer_hashes"]  # of the mask or target
-        self.hashes = column["hashes"]  # of pixels and labels
-        self.lengths = column["lengths"].reshape(-1, fields)  # of an encoded image, in bytes; 0 for an array
-        self.flags = column["flags"]
-        self.shapes = column["shapes"].reshape(-1, fields, 3)  # as stored; 0 where unreadable
-        self.turned = column["turned"].reshape(-1, fields).view(bool)  # setting it upright swaps its sides
-        self.declared = column["declared"].reshape(-1, 2)
-        self.bounds = column["bounds"].reshape(-1, fields, 2)  # the lowest and highest finite value of an array
-        self.labels = column["labels"]  # into notes["labels"]; -1 for none
-        self.boxes = column["boxes"].reshape(-1, 4)
-        self.box_records = column["box_records"]
-        self.box_labels = column["box_labels"]
-        self.crowds = column["crowds"].astype(bool)  # every box that is neither taught nor scored
-        self.difficult = column["difficult"].view(bool)  # these two are kinds of crowd
-        self.dont_care = column["dont_care"].view(bool)
-        is_ignored_class = np.array([label == IGNORED_CLASS for label in self.notes["labels"]], bool)
-        self.named_ignored = is_ignored_class[self.box_labels]
-        self.box_areas = column["box_areas"]  # NaN where the labels state none
-        self.tag_labels = column["tag_labels"]
-        self.tag_records = column["tag_records"]
-        self._stored = column["stored"]
-        self._stored_entries = column["stored_entries"].reshape(-1, 3)  # record, place in notes["stored"], length
-        self.mask_values = column["mask_values"]  # these five have an entry for each value of each mask's census
-        self.mask_colours = column["mask_colours"]
-        self.mask_kinds = column["mask_kinds"]
-        self.mask_counts = column["mask_counts"].reshape(-1, 3)  # pixels, cores, blends
-        self.mask_records = column["mask_records"]
+        files = {name: map_column(folder / name, code) for name, code in TYPECODES.items()}
+        for name, column in _COLUMNS.items():
+            setattr(self, name, files[name].reshape(-1, *(n or len(self.notes["fields"]) for n in column.row_shape)))
+        self.turned, self.objects = self.turned.view(bool), _objects(files)
+        self.names, self.paths, self.group_names = (Texts(files[name], files[f"{name}_ends"]) for name in _TEXTS)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -122,18 +86,39 @@ class Catalog:
 
     def label_counts(self) -> dict[Label, int]:
         """How many records, tags and boxes have each label, as the files spell it."""
-        uses = np.concatenate([self.labels[self.labels >= 0], self.tag_labels, self.box_labels[~self.dont_care]])
+        of_objects = self.objects.classes[~self.objects.flagged(Ignored.DONT_CARE)]
+        uses = np.concatenate([self.labels[self.labels >= 0], self.tag_labels, of_objects])
         labels = self.notes["labels"]
         return dict(zip(labels, np.bincount(uses, minlength=len(labels)).tolist(), strict=True))
 
     def stored(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        records, names, lengths = self._stored_entries.T
-        own = names == (self.notes["stored"].index(name) if name in self.notes["stored"] else -1)
+        records, names, lengths = self.stored_entries.T
+        chosen = names == (self.notes["stored"].index(name) if name in self.notes["stored"] else -1)
         counts = np.zeros(len(self) + 1, np.int64)
-        counts[records[own] + 1] = lengths[own]
-        return self._stored[own.repeat(lengths)], counts.cumsum()
+        counts[records[chosen] + 1] = lengths[chosen]
+        return self.stored_values[chosen.repeat(lengths)], counts.cumsum()
 
     def touched(self, file_ids: Iterable[int] | None = None) -> Iterator[int]:
         """Of these files, or of all, those that were written to, removed or made since they were indexed."""
         chosen = range(len(self.paths)) if file_ids is None else file_ids
         return (n for n in chosen if n >= 0 and stamp_of(self.paths[n]) != int(self.stamps[n]))
+
+
+_COLUMNS = {name: column for name, column in vars(Catalog).items() if isinstance(column, _Column)}
+_TEXTS = ("names", "paths", "group_names")  # a record without a group has an empty name for it
+TYPECODES = {name: column.typecode for name, column in _COLUMNS.items()}
+TYPECODES |= dict.fromkeys(_TEXTS, "B") | {f"{name}_ends": "q" for name in _TEXTS}
+TYPECODES |= {"object_records": "i", "boxes": "d", "object_labels": "i", "ignored": "B", "areas": "d"}
+TYPECODES |= dict.fromkeys(POINT_COLUMNS, "f") | {"run_lengths": "B"}
+TYPECODES |= {f"{name}_{part}": "q" for name in RAGGED_COLUMNS for part in ("rows", "ends")}
+
+
+def _objects(column: dict[str, np.ndarray]) -> Objects:
+    records, boxes = column["object_records"], column["boxes"].reshape(-1, 4)
+    values = column | {name: column[name].reshape(-1, width) for name, width in POINT_COLUMNS.items()}
+    ragged = {
+        name: Ragged(values[name], column[f"{name}_rows"], np.append(0, column[f"{name}_ends"]))
+        for name in RAGGED_COLUMNS
+    }
+    kept = np.broadcast_to(True, len(records))
+    return Objects(records, kept, boxes, column["object_labels"], column["ignored"], column["areas"], **ragged)

@@ -1,9 +1,11 @@
 """Probed records, written out as a catalog's columns."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -11,17 +13,42 @@ import xxhash
 from framework.index.catalog.catalog import TYPECODES, Flag
 from framework.index.catalog.columns import ColumnWriter
 from framework.index.catalog.groups import GroupCollector, Grouping
+from framework.index.catalog.objects import POINT_COLUMNS, Ignored
 from framework.index.catalog.probing import Probe
 from framework.io.cache import stamp_of
 from framework.io.storage import write_json
 from framework.sources import Contents, Record
-from framework.sources.base import Label
+from framework.sources.base import IGNORED_CLASS, Label
 from framework.sources.layout.groups import GroupBy
+from framework.sources.layout.guesses import Guess
 from framework.sources.ledger import Remark
 
 
 def _hash(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogateescape"))
+
+
+def _ignored(label: Label, crowd: bool, difficult: bool, dont_care: bool) -> int:
+    flags = Ignored.BY_NAME if label == IGNORED_CLASS else 0
+    if dont_care:
+        return flags | Ignored.CROWD | Ignored.DONT_CARE
+    if difficult:
+        return flags | Ignored.CROWD | Ignored.DIFFICULT
+    return flags | Ignored.CROWD if crowd else flags
+
+
+def _encoded(column: str, shape: Any) -> tuple[str, Sequence[float]]:
+    """One object's column and values. A malformed shape is NaN, which stops only a task that needs it."""
+    try:
+        if isinstance(shape, Mapping):
+            return "run_lengths", json.dumps(dict(shape), default=bytes.decode).encode()
+        if column != "outlines":
+            points = (4, 2) if column == "corners" else (-1, 3)
+            return column, np.asarray(shape, float).reshape(points).ravel().tolist()
+        polygons = (np.asarray(polygon, float).reshape(-1, 2).tolist() for polygon in shape)
+        return column, [value for part, points in enumerate(polygons, 1) for x, y in points for value in (x, y, part)]
+    except (TypeError, ValueError, OverflowError):
+        return column, [np.nan] * POINT_COLUMNS[column]
 
 
 class CatalogWriter:
@@ -47,16 +74,17 @@ class CatalogWriter:
         self._add_mask(probe, position)
         if probe.problem:
             self._problems.append((position, *probe.problem))
-            self._passing += [position] * probe.may_pass
+        if probe.may_pass:
+            self._passing.append(position)
 
-    def close(self, remarks: Sequence[Remark]) -> None:
+    def close(self, remarks: Sequence[Remark], guesses: Sequence[Guess]) -> None:
         grouping = self._groups.grouping()
         self._add_groups(grouping)
         self._columns.close()
         notes: dict[str, object] = {"fields": self._fields, "splits": list(self._splits), "labels": list(self._labels)}
         notes |= {"stored": list(self._stored), "problems": self._problems, "remarks": list(map(astuple, remarks))}
         notes |= {"passing": self._passing, "dtypes": self._dtypes, "modes": self._modes, "groups": grouping.remarks}
-        write_json(self._folder / "notes.json", notes)
+        write_json(self._folder / "notes.json", notes | {"guesses": list(map(astuple, guesses))})
 
     def _add_groups(self, grouping: Grouping) -> None:
         names, hashes = [*grouping.names, ""], [*map(_hash, grouping.names), 0]
@@ -85,26 +113,34 @@ class CatalogWriter:
         label = -1 if record.label is None else self._label_id(record.label)
         add("labels", [label])
         self._groups.add(record, label)
-        self._add_boxes(record, position)
+        self._add_objects(record, position)
         for tag in dict.fromkeys(record.tags):
             add("tag_labels", [self._label_id(tag)])
             add("tag_records", [position])
         for name, numbers in probe.stored.items():
-            add("stored", numbers.tolist())
+            add("stored_values", numbers.tolist())
             add("stored_entries", [position, self._stored.setdefault(name, len(self._stored)), len(numbers)])
 
-    def _add_boxes(self, record: Record, position: int) -> None:
-        add, unset = self._columns.add, [False] * len(record.boxes)
+    def _add_objects(self, record: Record, position: int) -> None:
+        add, unset, first_row = self._columns.add, [False] * len(record.boxes), self._columns.length("ignored")
         flags = (record.crowds or unset, record.difficult or unset, record.dont_care or unset)
         rows = zip(record.boxes, record.box_labels, record.areas or [np.nan] * len(unset), *flags, strict=True)
-        for box, label, area, crowd, difficult, dont_care in rows:
+        for box, label, area, *kinds in rows:
             add("boxes", box)
-            add("box_records", [position])
-            add("box_labels", [self._label_id(label)])
-            add("box_areas", [area])
-            add("crowds", [bool(crowd or difficult or dont_care)])
-            add("difficult", [bool(difficult)])
-            add("dont_care", [bool(dont_care)])
+            add("object_records", [position])
+            add("object_labels", [self._label_id(label)])
+            add("areas", [area])
+            add("ignored", [_ignored(label, *kinds)])
+        for column in POINT_COLUMNS:
+            for row, shape in enumerate(getattr(record, column)[: len(unset)], first_row):
+                if shape is not None:
+                    self._add_ragged(row, *_encoded(column, shape))
+
+    def _add_ragged(self, row: int, column: str, values: Sequence[float]) -> None:
+        if values:
+            self._columns.add(column, values)
+            self._columns.add(f"{column}_rows", [row])
+            self._columns.add(f"{column}_ends", [self._columns.length(column) // POINT_COLUMNS.get(column, 1)])
 
     def _label_id(self, label: Label) -> int:
         return self._labels.setdefault(label if isinstance(label, str) else int(label), len(self._labels))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, Self
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
@@ -13,7 +14,7 @@ from framework.io.paths import child, expanded, fold, name_under
 from framework.io.text import number, read_yaml
 from framework.sources.base import Contents, Record, Source
 from framework.sources.formats.sidecars import MALFORMED, why_malformed
-from framework.sources.layout.finder import Finder
+from framework.sources.layout.files_by_stem import FilesByStem
 
 COLOURS = ("Off", "Green", "Yellow", "Red")
 RAW_LABELS = (
@@ -33,6 +34,7 @@ _HOW_TO_GET_IT = (
 )
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Bosch(Source):
     """`train.yaml`, `additional_train.yaml` and `test.yaml` beside `rgb/`. Validation is whole drives from train."""
@@ -61,7 +63,7 @@ class Bosch(Source):
         return [self.folder]
 
     def records(self) -> Iterator[Record]:
-        finder = Finder([self.folder])
+        finder = FilesByStem([self.folder])
         self.ledger.use(*self._label_files().values())
         for split, path in self._label_files().items():
             entries = read_yaml(path) or []
@@ -80,7 +82,7 @@ class Bosch(Source):
         found = {split: child(self.path, f"{split}.yaml") for split in ("train", "additional_train", "test")}
         return {split: path for split, path in found.items() if path}
 
-    def _record(self, entry: Any, split: str, finder: Finder) -> Record:
+    def _record(self, entry: Any, split: str, finder: FilesByStem) -> Record:
         written = entry["path"].replace("\\", "/")
         if split == "test" and written.startswith("/") and "/rgb/" not in written:
             written = f"rgb/test/{PurePosixPath(written).name}"  # some copies name the labellers' own disks

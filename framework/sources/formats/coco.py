@@ -9,23 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.boxes import BoxFormat
+from framework.core.capabilities import Capability, declares
 from framework.core.console import say
 from framework.core.errors import DataError, join_truncated
 from framework.io.tables import is_number
 from framework.io.text import number, read_json_labels, read_start, whole_number
-from framework.sources.base import Contents, Outline, Record
+from framework.sources.base import Contents, Label, Record
 from framework.sources.formats.label_files import LabelFileSource
-from framework.sources.formats.outlines import OutlineSource, bounds_of, rectangle, rotated
+from framework.sources.formats.outlines import OutlineSource, Shape, bounds_of, labels_of, rectangle, rotated
 from framework.sources.formats.sidecars import MALFORMED, why_malformed
 from framework.sources.layout.file_kinds import kind_of
 from framework.sources.layout.groups import groups_in
 from framework.sources.layout.split_words import split_named
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
-_DETAILS = ("keypoints", "ignore", "difficult", "angle", "score")
+_DETAILS = ("ignore", "difficult", "angle", "score")
 _HARMLESS_ATTRIBUTES = ("occluded", "rotation", "track_id", "keyframe")
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Coco(OutlineSource, LabelFileSource):
     """`annotations/instances_train.json`, or a JSON file beside its images. Crowds are neither taught nor scored."""
@@ -68,8 +70,8 @@ class Coco(OutlineSource, LabelFileSource):
             by_image[str(annotation.get("image_id"))].append(annotation)
         finder = self.finder(path, [str(image.get("file_name")) for image in document["images"]])
         # Splits exported apart may number their classes differently.
-        own = _categories(path, document)
-        renumbered = {key: name for key, name in own.items() if self._class_ids.get(key) != name}
+        categories = _categories(path, document)
+        renumbered = {key: name for key, name in categories.items() if self._class_ids.get(key) != name}
         seen = set()
         for row, image in enumerate(document["images"]):
             try:
@@ -111,12 +113,12 @@ class Coco(OutlineSource, LabelFileSource):
         parents, used = set[str](), set[str]()
         for path in self.first_files():
             document = _document(path)
-            own = _categories(path, document)
-            ids = {key: name for key, name in own.items() if name not in ids.values()} | ids
+            categories = _categories(path, document)
+            ids = {key: name for key, name in categories.items() if name not in ids.values()} | ids
             uses = {
                 str(annotation.get("category_id")).removesuffix(".0") for annotation in document.get("annotations", ())
             }
-            used |= {name for key, name in own.items() if str(key) in uses}
+            used |= {name for key, name in categories.items() if str(key) in uses}
             parents |= {
                 str(category.get("supercategory")).strip()
                 for category in document["categories"]
@@ -131,7 +133,7 @@ def _document(path: Path) -> dict[str, Any]:
     """Only a test split may lack annotations."""
     document = read_json_labels(path)
     is_unlabelled = isinstance(document, dict) and "annotations" not in document and split_named(path.name) == "test"
-    for key in ("images", "categories", *["annotations"] * (not is_unlabelled)):
+    for key in ("images", "categories") if is_unlabelled else ("images", "categories", "annotations"):
         entries = document.get(key) if isinstance(document, dict) else None
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise DataError(
@@ -156,20 +158,21 @@ def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
     return annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
 
 
-def _shape(annotation: dict[str, Any]) -> tuple[list[float], Outline | None]:
+def _shape(annotation: dict[str, Any], label: Label) -> Shape:
     """The box as the file has it, unless it is absent or turned."""
     outline = annotation.get("segmentation") or None
     if isinstance(outline, list) and not isinstance(outline[0], list):
         outline = [outline]
+    keypoints = annotation["keypoints"] if _is_set(annotation.get("keypoints")) else None
     if not annotation.get("bbox") and isinstance(outline, list):
-        return _as_xywh([number(value) for polygon in outline for value in polygon]), outline
+        return Shape(label, _as_xywh([number(value) for polygon in outline for value in polygon]), outline, keypoints)
     box = [float("nan") if value is None else number(value) for value in annotation["bbox"]]
     if len(box) != 4:
         raise ValueError("a bbox does not hold four numbers")
     if degrees := number(_attributes(annotation).get("rotation") or annotation.get("rotation") or 0):
         corners = rotated(rectangle(*box), degrees, box[0] + box[2] / 2, box[1] + box[3] / 2)  # as CVAT turns it
-        return _as_xywh(corners), outline or [corners]
-    return box, outline
+        return Shape(label, _as_xywh(corners), outline or [corners], keypoints, corners)
+    return Shape(label, box, outline, keypoints)
 
 
 def _as_xywh(points: list[float]) -> list[float]:
@@ -178,15 +181,12 @@ def _as_xywh(points: list[float]) -> list[float]:
 
 
 def _labels(image: dict[str, Any], annotations: list[dict[str, Any]], renumbered: dict[int, str]) -> dict[str, Any]:
-    shapes = list(map(_shape, annotations))
     size = whole_number(image.get("height") or 0), whole_number(image.get("width") or 0)
     ids = [whole_number(annotation["category_id"]) for annotation in annotations]
     return {
         "size": size if all(size) else None,
-        "boxes": [box for box, _ in shapes],
-        "box_labels": [renumbered.get(key, key) for key in ids],
+        **labels_of(map(_shape, annotations, [renumbered.get(key, key) for key in ids])),
         "crowds": [_is_set(annotation.get("iscrowd")) for annotation in annotations],
-        "outlines": [outline for _, outline in shapes],
         "areas": list(map(_area, annotations)),
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from framework.core.capabilities import Capability, declares
 from framework.io.text import number, read_lines
 from framework.sources.base import Record
 from framework.sources.formats.sidecars import SidecarSource
@@ -12,6 +13,7 @@ from framework.sources.formats.sidecars import SidecarSource
 _DONT_CARE = "DontCare"
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Kitti(SidecarSource):
     """`image_2/` and `label_2/`. The boxes in the image are read. `DontCare` regions are neither taught nor scored."""

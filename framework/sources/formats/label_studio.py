@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import urllib.parse
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.boxes import BoxUnits
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError
 from framework.io.text import number, read_json_labels, whole_number
 from framework.sources.base import Contents, Record
@@ -16,18 +18,25 @@ from framework.sources.formats.label_files import LabelFileSource
 from framework.sources.formats.outlines import OutlineSource, Shape, labels_of, rectangle, rotated
 from framework.sources.formats.sidecars import MALFORMED, why_malformed
 from framework.sources.layout.file_kinds import is_image, kind_of
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.groups import groups_in
-from framework.sources.layout.namesakes import Namesakes
+from framework.sources.layout.guesses import question
+from framework.sources.ledger import Code
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _SHAPES = ("rectanglelabels", "polygonlabels")
+_HARMLESS = ("choices", "textarea", "rating", "relation")  # results that change no region
+_ABOUT_ANNOTATION = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement")  # in JSON-MIN
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelStudio(OutlineSource, LabelFileSource):
     """Rectangles and polygons, or else choices as classes. A task's latest annotation counts."""
 
     box_units: BoxUnits = "fractions"
+    control: str = "auto"
+    """The name of the Choices control that holds the class. `auto` needs no task to have answered two."""
 
     def is_container(self, path: Path) -> bool:
         return kind_of(path) == "Label Studio"
@@ -41,25 +50,36 @@ class LabelStudio(OutlineSource, LabelFileSource):
     @functools.cached_property
     def _kind(self) -> str:
         try:
-            results = [result for path in self.files() for task in _tasks(path) for result in _results(task) or []]
+            tasks = [self._results(task) or [] for path in self.files() for task in _tasks(path)]
         except MALFORMED:
             return "detection"  # each such task is named when it is read
-        choices = [result["choices"] for result in results if "choices" in result]
-        if not choices or any(key in result for result in results for key in _SHAPES):
+        answers = [[result for result in results if "choices" in result] for results in tasks]
+        if any(key in result for results in tasks for result in results for key in _SHAPES):
             return "detection"
-        return "multilabel" if any(len(own) > 1 for own in choices) else "classification"
+        controls = sorted({str(result.get("from_name")) for results in answers for result in results})
+        if self.control not in ("auto", *controls):
+            raise question("data.control", controls, f"which control is meant by {self.control}")
+        chosen = [list(filter(self._is_chosen, results)) for results in answers]
+        if any(len(result["choices"]) > 1 for results in chosen for result in results):
+            return "multilabel"
+        if any(len({result.get("from_name") for result in results}) > 1 for results in chosen):
+            raise question("data.control", controls, "which Choices control holds the class")
+        return "classification" if controls else "detection"
+
+    def _is_chosen(self, result: dict[str, Any]) -> bool:
+        return "choices" in result and self.control in ("auto", result.get("from_name"))
 
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         tasks = _tasks(path)
         names = list(map(_image_name, tasks))
         finder = self.finder(path, [spelling for name in names for spelling in _spellings(name)])
-        anywhere = Namesakes.images_under(self.folder)
+        anywhere = FilesByStem([self.folder])
         for row, (task, name) in enumerate(zip(tasks, names, strict=True)):
             options = [finder.find(spelling) for spelling in _spellings(name)]
             options += filter(None, (anywhere.of(path.with_name(option.name or "_")) for option in list(options)))
             image = next(filter(Path.is_file, options), options[0])
             try:
-                results = _results(task)
+                results = self._results(task)
                 if results is None:
                     self.ledger.remark("label_detail_unread", "tasks without an annotation are left out", image.name)
                     continue
@@ -71,27 +91,46 @@ class LabelStudio(OutlineSource, LabelFileSource):
                 yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
 
     def _labels(self, results: list[dict[str, Any]], image: str) -> dict[str, Any]:
-        read = _SHAPES if self._kind == "detection" else ("choices",)
+        drawn = [result for result in results if any(key in result for key in _SHAPES)]
+        read = drawn if self._kind == "detection" else list(filter(self._is_chosen, results))
+        used = set(map(id, read))
         for result in results:
-            if not any(key in result for key in read):
-                kind = result.get("type") or next((key for key in result if key.endswith("labels")), "other")
-                code: Any = "label_detail_unread" if kind in ("choices", "textarea", "rating") else "label_unsupported"
+            if id(result) not in used:
+                keys = (key for key in result if key.endswith("labels") or key in _HARMLESS)
+                kind = result.get("type") or next(keys, "other")
+                code: Code = "label_detail_unread" if kind in _HARMLESS else "label_unsupported"
                 self.ledger.remark(code, f"Label Studio's {kind} results are not read", image)
         if self._kind != "detection":
-            choices = [choice for result in results for choice in result.get("choices", ())]
+            choices = [choice for result in read for choice in result["choices"]]
             if self._kind == "classification" and len(choices) > 1:
                 raise ValueError(f"it has several choices: {choices}")
             return {"tags": choices} if self._kind == "multilabel" else {"label": choices[0] if choices else None}
-        drawn = [result for result in results if any(key in result for key in _SHAPES)]
         sizes = [_size(result) for result in drawn if "original_width" in result]
         return {"size": sizes[0] if sizes else None, **labels_of(map(_shape, drawn))}
+
+    def _results(self, task: dict[str, Any]) -> list[dict[str, Any]] | None:
+        """Those of the latest annotation, each with its value's keys at the top. None if there is no annotation."""
+        done = [one for one in task.get("annotations") or task.get("completions") or [] if not one.get("was_cancelled")]
+        if not done:
+            return None
+        latest = max(reversed(done), key=lambda one: str(one.get("updated_at", "")))
+        if "annotation_id" in latest and "result" not in latest:
+            return list(_min_results(latest, self.control))
+        return [result | result.get("value", {}) for result in latest["result"]]
 
 
 def _tasks(path: Path) -> list[dict[str, Any]]:
     tasks = read_json_labels(path)
     if not (isinstance(tasks, list) and all(isinstance(task, dict) for task in tasks)):
         raise DataError(f"{path} is not a list of Label Studio tasks.", "Export the project again as JSON.")
-    return tasks
+    merged: dict[object, dict[str, Any]] = {}
+    for row, task in enumerate(tasks):
+        if "data" in task or "annotation_id" not in task:
+            merged[row] = task
+        else:  # JSON-MIN has a row for each annotation
+            key = str(task.get("id")), _image_name(task)
+            merged.setdefault(key, {"data": task, "annotations": []})["annotations"].append(task)
+    return list(merged.values())
 
 
 def _data(task: dict[str, Any]) -> dict[str, Any]:
@@ -109,18 +148,17 @@ def _spellings(name: str) -> list[str]:
     return list(dict.fromkeys([name, base, _UPLOAD_PREFIX.sub("", base)]))
 
 
-def _results(task: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """Each with its value's keys at the top, as JSON-MIN has them. None if nobody has labelled the task."""
-    if "data" not in task:
-        drawn = [item for value in task.values() if isinstance(value, list) for item in value if isinstance(item, dict)]
-        choice = task.get("choice")
-        chosen = [] if choice is None else [choice if isinstance(choice, dict) else {"choices": [choice]}]
-        return drawn + chosen if "annotation_id" in task else None
-    done = [one for one in task.get("annotations") or task.get("completions") or [] if not one.get("was_cancelled")]
-    if not done:
-        return None
-    latest = max(reversed(done), key=lambda one: str(one.get("updated_at", "")))
-    return [result | result.get("value", {}) for result in latest["result"]]
+def _min_results(row: dict[str, Any], control: str) -> Iterator[dict[str, Any]]:
+    """JSON-MIN has the task's data, its `id`, and then each result under its control's name. A choice is text."""
+    after_id = list(itertools.dropwhile("id".__ne__, row))[1:]
+    for name, value in row.items():
+        if isinstance(value, list):
+            yield from (item for item in value if isinstance(item, dict))
+        elif name in (*after_id, "choice", control) and name not in _ABOUT_ANNOTATION:
+            if isinstance(value, dict) and "choices" in value:
+                yield value | {"from_name": name}
+            elif isinstance(value, str) and value and not is_image(value):
+                yield {"from_name": name, "choices": [value]}
 
 
 def _size(result: dict[str, Any]) -> tuple[int, int]:
@@ -138,4 +176,4 @@ def _shape(result: dict[str, Any]) -> Shape:
         return Shape(label, [x, y, x + width, y + height])
     rows, columns = _size(result)  # it turns about its first corner, in pixels
     corners = rotated(rectangle(x * columns, y * rows, width * columns, height * rows), degrees, x * columns, y * rows)
-    return Shape.polygon(label, [value / (rows if place % 2 else columns) for place, value in enumerate(corners)])
+    return Shape.rotated_box(label, [value / side for value, side in zip(corners, [columns, rows] * 4, strict=True)])

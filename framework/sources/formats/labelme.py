@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from framework.core.capabilities import Capability, declares
 from framework.io.text import number, read_json_labels, whole_number
 from framework.sources.formats.outlines import Shape, bounds_of, labels_of
 from framework.sources.formats.sidecars import SidecarSource
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelMe(SidecarSource):
     """Rectangles, polygons and circles. Shapes of one class that share a `group_id` are one object."""
@@ -44,6 +46,8 @@ class LabelMe(SidecarSource):
             return Shape(label, bounds_of(points))  # its corners come in the order that they were drawn
         if kind == "circle":
             return Shape.ellipse(label, points[0], points[1], (math.dist(points[:2], points[2:4]),) * 2)
+        if kind in ("rotation", "oriented_rectangle") and len(points) == 8:
+            return Shape.rotated_box(label, points)
         if kind in ("polygon", "rotation", "oriented_rectangle") and len(points) >= 6:
             return Shape.polygon(label, points)
         if kind == "polygon":

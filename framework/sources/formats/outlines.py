@@ -5,12 +5,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
+from framework.core.console import count
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
-from framework.sources.base import Contents, Label, Outline, Source
+from framework.sources.base import Contents, Label, Outline, Record, Source
 from framework.sources.formats.painted import with_masks
 
 _CORNERS_OF_A_CURVE = 64
+_SHAPE_NAMES = {"outlines": "outlines", "keypoints": "keypoints", "corners": "angles"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,12 @@ class Shape:
     label: Label
     box: Sequence[float]
     outline: Outline | None = None
+    keypoints: Sequence[float] | None = None
+    corners: Sequence[float] | None = None  # of a rotated box, which are its outline too
+
+    @classmethod
+    def rotated_box(cls, label: Label, corners: Sequence[float]) -> "Shape":
+        return cls(label, bounds_of(corners), [corners], corners=corners)
 
     @classmethod
     def polygon(cls, label: Label, points: Sequence[float]) -> "Shape":
@@ -59,7 +67,18 @@ def labels_of(shapes: Iterable[Shape]) -> Mapping[str, Any]:
         "boxes": [shape.box for shape in shapes],
         "box_labels": [shape.label for shape in shapes],
         "outlines": [shape.outline for shape in shapes],
+        "keypoints": [shape.keypoints for shape in shapes],
+        "corners": [shape.corners for shape in shapes],
     }
+
+
+def count_shapes(record: Record) -> dict[str, int]:
+    return {column: sum(shape is not None for shape in getattr(record, column)) for column in _SHAPE_NAMES}
+
+
+def dropped_shapes(counts: Mapping[str, int]) -> str:
+    parts = (f"the {_SHAPE_NAMES[name]} of {count(objects, 'object')}" for name, objects in counts.items() if objects)
+    return f"{' and '.join(parts)} are dropped, and their upright boxes are kept"
 
 
 def bounds_of(points: Sequence[float]) -> list[float]:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from framework.core.boxes import to_corners
+from framework.core.capabilities import Capability, declares
 from framework.core.console import progress
 from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.parallel import thread_map
@@ -25,6 +26,7 @@ _MOST_CLASSES = 255
 _VOID = 255
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Painted(Source):
     key: str  # of the shapes, and of the images that give the masks their sizes

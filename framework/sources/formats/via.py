@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError, suggest
 from framework.io.text import number, read_json_labels
 from framework.sources.base import Record
@@ -15,9 +16,10 @@ from framework.sources.formats.outlines import OutlineSource, Shape, labels_of
 from framework.sources.formats.sidecars import MALFORMED, why_malformed
 from framework.sources.layout.file_kinds import kind_of
 from framework.sources.layout.groups import groups_in
-from framework.sources.layout.roles import only
+from framework.sources.layout.guesses import choose
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Via(OutlineSource, LabelFileSource):
     """An export or a project file of VIA 1 or 2: rectangles, polygons, circles and ellipses."""
@@ -36,7 +38,8 @@ class Via(OutlineSource, LabelFileSource):
         filled, attribute = [name for name in values if values[name]], self.attribute
         if attribute == "auto":
             varied = [name for name in filled if len(values[name]) > 1] or filled[:1]
-            attribute = only(varied, varied, "class", "attribute") if varied else None
+            what, evidence = "which attribute holds the class", "no other attribute varies"
+            attribute = choose("data.attribute", varied, what, evidence) if varied else None
         elif attribute and attribute not in filled:
             raise DataError(f"no region has the attribute {attribute}.", suggest(attribute, filled))
         return dataclasses.replace(super().resolve(), attribute=attribute)

@@ -2,25 +2,28 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError, first_line
 from framework.core.ranges import BYTE, Range
 from framework.core.schema import Auto
 from framework.io.paths import child, children, fold, name_under, subfolders, walk
 from framework.io.text import number, read_lines, read_xml, whole_number
 from framework.sources.base import Contents, Record, Source
+from framework.sources.formats.outlines import Shape, labels_of, rectangle, rotated
 from framework.sources.layout.file_kinds import kind_of
-from framework.sources.layout.finder import Finder
-from framework.sources.layout.namesakes import Namesakes
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.split_words import split_of_image
 from framework.sources.layout.splitting import UNLISTED
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Voc(Source):
     """`Annotations/`, `JPEGImages/` and `ImageSets/Main/`, or XML files beside their images."""
@@ -48,13 +51,13 @@ class Voc(Source):
             by_path = dict.fromkeys(annotations, "train")
             homes = {split_of_image(self.folder, image) for path in annotations for image in self._images.named(path)}
             by_image = not has_lists and len(homes) > 1
-        finders: dict[Path, Finder] = {}
+        finders: dict[Path, FilesByStem] = {}
         for path in annotations:
             home = path.parent
             if home not in finders:
                 places = [child(above, "JPEGImages", "images", "img") for above in (home.parent, base)]
                 folders = [place / home.name for place in places if place and (place / home.name).is_dir()]
-                finders[home] = Finder([*folders, *filter(None, places), home])
+                finders[home] = FilesByStem([*folders, *filter(None, places), home])
             split = listed.pop(fold(path.stem), UNLISTED) if has_lists else by_path[path]
             record = self._record(path, split, finders[home])
             if by_image and record.files:
@@ -69,8 +72,8 @@ class Voc(Source):
         return [path for path in files if self._images.named(path) or kind_of(path) == "VOC"]
 
     @functools.cached_property
-    def _images(self) -> Namesakes:
-        return Namesakes.images_under(self.folder)
+    def _images(self) -> FilesByStem:
+        return FilesByStem([self.folder])
 
     def _base(self) -> Path:
         """The folder with `Annotations`, which archives tend to nest, as in VOCdevkit/VOC2007."""
@@ -104,7 +107,7 @@ class Voc(Source):
                 listed[stem] = split
         return listed
 
-    def _record(self, path: Path, split: str, finder: Finder) -> Record:
+    def _record(self, path: Path, split: str, finder: FilesByStem) -> Record:
         image = finder.find(path.stem, any_suffix=True)
         try:
             root = read_xml(path)
@@ -123,8 +126,7 @@ class Voc(Source):
                 split=split,
                 files=(str(image),),
                 size=(sides[0], sides[1]) if min(sides) > 0 else None,
-                boxes=[[number(_text(item, f"bndbox/{tag}")) for tag in _CORNERS] for item in objects],
-                box_labels=[_text(item, "name") for item in objects],
+                **labels_of(map(_shape, objects)),
                 crowds=difficult,
                 difficult=difficult,
             )
@@ -134,15 +136,26 @@ class Voc(Source):
 
     def _note_details(self, root: Element, path: Path) -> None:
         for item in root.iter("object"):
-            if _turn_of(item):
+            if item.find("robndbox") is None and _turn_of(item):
                 self.ledger.remark("label_unsupported", "the rotation of boxes is not read", path.name)
             for tag in ("keypoints", "part", "polygon"):
                 if item.find(tag) is not None:
                     self.ledger.remark("label_detail_unread", f"<{tag}> is not read, only its object's box", path.name)
 
 
+def _shape(item: Element) -> Shape:
+    label, corners = _text(item, "name"), None
+    if item.find("robndbox") is not None:  # roLabelImg's, turned clockwise about its centre, in radians
+        x, y, width, height, angle = (number(_text(item, f"robndbox/{tag}")) for tag in ("cx", "cy", "w", "h", "angle"))
+        corners = rotated(rectangle(x - width / 2, y - height / 2, width, height), math.degrees(angle), x, y)
+        if item.find("bndbox") is None:
+            return Shape.rotated_box(label, corners)
+    box = [number(_text(item, f"bndbox/{tag}")) for tag in _CORNERS]
+    return Shape(label, box, corners and [corners], corners=corners)
+
+
 def _turn_of(item: Element) -> str:
-    """The angle that roLabelImg or CVAT gives an object."""
+    """The angle that CVAT or another tool gives an upright box."""
     pairs = ((attribute.findtext("name"), attribute.findtext("value")) for attribute in item.iter("attribute"))
     angles = [item.findtext(f".//{tag}") for tag in ("angle", "rotation")]
     angles += [value for name, value in pairs if name == "rotation"]

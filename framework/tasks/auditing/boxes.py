@@ -24,11 +24,11 @@ class BoxAuditor(Auditor):
         self.frames: dict[int, ImageResult] = {}
 
     def add(self, record: int, prediction: Prediction, example: Example, loss: float) -> None:
-        index, own = self._index, self._index.boxes_of(record)
-        own = own[(index.boxes[own, 2:] > index.boxes[own, :2]).all(1)]
-        ignored = index.catalog.crowds[own] | (index.box_classes[own] < 0)
-        found = in_file_pixels(prediction, self._scales[record], index.sizes[record])
-        self.frames[record] = ImageResult(index.boxes[own], index.box_classes[own], ignored, **found)
+        objects = self._index.objects.of_records(record, record + 1)
+        judged = objects.kept & (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(1)
+        ignored = objects.crowds | (objects.classes < 0)
+        found = in_file_pixels(prediction, self._scales[record], self._index.sizes[record])
+        self.frames[record] = ImageResult(objects.boxes[judged], objects.classes[judged], ignored[judged], **found)
 
     def doubts(self, training: Training) -> dict[int, list[Doubt]]:
         groups = [[record for record in self.frames if (record in training) == trained] for trained in (True, False)]

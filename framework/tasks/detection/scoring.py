@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from framework.core.example import Example
+from framework.index.catalog.objects import Ignored
 from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
 from framework.tasks.base import NO_GROUND_TRUTH
@@ -36,19 +37,17 @@ class DetectionScorer:
         self._thresholds = {name: scores.get("threshold") for name, scores in per_class.items()}
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        index, catalog = self._index, self._index.catalog
-        boxes = np.arange(*np.searchsorted(index.box_records, np.array([record, record + 1], np.int32)))
+        index, objects = self._index, self._index.objects.of_records(record, record + 1)
         # A region of no class stays, whatever became of the label that stands in for it.
-        dont_care = catalog.dont_care[boxes] | (catalog.named_ignored[boxes] & (index.box_classes[boxes] < 0))
-        scored = dont_care | (index.box_kept[boxes] & (index.box_classes[boxes] >= 0))
-        scored &= np.isfinite(index.boxes[boxes]).all(1) & (index.boxes[boxes, 2:] > index.boxes[boxes, :2]).all(1)
-        boxes, dont_care = boxes[scored], dont_care[scored]
+        dont_care = objects.flagged(Ignored.DONT_CARE) | (objects.flagged(Ignored.BY_NAME) & (objects.classes < 0))
+        scored = dont_care | (objects.kept & (objects.classes >= 0))
+        scored &= np.isfinite(objects.boxes).all(1) & (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(1)
         self._frames[record] = ImageResult(
-            truth=index.boxes[boxes],
-            truth_classes=np.where(dont_care, ANY_CLASS, index.box_classes[boxes]),
-            crowds=catalog.crowds[boxes] | dont_care,
-            difficult=catalog.difficult[boxes],
-            truth_areas=catalog.box_areas[boxes],
+            truth=objects.boxes[scored],
+            truth_classes=np.where(dont_care, ANY_CLASS, objects.classes)[scored],
+            crowds=(objects.crowds | dont_care)[scored],
+            difficult=objects.flagged(Ignored.DIFFICULT)[scored],
+            truth_areas=objects.areas[scored],
             **in_file_pixels(prediction, self._scales[record], index.sizes[record]),
         )
 

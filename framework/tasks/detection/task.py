@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from framework.core import boxes as box_math
+from framework.core.capabilities import Capability, declares
 from framework.core.console import count, warn
 from framework.core.coordinates import corners, real, swapped
 from framework.core.errors import ConfigError
@@ -31,6 +32,7 @@ _CANDIDATES_PER_BOX = 10
 _VOTERS = 1000  # candidates that are asked about each box
 
 
+@declares(Capability.SCORES_WITHOUT_PIXELS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Detection(AnchorSettings, Task):
     """Scored by COCO's mAP, in the pixels of the original files. The model, a `Detector`, owns targets and losses."""
@@ -178,7 +180,7 @@ class Detection(AnchorSettings, Task):
 
 def _box_counts(index: DatasetIndex) -> np.ndarray:
     """How many objects there are to find in each record."""
-    wanted = index.box_kept & ~index.catalog.crowds & index.kept[index.box_records]
+    wanted = index.objects.kept & ~index.objects.crowds & index.kept[index.box_records]
     return np.bincount(index.box_records[wanted], minlength=len(index))
 
 

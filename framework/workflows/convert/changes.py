@@ -1,11 +1,11 @@
 """The list of everything in which a copy differs from its original."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from framework.checks.findings import Findings
-from framework.index.dataset import DatasetIndex
 from framework.io.tables import to_csv
 
 FILE = "changelog.csv"  # under any other name, a reader would take it for labels
@@ -29,28 +29,23 @@ class Changes(list[Change]):
         for old, new in index.read.declared.common("rename").items():
             self.add(None, "class_name", "rename" if new else "drop", f"data.rename makes {old} {new or 'nothing'}")
         named = {finding.fault.box for finding in findings.all if finding.action == "drop"}
-        for box in sorted(set((~index.box_kept).nonzero()[0].tolist()) - named):
-            self.add(
-                index.names[index.box_records[box]], "left_out", "drop", f"{box_text(index, box)} is of a dropped class"
-            )
+        for box in sorted(set((~index.objects.kept).nonzero()[0].tolist()) - named):
+            message = f"{box_text(index.boxes[box])} is of a dropped class"
+            self.add(index.names[index.box_records[box]], "left_out", "drop", message)
         for finding in findings.all:
             fault, action = finding.fault, finding.action
             name = None if fault.record is None else index.names[fault.record]
             if action == "drop" and fault.box is None and fault.record is not None:
                 dropped.add(fault.record)
             if action == "fix" and fault.box is not None:
-                self.add(name, finding.code, action, f"{fault.message}, and is now {box_text(index, fault.box)}")
+                self.add(name, finding.code, action, f"{fault.message}, and is now {box_text(index.boxes[fault.box])}")
             elif action in ("fix", "drop"):
                 self.add(name, finding.code, action, fault.message)
             elif finding.code == "label_detail_unread":
                 self.add(name, finding.code, "drop", fault.message)
         for record in sorted(set((~index.kept).nonzero()[0].tolist()) - dropped):
-            self.add(
-                index.names[record],
-                "left_out",
-                "drop",
-                "it is unreadable, or of a dropped class, or a repair left it out",
-            )
+            message = "it is unreadable, or of a dropped class, or a repair left it out"
+            self.add(index.names[record], "left_out", "drop", message)
 
     def counts(self) -> list[tuple[str, str, int]]:
         return [(*key, number) for key, number in Counter((one.code, one.action) for one in self).items()]
@@ -59,5 +54,5 @@ class Changes(list[Change]):
         (folder / FILE).write_bytes(to_csv([Change._fields, *self]).encode(errors="backslashreplace"))
 
 
-def box_text(index: DatasetIndex, box: int) -> str:
-    return f"box ({', '.join(f'{value:g}' for value in index.boxes[box])})"
+def box_text(box: Iterable[float]) -> str:
+    return f"box ({', '.join(f'{value:g}' for value in box)})"

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from framework.core.boxes import areas
-from framework.core.console import count, progress, silenced, warn
+from framework.core.console import progress, silenced, warn
 from framework.core.errors import ConfigError, DataError, RecordError, join_truncated
 from framework.core.ranges import BYTE
 from framework.core.shell import override
+from framework.index.catalog.objects import Ignored
 from framework.index.dataset import ALL, DatasetIndex
 from framework.index.labels.classes import Classes
 from framework.plan.plan import Plan
@@ -23,7 +24,7 @@ from framework.sources import Source
 from framework.sources.auto.reading import Reading
 from framework.sources.auto.recognition import READERS
 from framework.sources.base import IGNORED_CLASS, Label
-from framework.sources.formats.outlines import OutlineSource
+from framework.sources.formats.outlines import dropped_shapes
 from framework.sources.layout.split_words import split_named
 from framework.workflows.convert import writers
 from framework.workflows.convert.changes import FILE, Changes
@@ -47,7 +48,7 @@ def _as_a_folder(split: str) -> bool:
 
 
 DATA_FORMATS = {
-    "coco": Format(writers.write_coco, keeps=("groups", "crowd", "area")),
+    "coco": Format(writers.write_coco, keeps=("groups", "crowd", "area", "outlines", "keypoints")),
     "yolo": Format(writers.write_yolo, crowds=False),
     "voc": Format(writers.write_voc, other_splits="unlisted".__eq__, keeps=("difficult",)),
     "od_tfrecord": Format(writers.write_od_tfrecord, any_image=False, keeps=("groups", "crowd", "difficult")),
@@ -68,9 +69,6 @@ def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
         _refuse_writing_into(source, out)
     resolved.findings.about_scoring(ALL).refuse_errors("`interlock check` with the same overrides shows every finding.")
     changes.add_repairs(resolved.findings)
-    if index.contents.task == "detection":
-        for source in sources:
-            _note_outlines(source, changes)
     records, items = _records(index, name, changes), Items(index, changes, target.crowds, target.any_image)
     _note_losses(index, records, name, changes)
     written: dict[str, Counter[str]] = {}
@@ -113,7 +111,7 @@ def _refuse_misfits(index: DatasetIndex, name: str) -> None:
         raise ConfigError(
             f"{name} holds {' or '.join(DATA_FORMATS[name].kinds)} data, but this is read as {kind} data.",
             f"Use --format {' or '.join(fitting)}" if fitting else "No format here holds that.",
-            "To paint outlines as masks, add +recipe=unet" * (name == "paired_folders" and kind == "detection"),
+            "To paint outlines as masks, add +recipe=unet" if (name, kind) == ("paired_folders", "detection") else "",
         )
     if inputs > 1 and name != "paired_folders":
         raise ConfigError(f"{name} has one image for each record, and this data has {inputs}.", "Choose one of them.")
@@ -128,32 +126,26 @@ def _refuse_writing_into(source: Source, out: Path) -> None:
             )
 
 
-def _note_outlines(source: Source, changes: Changes) -> None:
-    if isinstance(source, OutlineSource):
-        with silenced():
-            outlined = sum(any(record.outlines) for record in source.skim())
-        if outlined:
-            message = f"the objects of {count(outlined, 'record')} have outlines, of which only the boxes are copied"
-            changes.add(None, "outlines", "drop", message)
-
-
 def _note_losses(index: DatasetIndex, records: np.ndarray, name: str, changes: Changes) -> None:
     """What bears on splits or scores, and the format cannot say."""
-    catalog, target = index.catalog, DATA_FORMATS[name]
-    boxes = index.box_kept & np.isin(index.box_records, records)
-    regions = boxes & catalog.crowds & target.crowds  # without those, each box is noted as it is dropped
+    objects, target = index.objects, DATA_FORMATS[name]
+    boxes = objects.kept & np.isin(objects.records, records)
+    regions = objects.ignored[boxes & target.crowds]  # without those, each box is noted as it is dropped
     with np.errstate(invalid="ignore"):
-        has_area = boxes & (np.abs(catalog.box_areas - areas(index.boxes)) > 0.01 * catalog.box_areas)
+        has_area = boxes & (np.abs(objects.areas - areas(objects.boxes)) > 0.01 * objects.areas)
     losses = {
-        "groups": (catalog.groups[records] > 0, "records lose their groups, so new splits or folds may divide those"),
-        "crowd": (regions & ~catalog.difficult & ~catalog.dont_care, "crowds are now difficult objects"),
-        "difficult": (regions & catalog.difficult, "difficult objects are now crowds, which excuse what lies in them"),
-        "dont_care": (regions & catalog.dont_care, "regions of no class are now ignored for one class only"),
+        "groups": (index.catalog.groups[records], "records lose their groups, so new splits or folds may divide those"),
+        "crowd": (regions == Ignored.CROWD, "crowds are now difficult objects"),
+        "difficult": (regions & Ignored.DIFFICULT, "difficult objects are now crowds, which excuse what lies in them"),
+        "dont_care": (regions & Ignored.DONT_CARE, "regions of no class are now ignored for one class only"),
         "area": (has_area, "objects lose their stated area, so scores by size go by their boxes"),
     }
     for code, (affected, what) in losses.items():
         if affected.any() and code not in target.keeps:
-            changes.add(None, code, "drop", f"{affected.sum():,} {what}")
+            changes.add(None, code, "drop", f"{np.count_nonzero(affected):,} {what}")
+    for column, number in objects.shape_counts(boxes).items():
+        if number and column not in target.keeps:
+            changes.add(None, column, "drop", dropped_shapes({column: number}))
 
 
 def _records(index: DatasetIndex, name: str, changes: Changes) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 
 from framework.index.catalog.catalog import Flag
+from framework.index.catalog.objects import Ignored, Objects
 from framework.index.dataset import DatasetIndex
 from framework.io.masks import mask_picture
 from framework.io.paths import fold
@@ -32,12 +33,19 @@ class Item:
     width: int
     height: int
     label: int
-    boxes: np.ndarray
-    classes: np.ndarray
-    crowds: np.ndarray
-    difficult: np.ndarray  # the crowds that are single objects
-    areas: np.ndarray  # NaN where the labels state none
+    objects: Objects  # the kept ones are written
     group: str  # empty for none
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.objects.boxes[self.objects.kept].astype(float)
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.asarray(self.objects.classes[self.objects.kept])
+
+    def flagged(self, kind: Ignored) -> np.ndarray:
+        return np.asarray(self.objects.flagged(kind)[self.objects.kept])
 
     @property
     def file_name(self) -> str:
@@ -86,7 +94,7 @@ class Items:
             if index.contents.task == "classification" and label < 0:
                 self.changes.add(name, "label_unknown", "drop", "it has no known class, and so no folder")
                 continue
-            boxes, (height, width) = self._boxes(record), index.sizes[record].tolist()
+            objects, (height, width) = self._objects(record), index.sizes[record].tolist()
             yield Item(
                 split=index.split_of(record),
                 stem=self._stem(name),
@@ -94,11 +102,7 @@ class Items:
                 width=width,
                 height=height,
                 label=label,
-                boxes=index.boxes[boxes].astype(float),
-                classes=index.box_classes[boxes],
-                crowds=index.catalog.crowds[boxes],
-                difficult=index.catalog.difficult[boxes],
-                areas=index.catalog.box_areas[boxes],
+                objects=objects,
                 group=index.catalog.group_names[record],
             )
 
@@ -111,20 +115,19 @@ class Items:
             self.changes.add(name, "file_name", "rename", f"it is now {stem}")
         return stem
 
-    def _boxes(self, record: int) -> list[int]:
-        index, kept = self.index, []
-        for box in index.boxes_of(record).tolist():
-            shown = box_text(index, box)
-            if index.box_classes[box] < 0:
-                self.changes.add(index.names[record], "label_unknown", "drop", f"{shown} has no known class")
-            elif not np.isfinite(index.boxes[box]).all():
-                self.changes.add(index.names[record], "box_not_finite", "drop", f"{shown} is not finite")
-            elif index.catalog.crowds[box] and not self.holds_crowds:
-                message = f"{shown} is a crowd or is marked difficult, which this format cannot say"
-                self.changes.add(index.names[record], "crowd", "drop", message)
-            else:
-                kept.append(box)
-        return kept
+    def _objects(self, record: int) -> Objects:
+        name, objects = self.index.names[record], self.index.objects.of_records(record, record + 1)
+        faults = {
+            "label_unknown": (objects.classes < 0, "has no known class"),
+            "box_not_finite": (~np.isfinite(objects.boxes).all(1), "is not finite"),
+        }
+        if not self.holds_crowds:
+            faults["crowd"] = objects.crowds, "is a crowd or is marked difficult, which this format cannot say"
+        for code, (faulty, reason) in faults.items():
+            for box in objects.boxes[faulty & objects.kept]:
+                self.changes.add(name, code, "drop", f"{box_text(box)} {reason}")
+            objects = objects.replace(kept=objects.kept & ~faulty)
+        return objects
 
     def _files(self, record: int) -> list[tuple[str, bytes]]:
         """The original bytes, unless another reader would see other pixels in them than training does."""

@@ -13,12 +13,13 @@ import yaml
 
 from framework.core.errors import DataError
 from framework.core.lazy import tf
+from framework.index.catalog.objects import Ignored
 from framework.io.paths import natural_order
 from framework.io.tables import to_csv
 from framework.sources.base import IGNORED_CLASS
 from framework.sources.formats.image_folder import CLASS_TABLE, CLASS_TABLE_HEADER
 from framework.sources.formats.tfrecords.od import CORNERS, IMAGE
-from framework.sources.layout.roles import in_input_order, is_answer
+from framework.sources.layout.vocabulary import in_input_order, is_label_name
 from framework.workflows.convert.items import Item, Items, Names
 
 
@@ -32,14 +33,32 @@ def write_coco(folder: Path, items: Iterable[Item], about: Items) -> None:
             images.append({"id": image_id, "file_name": item.file_name, "width": item.width, "height": item.height})
             if item.group:
                 images[-1]["group"] = item.group
-            rows = zip(item.boxes.tolist(), item.classes, item.crowds, item.areas.tolist(), strict=True)
-            for (x0, y0, x1, y1), number, crowd, stated_area in rows:
-                box = [round(value, 3) for value in (x0, y0, x1 - x0, y1 - y0)]
-                area = round(box[2] * box[3], 3) if np.isnan(stated_area) else stated_area
-                about_box = {"bbox": box, "area": area, "iscrowd": int(crowd)}
-                annotations.append({"id": next(box_ids), "image_id": image_id, "category_id": ids[number], **about_box})
+            for row in np.flatnonzero(item.objects.kept).tolist():
+                keys = {"id": next(box_ids), "image_id": image_id, "category_id": ids[item.objects.classes[row]]}
+                annotations.append(keys | _coco_object(item, row, about))
         document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
         _write(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+
+
+def _coco_object(item: Item, row: int, about: Items) -> dict[str, Any]:
+    objects = item.objects
+    x0, y0, x1, y1 = objects.boxes[row].tolist()
+    box = [round(value, 3) for value in (x0, y0, x1 - x0, y1 - y0)]
+    area = round(box[2] * box[3], 3) if np.isnan(objects.areas[row]) else float(objects.areas[row])
+    entry = {"bbox": box, "area": area, "iscrowd": int(objects.ignored[row] & Ignored.CROWD)}
+    outline, keypoints = (column[row].astype(float).round(3) for column in (objects.outlines, objects.keypoints))
+    if not (np.isfinite(outline).all() and np.isfinite(keypoints).all()):
+        about.changes.add(None, "shape_malformed", "drop", f"an object in {item.file_name} keeps only its box")
+        return entry
+    if len(outline):
+        entry["segmentation"] = [
+            outline[outline[:, 2] == part, :2].ravel().tolist() for part in np.unique(outline[:, 2])
+        ]
+    elif len(objects.run_lengths[row]):
+        entry["segmentation"] = json.loads(objects.run_lengths[row].tobytes())
+    if len(keypoints):
+        entry |= {"keypoints": keypoints.ravel().tolist(), "num_keypoints": int((keypoints[:, 2] > 0).sum())}
+    return entry
 
 
 def write_yolo(folder: Path, items: Iterable[Item], about: Items) -> None:
@@ -62,7 +81,7 @@ def write_voc(folder: Path, items: Iterable[Item], about: Items) -> None:
         for item in own:
             size = {"width": item.width, "height": item.height, "depth": about.index.fields[0].channels}
             root = _element("annotation", {"folder": "JPEGImages", "filename": item.file_name, "size": size})
-            for box, number, crowd in zip(item.boxes, item.classes, item.crowds, strict=True):
+            for box, number, crowd in zip(item.boxes, item.classes, item.flagged(Ignored.CROWD), strict=True):
                 corners = {
                     tag: _decimal(own, 3) for tag, own in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
                 }
@@ -104,7 +123,7 @@ def write_paired_folders(folder: Path, items: Iterable[Item], about: Items) -> N
     inputs = index.contents.inputs
     if len(inputs) == 1:
         inputs = ("image",)
-    elif inputs != in_input_order(inputs) or any(is_answer(name) or not name.isalnum() for name in inputs):
+    elif inputs != in_input_order(inputs) or any(is_label_name(name) or not name.isalnum() for name in inputs):
         inputs = tuple(f"input{number:02}" for number in range(1, len(inputs) + 1))
     for item in items:
         for role, (suffix, content) in zip((*inputs, index.contents.fields[-1]), item.files, strict=True):
@@ -133,8 +152,8 @@ def _od_example(item: Item, ids: Sequence[int], names: Sequence[str]) -> Any:
         "image/width": [item.width],
         "image/height": [item.height],
         "image/object/class/label": [ids[number] for number in item.classes],
-        "image/object/is_crowd": (item.crowds & ~item.difficult).astype(int).tolist(),
-        "image/object/difficult": item.difficult.astype(int).tolist(),
+        "image/object/is_crowd": (item.flagged(Ignored.CROWD) & ~item.flagged(Ignored.DIFFICULT)).astype(int).tolist(),
+        "image/object/difficult": item.flagged(Ignored.DIFFICULT).astype(int).tolist(),
     }
     if item.group:
         texts["image/group"] = [item.group.encode(errors="backslashreplace")]

@@ -1,7 +1,6 @@
 """Ultralytics' `data.yaml` and Darknet's `obj.data`: the classes, and where each split is."""
 
 import dataclasses
-import math
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from framework.core.shell import override
 from framework.io.paths import child, children, fold, name_under, walk
 from framework.io.text import read_lines, read_yaml, whole_number
 from framework.sources.layout.file_kinds import kind_of
-from framework.sources.layout.finder import Finder
+from framework.sources.layout.files_by_stem import FilesByStem
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _UNSET = ("", "null", "~", "None")
@@ -23,7 +22,7 @@ class Description:
     names: dict[int, str] = dataclasses.field(default_factory=dict)
     count: int = 0  # of classes, where it is stated
     places: dict[str, list[Path]] = dataclasses.field(default_factory=dict)  # folders of images, or lists of them
-    keypoint_values: int = 0  # on each line, after the box
+    keypoint_shape: tuple[int, ...] = ()  # the points after each box, and the numbers of one
 
 
 def describe(root: Path) -> Description:
@@ -69,7 +68,7 @@ def _read(path: Path) -> Any:
 def _interpret(path: Path, values: dict[str, Any]) -> Description:
     names, files = values.get("names") or [], [path]
     if isinstance(names, str):
-        listing = Finder([path.parent, path.parent.parent]).find(names)
+        listing = FilesByStem([path.parent, path.parent.parent]).find(names)
         if not listing.is_file() and fold(path.suffix) != ".data":
             raise DataError(
                 f"in {path}, `names` is the text {names!r}, which is neither a list nor a file beside it.",
@@ -83,7 +82,7 @@ def _interpret(path: Path, values: dict[str, Any]) -> Description:
         raise DataError(f"`names` in {path} must be a list of class names, or map ids to names.") from None
     try:
         count = whole_number(values.get("nc") or (fold(path.suffix) == ".data" and values.get("classes")) or 0)
-        keypoints = math.prod(map(whole_number, values["kpt_shape"])) if values.get("kpt_shape") else 0
+        keypoints = tuple(map(whole_number, values.get("kpt_shape") or ()))
         if not 0 <= count <= _MOST_CLASSES:
             raise ValueError(f"{count:,} is no number of classes")
     except ValueError as error:
@@ -94,9 +93,9 @@ def _interpret(path: Path, values: dict[str, Any]) -> Description:
 def _places(path: Path, values: dict[str, Any]) -> dict[str, list[Path]]:
     home, stated = path.parent, str(values.get("path") or ".")
     # `path` is often another machine's, of which the end still fits.
-    inner = home / stated if (home / stated).is_dir() else Finder([home]).find(stated)
+    inner = home / stated if (home / stated).is_dir() else FilesByStem([home]).find(stated)
     is_here = (home / stated).is_dir()
-    finder = Finder([inner, home] if is_here else [home, *([inner] if inner.is_dir() else [])])
+    finder = FilesByStem([inner, home] if is_here else [home, *([inner] if inner.is_dir() else [])])
 
     def locate(text: str) -> Path:
         # Roboflow writes ../train/images for what lies beside data.yaml, so look there first.

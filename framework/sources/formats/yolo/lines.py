@@ -1,5 +1,6 @@
 """One image's label file."""
 
+import math
 from pathlib import Path
 
 from framework.core.errors import DataError
@@ -9,27 +10,32 @@ from framework.sources.formats.outlines import Shape, bounds_of
 
 def holds_boxes(path: Path) -> bool:
     try:
-        return bool(read_objects(path)[0])
+        return bool(read_objects(path))
     except (DataError, ValueError):
         return False
 
 
-def read_objects(path: Path, keypoint_values: int = 0) -> tuple[list[Shape], bool]:
-    """The objects, with their boxes as centre and size, and whether keypoints follow those."""
-    objects, has_keypoints = [], False
+def holds_rotated_boxes(path: Path) -> bool:
+    """Or nothing that says otherwise."""
+    try:
+        return all(shape.outline and len(shape.outline[0]) == 8 for shape in read_objects(path))
+    except (DataError, ValueError):
+        return True
+
+
+def read_objects(path: Path, keypoint_shape: tuple[int, ...] = ()) -> list[Shape]:
+    """Their boxes are a centre and a size."""
+    objects = []
     for line_number, line in enumerate(read_text(path).split("\n"), 1):
         cells = line.replace(";", " ").split()
         cells = cells[0].split(",") if len(cells) == 1 else [cell.rstrip(",") for cell in cells]
         if not cells or cells[0].startswith("#"):
             continue
         try:
-            label, values = whole_number(cells[0]), [number(cell) for cell in cells[1:]]
-            if len(values) > 4 and (len(values) == 4 + keypoint_values or _ends_in_keypoints(values)):
-                values, has_keypoints = values[:4], True
-            objects.append(_shape(label, values, keypoint_values))
+            objects.append(_shape(whole_number(cells[0]), [number(cell) for cell in cells[1:]], keypoint_shape))
         except ValueError as error:
             raise ValueError(f"{path.name}, line {line_number}: {error}") from None
-    return objects, has_keypoints
+    return objects
 
 
 def _ends_in_keypoints(values: list[float]) -> bool:
@@ -38,9 +44,15 @@ def _ends_in_keypoints(values: list[float]) -> bool:
     return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) % 2 == 1)
 
 
-def _shape(label: int, values: list[float], keypoint_values: int) -> Shape:
+def _shape(label: int, values: list[float], keypoint_shape: tuple[int, ...]) -> Shape:
+    keypoint_values = math.prod(keypoint_shape) if keypoint_shape else 0
     if len(values) == 4:
         return Shape(label, values)
+    if len(values) == 4 + keypoint_values and keypoint_shape[-1] == 2:  # (0, 0) or less stands for no label
+        points = [(x, y, 2 if max(x, y) > 0 else 0) for x, y in zip(values[4::2], values[5::2], strict=True)]
+        return Shape(label, values[:4], keypoints=[value for point in points for value in point])
+    if len(values) == 4 + keypoint_values or (len(values) > 4 and _ends_in_keypoints(values)):
+        return Shape(label, values[:4], keypoints=values[4:])
     if keypoint_values:
         raise ValueError(f"kpt_shape asks for a box and {keypoint_values} values of keypoints, not {len(values) - 4}")
     if len(values) < 6 or len(values) % 2:

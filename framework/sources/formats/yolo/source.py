@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from framework.core.boxes import BoxFormat, BoxUnits
+from framework.core.capabilities import Capability, declares
 from framework.core.console import say
 from framework.core.errors import DataError, first_line, join_truncated
 from framework.io.paths import IMAGE_SUFFIXES, child, children, fold, name_under, walk
@@ -14,10 +15,9 @@ from framework.io.text import read_lines
 from framework.sources.base import Contents, Record
 from framework.sources.formats.outlines import OutlineSource, Shape, labels_of
 from framework.sources.formats.yolo.description import Description, describe
-from framework.sources.formats.yolo.lines import holds_boxes, read_objects
+from framework.sources.formats.yolo.lines import holds_boxes, holds_rotated_boxes, read_objects
 from framework.sources.layout.file_kinds import is_split_list
-from framework.sources.layout.finder import Finder
-from framework.sources.layout.namesakes import Namesakes
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.split_words import split_named, split_of_image
 from framework.sources.ledger import UNPAIRED
 
@@ -26,6 +26,7 @@ _CLASS_LISTS = re.compile(r"(class|classes|class_names|labels|names|predefined_c
 _NEGATIVES = re.compile(r"background|negative|empty|null")
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Yolo(OutlineSource):
     """`images/` and `labels/`, with `data.yaml`, `obj.data` or `classes.txt`. An image without labels is background."""
@@ -50,10 +51,12 @@ class Yolo(OutlineSource):
         spare = self._spare_label_files(images, label_files)
         if not label_files:
             raise self._unpaired([image for _, image in images])
+        # Four corners may be any polygon's, unless every object has four.
+        is_rotated = not self._description.keypoint_shape and all(map(holds_rotated_boxes, label_files.values()))
         labelled_folders = {image.parent for image in label_files}
         for split, image in images:
             if image in label_files or self._is_background(image, labelled_folders):
-                yield self._record(image, split, label_files.get(image))
+                yield self._record(image, split, label_files.get(image), is_rotated)
         if len(spare) > len(label_files) and 2 * len(self.ledger.unlabelled) > len(spare):
             self.ledger.use(*(path for _, _, path in spare))
             self.ledger.remark("labels_unused", self._mismatch(sorted(self.ledger.unlabelled), spare[0][2]))
@@ -153,14 +156,14 @@ class Yolo(OutlineSource):
             yield from found
 
     def _listed(self, listing: Path) -> Iterator[Path]:
-        finder = Finder([listing.parent, self.folder])
+        finder = FilesByStem([listing.parent, self.folder])
         for line in read_lines(listing):
             image = finder.find(line)
             yield image if image.exists() else self._all_images.of(self.folder / image.name) or image
 
     @functools.cached_property
-    def _all_images(self) -> Namesakes:
-        return Namesakes.images_under(self.folder)
+    def _all_images(self) -> FilesByStem:
+        return FilesByStem([self.folder])
 
     def _label_files(self, images: list[Path]) -> dict[Path, Path]:
         """By Ultralytics' rule; or else the nearest text file of the same name that no other image has."""
@@ -169,7 +172,7 @@ class Yolo(OutlineSource):
         if len(found) == len(images):
             return found
         taken = set(found.values())
-        free = Namesakes(self.folder, (path for path in walk(self.folder, (".txt",)) if path not in taken))
+        free = FilesByStem([self.folder], (path for path in walk(self.folder, (".txt",)) if path not in taken))
         for image in images:
             path = None if image in found else free.of(image)
             if path and self._all_images.of(path) == image and (holds_boxes(path) or not read_lines(path)):
@@ -210,24 +213,25 @@ class Yolo(OutlineSource):
             f"share no name with images such as {name_under(self.folder, Path(images[0]))}"
         )
 
-    def _record(self, image: Path, split: str, label_file: Path | None) -> Record:
+    def _record(self, image: Path, split: str, label_file: Path | None, is_rotated: bool = False) -> Record:
         name, objects = name_under(self.folder, image), list[Shape]()
         if label_file is None:
             self.ledger.unlabelled.add(str(image))
         else:
             self.ledger.use(label_file)
             try:
-                objects, has_keypoints = read_objects(label_file, self._description.keypoint_values)
+                objects = read_objects(label_file, self._description.keypoint_shape)
             except (DataError, ValueError) as error:
                 return Record(name, split, problem=first_line(error).rstrip("."))
-            if has_keypoints:
-                self.ledger.remark("label_detail_unread", "keypoints are not trained on, only their boxes", name)
-            own = dict(enumerate(self._names_for(label_file)))
-            renamed = {key: label for key, label in own.items() if self._class_ids.get(key) != label}
+            names = enumerate(self._names_for(label_file))
+            renamed = {key: label for key, label in names if self._class_ids.get(key) != label}
             objects = [dataclasses.replace(one, label=renamed.get(int(one.label), one.label)) for one in objects]
         # Roboflow's augmented copies of a photo differ only after ".rf.".
         group = image.name.partition(".rf.")[0] if ".rf." in image.name else None
-        return Record(name, split, (str(image),), group=group, **labels_of(objects))
+        labels = dict(labels_of(objects))
+        if is_rotated:
+            labels["corners"] = [outline[0] for outline in labels["outlines"]]
+        return Record(name, split, (str(image),), group=group, **labels)
 
 
 def _labels_folder(images: Path) -> Path:
