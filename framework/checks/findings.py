@@ -65,7 +65,8 @@ class Findings:
                 "message": finding.fault.message,
             }
 
-        about = {"task": self.index.contents.task, "classes": list(self.index.classes.names)}
+        about: dict[str, Any] = {"task": self.index.contents.task, "classes": list(self.index.classes.names)}
+        about["guesses"] = [dataclasses.asdict(guess) for guess in self.index.guesses]
         if len(self.index.excluded):
             about["excluded"] = [self.index.names[record] for record in self.index.excluded.tolist()]
         return {**about, "splits": self.split_counts(), "findings": list(map(entry, self.all))}

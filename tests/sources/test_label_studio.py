@@ -35,6 +35,7 @@ def test_a_relation_is_passed_over_with_a_warning():
 def test_json_min_has_choices_under_any_name_and_the_tasks_data_is_none_of_them():
     assert [record.label for record in exported([row(n, animal="ab"[n % 2]) for n in range(6)])[0]] == list("ababab")
     assert exported([row(n, kinds={"choices": ["a", "b"]}) for n in range(6)])[0][0].tags == ["a", "b"]
+    assert exported([row(n, choice="a", notes="blurred") for n in range(6)])[0][0].label == "a"
 
 
 def test_the_latest_of_a_tasks_rows_in_json_min_counts():

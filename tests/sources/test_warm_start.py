@@ -44,7 +44,7 @@ def test_a_warm_start_parses_no_labels_and_gives_and_says_the_same(layout, capsy
         assert warm.native_loader()
     finally:
         sys.setprofile(None)
-    assert ("index", "open_source") in calls and warm.source.path.is_relative_to(root)
+    assert ("catalog", "open_source") in calls and warm.source.path.is_relative_to(root)
     assert not {name for _, name in calls} & {"contents", "records", "read_json_labels", "_first_sheet", "rank"}
     assert facts(warm) == facts(cold)
     assert capsys.readouterr().err.splitlines() == [line for line in said.splitlines() if line.startswith("data:")]

@@ -20,7 +20,7 @@ from framework.sources.formats.sidecars import MALFORMED, why_malformed
 from framework.sources.layout.file_kinds import is_image, kind_of
 from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.groups import groups_in
-from framework.sources.layout.guesses import question
+from framework.sources.layout.guesses import guess, question
 from framework.sources.ledger import Code
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
@@ -66,8 +66,15 @@ class LabelStudio(OutlineSource, LabelFileSource):
             raise question("data.control", controls, "which Choices control holds the class")
         return "classification" if controls else "detection"
 
+    @functools.cached_property
+    def _control(self) -> str:
+        rows = (_data(task) for path in self.files() for task in _tasks(path))
+        if self.control == "auto" and any({"choice", "annotation_id"} <= set(row) for row in rows):
+            return guess("data.control", "choice", "that is the usual name, and JSON-MIN does not say a result's type")
+        return self.control
+
     def _is_chosen(self, result: dict[str, Any]) -> bool:
-        return "choices" in result and self.control in ("auto", result.get("from_name"))
+        return "choices" in result and self._control in ("auto", result.get("from_name"))
 
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         tasks = _tasks(path)
