@@ -1,4 +1,4 @@
-"""Writes docs/config.md from the dataclasses and their docstrings: python docs/reference.py"""
+"""Writes docs/config.md and docs/config/ from the dataclasses and their docstrings: python docs/reference.py"""
 
 import ast
 import dataclasses
@@ -8,24 +8,25 @@ import json
 import typing
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from framework import checks, models, sources, tasks, transforms
 from framework.core.schema import dump, settings_of
 from framework.plan.plan import SECTIONS
 from framework.workflows.sweeps.search import SearchSettings
 
-PAGE = Path(__file__).with_name("config.md")
+DOCS = Path(__file__).parent
 INTRODUCTION = """# Config reference
 
-`python docs/reference.py` writes this page from the code. Set any key as `section.key=value`. An `auto` setting is
+`python docs/reference.py` writes these pages from the code. Set any key as `section.key=value`. An `auto` setting is
 decided once from the data, and a run's `config.yaml` holds the answer. `seed` (0) fixes every random draw.
 """
-FAMILIES = {
-    "data": (sources, sources.Source),
-    "augment.NAME": (transforms, transforms.Transform),
-    "validate.CODE": (checks, checks.Check),
-    "model": (models, models.Model),
-    "task": (tasks, tasks.Task),
+FAMILIES = {  # by page: the key, the package, and the class that all extend
+    "data": ("data", sources, sources.Source),
+    "augment": ("augment.NAME", transforms, transforms.Transform),
+    "validate": ("validate.CODE", checks, checks.Check),
+    "model": ("model", models, models.Model),
+    "task": ("task", tasks, tasks.Task),
 }
 
 
@@ -63,23 +64,24 @@ def table(kind: type, base: type | None = None) -> Iterator[str]:
     yield from [""] if own else []
 
 
-def page() -> str:
-    lines = [INTRODUCTION]
+def family(key: str, package: ModuleType, base: type) -> list[str]:
+    lines = [f"# `{key}`", "", f"`_target_` names a class in `{package.__name__}`. All take these:", "", *table(base)]
+    for kind in (getattr(package, name) for name in package.__all__):
+        if inspect.isclass(kind) and issubclass(kind, base) and inspect.getmodule(kind) is not inspect.getmodule(base):
+            lines += [f"## {kind.__name__}", "", " ".join(kind.__doc__.split()), "", *table(kind, base)]
+    return lines
+
+
+def pages() -> dict[Path, str]:
+    sections = {name: family(*parts) for name, parts in FAMILIES.items()}
     for name, kind in (SECTIONS | {"search": SearchSettings}).items():
-        lines += [f"## `{name}`", "", *table(kind)]
-    for section, (package, base) in FAMILIES.items():
-        lines += [
-            f"## `{section}`",
-            "",
-            f"`_target_` names a class in `{package.__name__}`. All take these:",
-            "",
-            *table(base),
-        ]
-        for kind in (getattr(package, name) for name in package.__all__):
-            if inspect.isclass(kind) and issubclass(kind, base) and not kind.__module__.endswith(".base"):
-                lines += [f"### {kind.__name__}", "", " ".join(kind.__doc__.split()), "", *table(kind, base)]
-    return "\n".join(lines)
+        sections[name] = [f"# `{name}`", "", *table(kind)]
+    links = [f"- [`{name}`](config/{name}.md)" for name in sections]
+    texts = {DOCS / "config" / f"{name}.md": "\n".join(lines) for name, lines in sections.items()}
+    return texts | {DOCS / "config.md": "\n".join([INTRODUCTION, *links, ""])}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    (DOCS / "config").mkdir(exist_ok=True)
+    for path, text in pages().items():
+        path.write_text(text)

@@ -92,7 +92,10 @@ def planned_only(sweep):
 
 
 def test_the_config_reference_is_current():
-    assert runpy.run_path(REPOSITORY / "docs/reference.py")["page"]() == (REPOSITORY / "docs/config.md").read_text()
+    pages = runpy.run_path(str(REPOSITORY / "docs/reference.py"))["pages"]()
+    assert pages == {
+        path: path.read_text() for path in [*REPOSITORY.glob("docs/config/*"), REPOSITORY / "docs/config.md"]
+    }
 
 
 def test_links_lead_somewhere():
