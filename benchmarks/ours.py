@@ -45,7 +45,8 @@ class Accelerator(Devices):
 def resolve(folder: Path, overrides: str) -> ResolvedPlan:
     """The process is set up as `train` sets it up, unless TensorFlow is running already, as it is in a baseline."""
     data = ["data=bosch", f"data.root={folder / 'frames'}", "data.val_fraction=0", "train.steps=100000"]
-    config = Composer().compose([*data, *overrides.split()])
+    stages = ["augment.scenery.probability=0"] if "ssd_mobilenet" in overrides else []  # the baselines have none
+    config = Composer().compose([*data, *stages, *overrides.split()])
     set_up_process(config)
     return ResolvedPlan.of(Plan.of(config))
 

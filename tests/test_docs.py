@@ -93,9 +93,8 @@ def planned_only(sweep):
 
 def test_the_config_reference_is_current():
     pages = runpy.run_path(str(REPOSITORY / "docs/reference.py"))["pages"]()
-    assert pages == {
-        path: path.read_text() for path in [*REPOSITORY.glob("docs/config/*"), REPOSITORY / "docs/config.md"]
-    }
+    files = [*REPOSITORY.glob("docs/config/*"), REPOSITORY / "docs/config.md"]
+    assert pages == {path: path.read_text() for path in files}
 
 
 def test_links_lead_somewhere():

@@ -120,9 +120,9 @@ class Source:
     labels_by_position: bool = False
     """Take the label 2 for the third of `classes`, even where another class is named 2, or the files list the classes
     in another order. It changes nothing where the files give ids, or every class is named by a number."""
-    group_by: GroupBy = "auto"
+    group_by: GroupBy = "usual"
     """The columns, keys or arrays whose values keep records on one side of a split, besides a table's `group`.
-    `auto` takes all with a usual name, such as `subject_id` or `video`."""
+    `usual` takes all with a usual name, such as `subject_id` or `video`."""
     mask_values: tuple[int, ...] | Auto = "auto"
     """The mask value of each class, in order. A colour is 0xRRGGBB."""
     mask_ignore: int | None = None

@@ -22,7 +22,7 @@ class Scenery(PixelTransform):
     """
 
     probability: Fraction | Auto = "auto"  # type: ignore[assignment]
-    """`auto` is 0.5 for small objects that are learnt from crops, and 0 otherwise."""
+    """`auto` is 0.5 for small objects that are learnt from crops of under 3,000 images, and 0 otherwise."""
     rectangles: Count = 6
     """Where two overlap, the scene keeps its colours, so that an untouched patch is no sign of an object."""
     saturation: Interval = (0.5, 3.0)

@@ -98,7 +98,7 @@ def test_a_config_of_endless_aliases_is_refused(cli):
 
 def test_stages_take_their_place_and_the_recipe_follows_the_data():
     added = "+augment.gamma={_target_:framework.transforms.Gamma,input_range:[0,255],after:flip}"
-    assert list(building.plan(f"{SSD} {added} ~augment.zoom").augment)[:4] == ["rescale", "flip", "gamma", "brightness"]
+    assert list(building.plan(f"{SSD} {added} ~augment.zoom").augment)[:4] == ["rescale", "flip", "gamma", "scenery"]
     assert type(building.plan(data.folders()).model).__name__ == "Classifier"
 
 

@@ -245,9 +245,10 @@ def test_a_new_class_is_appended_and_the_known_keep_their_rows(cli):
     assert after["optimizer"]["learning_rate"] == 0.002
 
 
-def test_ids_that_are_places_in_a_list_are_not_reordered():
+def test_ids_that_are_places_in_a_list_keep_their_meaning():
     contents, seen = Contents("classification", classes=("cat", "dog")), {0: 1, 1: 1}
-    assert Classes.after(("dog", "fox"), Source(), contents, seen).names == ("cat", "dog")
+    grown = Classes.after(("dog", "fox"), Source(), contents, seen)
+    assert [grown.names[grown.number_of(label)] for label in seen] == ["cat", "dog"] and grown.names[0] == "dog"
     assert Classes.after(("dog", "fox"), Source(), contents, {"cat": 1, "dog": 1}).names == ("dog", "fox", "cat")
 
 

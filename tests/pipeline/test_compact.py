@@ -23,7 +23,7 @@ ACCELERATOR = Accelerator(("/device:CPU:1",), False, "float32", False)
 @pytest.mark.parametrize(
     "overrides",
     [
-        f"{DETECTOR} input.fit=crop +augment.zoom.stretch=0.2 +augment.hue.probability=0.5",
+        f"{DETECTOR} input.fit=crop +augment.zoom.stretch=0.2 +augment.hue.probability=0.5 ~augment.scenery",
         pytest.param(DETECTOR, marks=pytest.mark.slow),
         pytest.param(f"{UNET} input.size=[16,16]", marks=pytest.mark.slow),
         pytest.param(f"{CLASSIFIER} augment=none model.input_range=[0,255]", marks=pytest.mark.slow),

@@ -14,7 +14,7 @@ def test_the_page_leads_with_the_chosen_metric_and_lists_trainings_warnings(copy
     run.note(parameters=1000, frozen_parameters=200)
     write_run_page(run, building.resolved(shared_run("classification")))
     page = (run.folder / "report.html").read_text()
-    assert re.findall(r"</b><span>(\w+)</span>", page) == ["loss", "accuracy"]
+    assert re.findall(r"</b><span>(\w+)<br>95%", page) == ["loss", "accuracy"]
     assert "the lowest loss" in page and "Validation loss" in page and "&lt;a&gt; is dead" in page
     assert "1,200 parameters, of which 200 are frozen" in page and "Boxes pair" not in page
 
@@ -26,4 +26,4 @@ def test_evaluate_saves_its_scores_and_pictures_its_mistakes(cli, trained):
     assert {"Confusion matrix", "Worst misses", "Highest losses"} <= set(re.findall("<h2>(.*)</h2>", page))
     assert "Boxes pair at IoU 0.5" in page
     assert {"Truth", "Prediction", "Missed"} <= set(re.findall("<small>(.*?)</small>", page))
-    assert "holds a run" in cli(f"evaluate {trained('detection')} --out {trained('detection')}", 2).err
+    assert "a part of a run" in cli(f"evaluate {trained('detection')} --out {trained('detection')}", 2).err

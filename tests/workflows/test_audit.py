@@ -52,7 +52,7 @@ def test_every_record_is_ranked_and_pictured(cli, trained, task, kinds):
 def test_memorised_labels_are_found_and_the_trimmed_table_leaves_them_out(cli):
     two_greys(wrong=[5, 20])
     cli(f"train {_MEMORISER} data.val_fraction=0 train.steps=300 hydra.run.dir=run")
-    assert cli("evaluate run eval.split=all --trust --json").json["accuracy"] == 1
+    assert cli("evaluate run eval.split=train --trust --json").json["accuracy"] == 1
     result = cli("audit run --trust --out audit --pictures 2 --json")
     first = {entry["record"]: (entry["kind"], entry["suggestion"]) for entry in result.json["records"][:2]}
     assert first == {"set.npz#5": ("wrong_class", "1"), "set.npz#20": ("wrong_class", "0")}

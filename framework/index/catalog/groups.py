@@ -46,7 +46,7 @@ class GroupCollector:
         links, followed, remarks = np.zeros((0, 2), np.int32), list[str](), []
         for column in sorted(self._uses, key=lambda column: (column != _STATED, trust_in(column))):
             extended = np.concatenate([links, self._links(column)])
-            is_guess = column != _STATED and self._group_by == "auto"
+            is_guess = column != _STATED and self._group_by == "usual"
             if is_guess and (objection := self._objection(column, extended, followed)):
                 remarks.append(f"data: {column} makes no groups, since {objection}. data.group_by can insist.")
             else:
@@ -90,9 +90,9 @@ class GroupCollector:
 
     def _refuse_absent_columns(self) -> None:
         present = set(map(column_key, self._uses))
-        wanted = () if self._group_by == "auto" else self._group_by
+        wanted = () if self._group_by == "usual" else self._group_by
         if absent := [name for name in wanted if column_key(name) not in present]:
             raise DataError(
                 f"data.group_by names {join_truncated(absent)}, of which no record has a value.",
-                "Name a column of the table, a key of the images or an array, or set data.group_by=auto",
+                "Name a column of the table, a key of the images or an array, or set data.group_by=usual",
             )

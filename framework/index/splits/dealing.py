@@ -76,7 +76,9 @@ def hold_out(fraction: float, records: Candidates, seed: int = 0) -> np.ndarray:
         for label in np.unique(labels):
             units = np.flatnonzero(labels == label)
             held[units[_share(fraction, sizes[units])]] = True
-    return np.asarray(_on_both_sides(held, sizes, np.unique(shown, axis=0))[unit_of])
+    if held.any():  # otherwise the data is too small to spare any
+        held = _on_both_sides(held, sizes, np.unique(shown, axis=0))
+    return np.asarray(held[unit_of])
 
 
 def _on_both_sides(held: np.ndarray, sizes: np.ndarray, shown: np.ndarray) -> np.ndarray:

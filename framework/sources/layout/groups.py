@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from framework.core.schema import Auto
 from framework.io.tables import column_key
 
 # Where several apply, the earlier ones are trusted first.
@@ -23,7 +22,7 @@ _NAME = re.compile(
 )
 _MISSING = {"", "nan", "none", "null", "na", "n/a", "unknown", "?", "-", "-1"}
 
-GroupBy = tuple[str, ...] | Auto
+GroupBy = tuple[str, ...] | Literal["usual"]
 Groups = list[tuple[str, str]]  # the name of a column, and a record's value in it
 
 
@@ -42,7 +41,7 @@ def trust_in(name: str) -> int:
 
 
 def is_group(name: str, group_by: GroupBy) -> bool:
-    if group_by == "auto":
+    if group_by == "usual":
         return kind_of_group(name) is not None
     return column_key(name) in map(column_key, group_by)
 

@@ -43,7 +43,7 @@ class TableSource(LabelFileSource):
             read = {".jsonl": read_json_lines, ".parquet": read_parquet}.get(path.suffix.lower(), Table.read)
             table = read(path)
             columns = map_columns(table, self.columns, for_numbers=self.task == "numbers")
-            if self.group_by != "auto" or "group" not in self.columns:
+            if self.group_by != "usual" or "group" not in self.columns:
                 columns = columns.with_groups(self.group_by)
             self._sheets[path] = Sheet(table, columns, for_numbers=self.task == "numbers")
         return self._sheets[path]

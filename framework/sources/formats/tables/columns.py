@@ -99,7 +99,7 @@ class ColumnMap:
 
     def with_groups(self, group_by: GroupBy) -> "ColumnMap":
         """`auto` takes only columns that have no other role."""
-        free = self.spare if group_by == "auto" else range(self.width)
+        free = self.spare if group_by == "usual" else range(self.width)
         return dataclasses.replace(
             self, groups=tuple(place for place in free if is_group(self.header[place], group_by))
         )
