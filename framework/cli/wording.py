@@ -15,6 +15,7 @@ from framework.reports.pages import cell, class_rows, headline_scores, set_rows
 from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores
 from framework.runs.run import Run
 from framework.runs.trust import needs_trust
+from framework.sources.layout.guesses import Guess
 
 
 def training(run: Run) -> str:
@@ -127,18 +128,18 @@ def _place(entry: dict[str, Any]) -> str:
 
 
 def _split_counts(splits: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{split} {count(own['records'], 'record')}"
-        + (f" with {count(own['boxes'], 'box')}" if own.get("boxes") else "")
-        for split, own in splits.items()
-    )
+    parts = []
+    for split, counts in splits.items():
+        boxes = f" with {count(counts['boxes'], 'box')}" if counts.get("boxes") else ""
+        parts.append(f"{split} {count(counts['records'], 'record')}{boxes}")
+    return ", ".join(parts)
 
 
 def inspection(document: dict[str, Any]) -> str:
-    lines = [
-        f"{document['path']}: {document['format']}",
-        f"  {'' if document['complete'] else 'at least: '}{_split_counts(document['splits']) or 'no records'}",
-    ]
+    counts = _split_counts(document["splits"]) or "no records"
+    if not document["complete"]:
+        counts = f"at least: {counts}"
+    lines = [f"{document['path']}: {document['format']}", f"  {counts}"]
     if keys := document["keys"]:
         columns = ("key", "dtype", "shape", "range", "sample")
         lines += ["", table(columns, [[_clipped(cell(entry.get(column))) for column in columns] for entry in keys])]
@@ -146,22 +147,25 @@ def inspection(document: dict[str, Any]) -> str:
         lines += ["", f"labels: {join_truncated((f'{label} ({uses:,})' for label, uses in labels.items()), 20)}"]
     if record := document.get("record"):
         lines += ["", *(f"{key}: {value}" for key, value in record.items())]
-    if len(candidates := document["candidates"]) > 1:
-        rows = [
-            (
-                one["format"],
-                _split_counts(one["splits"]) or "nothing",
-                f"{one['files_used']:,}",
-                "yes" if one["explains"] else _clipped(f"no: {one['problems'][0].splitlines()[0]}"),
-            )
-            for one in candidates
-        ]
-        lines += ["", table(("data=", "reads", "files used", "explains the data"), rows)]
-    lines += ["", *(f"problem: {problem}" for problem in document["problems"][:5])]
-    lines += [f"contact sheet: {document['sheet']}"] if "sheet" in document else []
-    lines += [f"Read it with:\n  interlock check {shlex.join(document['overrides'])}"] if document["overrides"] else []
-    lines += ["No reading explains it."] if document["candidates"] and not document["overrides"] else []
+    if len(document["candidates"]) > 1:
+        header = ("data=", "reads", "files used", "explains the data")
+        lines += ["", table(header, map(_candidate_row, document["candidates"]))]
+    lines += ["", *(f"guessed: {Guess(**made)}" for made in document["guesses"])]
+    lines += [f"problem: {problem}" for problem in document["problems"][:8]]
+    if len(document["problems"]) > 8:
+        lines.append(f"and {len(document['problems']) - 8:,} more, which --json lists")
+    if "sheet" in document:
+        lines.append(f"contact sheet: {document['sheet']}")
+    if document["overrides"]:
+        lines.append(f"Read it with:\n  interlock check {shlex.join(document['overrides'])}")
+    elif document["candidates"]:
+        lines.append("No reading explains it.")
     return "\n".join(lines)
+
+
+def _candidate_row(candidate: dict[str, Any]) -> tuple[str, ...]:
+    verdict = "yes" if candidate["explains"] else _clipped(f"no: {candidate['problems'][0].splitlines()[0]}")
+    return candidate["format"], _split_counts(candidate["splits"]) or "nothing", f"{candidate['files_used']:,}", verdict
 
 
 def _clipped(text: str) -> str:

@@ -29,7 +29,8 @@ class Ledger:
         self.used: set[str] = set()  # label files, class lists and descriptions
         self.unlabelled: set[str] = set()  # images that were taken as background, for want of a label file
         self.left_out: set[str] = set()  # images that the data's own lists or definition leave out
-        self.labels_by_folder = False  # so any file of labels for its images would overrule it
+        self.folder_classes: dict[Path, str] = {}  # where folders are the labels: each image folder's class
+        self.doubts: list[str] = []  # why this reading is not chosen for a user who has named none
         self.is_described = False  # a file says which images belong, so labels of other formats are not missed
         self._places: dict[Remark, dict[str, None]] = defaultdict(dict)
 
@@ -39,6 +40,12 @@ class Ledger:
     def remark(self, code: Code, message: str, place: str = "") -> None:
         """The places of one message are counted together."""
         self._places[Remark(code, message)][place] = None
+
+    def doubt(self, message: str) -> None:
+        """Another reading is as likely. A user who has named this one is only warned."""
+        self.remark("label_detail_unread", message)
+        if message not in self.doubts:
+            self.doubts.append(message)
 
     def remarks(self) -> Iterator[Remark]:
         for remark, places in self._places.items():

@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 from framework.core.lazy import tf
-from framework.workflows.inspection import contents
 from tests.support import CLASSIFIER, DEMO, DETECTOR, data, read, stage
 
 
@@ -39,8 +38,7 @@ def test_inspect_shows_what_no_source_can_read(cli):
 
 def test_inspect_gives_up_counting_a_huge_file(cli, monkeypatch):
     data.shard("a.gz", data.labelled(), "GZIP")
-    monkeypatch.setattr(contents, "PATIENCE", 0)
-    monkeypatch.setattr("framework.sources.auto.recognition.PATIENCE", 0)
+    monkeypatch.setattr("framework.sources.auto.candidates.MOST_COUNTED", 1)
     assert "at least: train 1 record" in cli("inspect a.gz").out
 
 

@@ -210,7 +210,7 @@ def test_auto_saves_its_answer_and_refuses_what_it_cannot_explain(cli):
     config = building.resolved(f"{CLASSIFIER} data=auto data.root={lay_out(PETS)} data.val_fraction=0.4").plan.config()
     assert (config["data"]["_target_"], config["data"]["val_fraction"]) == ("framework.sources.ImageFolder", 0.4)
     lay_out(each("cat/a{}.pts", "1 2"))
-    assert "no reading explains" in cli(f"train {CLASSIFIER} data=auto data.root=data", 3).err
+    assert ".pts files in cat/ cannot be read" in cli(f"train {CLASSIFIER} data=auto data.root=data", 3).err
 
 
 def test_images_that_arrive_later_and_stray_labels_renew_the_index():

@@ -8,16 +8,14 @@ from pathlib import Path
 
 from framework.core.console import count
 from framework.core.errors import join_truncated
-from framework.io.paths import fold, name_under, walk
+from framework.io.paths import IMAGE_SUFFIXES, name_under, walk
 from framework.io.text import read_start
-from framework.sources.layout.file_kinds import CLUTTER, IMAGE, LIST, TABLE, is_image, kind_of
-from framework.sources.layout.namesakes import Namesakes
+from framework.sources.auto.label_holders import FolderLabels, holds_only_names, images_named_in, mentions_any
+from framework.sources.layout.file_kinds import CLUTTER, IMAGE, LIST, PER_IMAGE, PER_SET, TABLE, is_split_list, kind_of
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.ledger import UNPAIRED, Ledger, Remark
 
-_PER_IMAGE = ("VOC", "YOLO", "KITTI", "LabelMe", "Supervisely", "DOTA")
-_PER_SET = (TABLE, "COCO", "VIA", "Label Studio", "CreateML", "CVAT XML", "YOLO Keras", ".json", ".txt")
 _LEFT_OUT = "with labels for images that this reading leaves out"
-_SAMPLED = 20
 _NOTABLE_SHARE = 0.2  # of the images in use: more than this with labels of another format is no leftover
 
 
@@ -27,6 +25,7 @@ class Account:
     unused: int = 0  # not counting clutter
     unused_images: int = 0
     remarks: tuple[Remark, ...] = ()
+    doubts: tuple[str, ...] = ()  # why this reading is not chosen for a user who has named none
 
 
 def account_for(root: Path, ledger: Ledger, is_used: Callable[[Path], bool], missing: list[str]) -> Account:
@@ -37,9 +36,17 @@ def account_for(root: Path, ledger: Ledger, is_used: Callable[[Path], bool], mis
             used += 1
         elif (kind := kind_of(path)) != CLUTTER:
             unused[kind].append(path)
-    spare = unused.get(IMAGE, [])
-    remarks = list(_Unused(root, ledger, is_used, missing).judge(unused)) if unused else []
-    return Account(used, sum(map(len, unused.values())), len(spare), tuple(remarks))
+    lists = list(filter(is_split_list, map(Path, sorted(ledger.used))))
+    if not unused and not lists:
+        return Account(used)
+    leftovers = _Leftovers(root, ledger, is_used, unused)
+    return Account(
+        used,
+        unused=sum(map(len, unused.values())),
+        unused_images=len(unused.get(IMAGE, [])),
+        remarks=(*leftovers.unpaired(missing), *leftovers.remarks()),
+        doubts=tuple(leftovers.doubts_about_folders(lists)),
+    )
 
 
 def describe_files(root: Path, kind: str, files: list[Path]) -> str:
@@ -50,76 +57,84 @@ def describe_files(root: Path, kind: str, files: list[Path]) -> str:
     return f"{count(len(files), noun)} in {join_truncated((f'{folder}/' for folder in folders), 3)}"
 
 
-class _Unused:
+class _Leftovers:
     """Tells labels that the reading has lost from other copies of the labels that it has."""
 
-    def __init__(self, root: Path, ledger: Ledger, is_used: Callable[[Path], bool], missing: list[str]) -> None:
-        self._root, self._ledger, self._is_used, self._missing = root, ledger, is_used, missing
-        images = list(filter(is_image, walk(root)))
-        self._images, self._in_use = Namesakes(root, images), sum(map(is_used, images))
-        self._own_suffixes = {Path(path).suffix.lower() for path in ledger.used if not path.endswith(".names")}
+    def __init__(
+        self, root: Path, ledger: Ledger, is_used: Callable[[Path], bool], unused: dict[str, list[Path]]
+    ) -> None:
+        self._root, self._ledger, self._is_used, self._unused = root, ledger, is_used, unused
+        images = list(walk(root, IMAGE_SUFFIXES))
+        self._images = FilesByStem([root], images)
+        self._in_use = sum(map(is_used, images))
+        self._read_suffixes = {Path(path).suffix.lower() for path in ledger.used if not path.endswith(".names")}
 
-    def judge(self, unused: dict[str, list[Path]]) -> Iterator[Remark]:
-        spare, missing = unused.get(IMAGE, []), self._missing
+    def unpaired(self, missing: list[str]) -> Iterator[Remark]:
+        spare = self._unused.get(IMAGE, [])
         if spare and len(missing) > self._in_use and len(spare) >= len(missing) / 2:
             yield Remark(
                 "labels_unused",
                 f"{UNPAIRED}: the labels want {join_truncated(missing, 2)}, "
                 f"and the images are {join_truncated((name_under(self._root, path) for path in spare), 2)}",
             )
-        for kind, files in unused.items():
-            by_verdict = defaultdict(list)
+
+    def remarks(self) -> Iterator[Remark]:
+        for kind, files in self._unused.items():
+            by_loss = defaultdict(list)
             for path in files:
-                # Where the records hold their own pixels, loose files are what they were made from.
-                by_verdict[self._loss(kind, path) if self._in_use and kind != IMAGE else None].append(path)
-            for loss, own in by_verdict.items():
-                yield self._remark(kind, own, loss)
+                by_loss[self._loss(kind, path)].append(path)
+            for loss, alike in by_loss.items():
+                yield self._remark(kind, alike, loss)
+
+    def doubts_about_folders(self, lists: list[Path]) -> Iterator[str]:
+        """`lists` were followed for their splits, and may have a column of labels too."""
+        if not self._ledger.folder_classes:
+            return
+        folders = FolderLabels(self._images, self._ledger.folder_classes, self._in_use)
+        for kind, files in {**self._unused, LIST: [*lists, *self._unused.get(LIST, [])]}.items():
+            if kind == IMAGE:
+                continue
+            if holders := [path for path in files if folders.could_be_overruled_by(kind, path)]:
+                yield f"{describe_files(self._root, kind, holders)} may hold other labels than the folders' names"
 
     def _remark(self, kind: str, files: list[Path], loss: str | None) -> Remark:
         listed = describe_files(self._root, kind, files)
-        is_own = files[0].suffix.lower() in self._own_suffixes
-        is_few = kind in _PER_IMAGE and len(files) < _NOTABLE_SHARE * self._in_use
-        is_leftover = not is_own and (is_few or (self._ledger.is_described and loss == _LEFT_OUT))
-        if loss is None or is_leftover:
+        is_of_read_format = files[0].suffix.lower() in self._read_suffixes
+        is_few = kind in PER_IMAGE and len(files) < _NOTABLE_SHARE * self._in_use
+        is_left_out = self._ledger.is_described and loss == _LEFT_OUT
+        if loss is None or (not is_of_read_format and (is_few or is_left_out)):
             return Remark("files_unused", f"not used: {listed}")
         return Remark("labels_unused", f"not used: {listed}, {loss}")
 
     def _loss(self, kind: str, path: Path) -> str | None:
         """What is lost by not reading the file, if anything."""
+        if kind == IMAGE or not self._in_use:
+            return None  # where the records hold their own pixels, loose files are what they were made from
         if kind != LIST and (images := self._images.closest(path)):
-            return self._loss_for(images, path) if kind in _PER_IMAGE or self._ledger.labels_by_folder else None
-        if kind in _PER_IMAGE and path.suffix.lower() in self._own_suffixes:
-            return "which share their name with no image" if path.suffix.lower() != ".yaml" else None
-        losses = Counter(self._loss_for(images, path) for images in self._named_in(kind, path))
+            if kind in PER_IMAGE or self._ledger.folder_classes:
+                return self._loss_for(images, path)
+            return None
+        suffix = path.suffix.lower()
+        if kind in PER_IMAGE and suffix in self._read_suffixes:
+            return "which share their name with no image" if suffix != ".yaml" else None
+        if kind not in (*PER_SET, ".json", ".txt"):
+            return None
+        text = read_start(path)
+        if kind == ".txt" and holds_only_names(text):
+            return None
+        losses = Counter(self._loss_for(images, path) for images in images_named_in(text, self._images))
         return losses.most_common(1)[0][0] if losses else None
 
     def _loss_for(self, images: list[Path], labels: Path) -> str | None:
-        used = [image for image in images if self._is_used(image)]
+        used = list(filter(self._is_used, images))
         if not used:
-            meant = any(str(image) in self._ledger.left_out for image in images)
-            return None if meant else _LEFT_OUT
+            is_meant = any(str(image) in self._ledger.left_out for image in images)
+            return None if is_meant else _LEFT_OUT
         if all(str(image) in self._ledger.unlabelled for image in used):
             return "with labels for images that this reading takes as background"
-        if not self._ledger.labels_by_folder or self._agrees_with_folders(used, labels):
+        if not self._ledger.folder_classes:
+            return None
+        text = re.sub(r"(?i)<(folder|path)>.*?</", "", read_start(labels))  # VOC's tags for where the file lay
+        if mentions_any(text, (image.parent.name for image in used)):
             return None
         return "with labels for images that this reading labels by their folder"
-
-    def _agrees_with_folders(self, images: list[Path], labels: Path) -> bool:
-        text = re.sub(r"<(folder|path)>.*?</", "", fold(read_start(labels)))  # VOC's tags for where the file lay
-        words = set(re.findall(r"[^\W_]+", text))
-        folders = [set(re.findall(r"[^\W_]+", fold(image.parent.name))) for image in images]
-        return any(folder <= words for folder in folders)
-
-    def _named_in(self, kind: str, path: Path) -> list[list[Path]]:
-        """The first images that a table or document of labels names."""
-        text = read_start(path) if kind in _PER_SET else ""
-        if kind == ".txt" and all(len(line.split()) < 2 or is_image(line.strip()) for line in text.splitlines()):
-            return []  # names alone are no labels
-        names = re.findall(r"""[^\s"',;/\\<>=]+""", text)
-        names = [name if is_image(name) else f"{name}.png" for name in names if not _is_number(name)]
-        found = map(self._images.named, names)
-        return [images for images in found if images][:_SAMPLED]
-
-
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?\d{1,4}(\.\d*)?", text))

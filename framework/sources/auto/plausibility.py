@@ -5,18 +5,15 @@ from collections.abc import Mapping
 
 from framework.core.errors import join_truncated
 from framework.io.paths import fold
-from framework.sources.layout.roles import words_of
 from framework.sources.layout.split_words import split_named
 from framework.sources.layout.tags import look_like_tags
+from framework.sources.layout.vocabulary import PART, is_among, words_of
 
 # These are never the name of a class. The others may be: a train, a face mask, a target.
 _NEVER_CLASSES = re.compile(
     r"(jpeg|png)?(images|imgs)|labels|annotations?|masks|ground_?truth|unlabell?ed|"
     r"(test|val|valid|validation)(_?(set|data|images?))?\d*"
 )
-_ROLES = {"image", "img", "label", "mask", "annotation", "gt", "input", "output", "target", "data", "dataset", "set"}
-_ROLES |= {"rgb", "depth", "raw", "processed", "original", "resized", "augmented", "doc", "asset", "figure", "result"}
-_ROLES |= {"batch", "fold", "part", "split", "sample", "photo", "picture", "frame", "hr", "lr"}
 _FEWEST_TO_JUDGE = 8  # classes
 
 
@@ -30,7 +27,7 @@ def single_class(counts: Mapping[str, int]) -> str | None:
 def names_like_roles(counts: Mapping[str, int]) -> str | None:
     def is_role(name: str) -> bool:
         words = words_of(name)
-        return bool(words) and all(word in _ROLES or split_named(word) for word in words)
+        return bool(words) and all(is_among(word, PART) or split_named(word) for word in words)
 
     suspects = list(filter(is_role, counts))
     if not (len(suspects) >= 2 and len(suspects) >= len(counts) / 2):
@@ -55,3 +52,7 @@ def class_per_record(counts: Mapping[str, int]) -> str | None:
     if look_like_tags(names):
         return f"{told}: they look like lists of tags, which +recipe=multilabel learns"
     return f"{told}, which is nearly a class for each" if is_thin else None
+
+
+# By the code of the finding that each becomes.
+JUDGES = {"single_class": single_class, "class_names_suspect": names_like_roles, "class_per_record": class_per_record}

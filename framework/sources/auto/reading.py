@@ -31,25 +31,29 @@ class Reading:
             if source.keeps_ledger and record.files != last:
                 last = record.files
                 self._used.extend(hash(os.path.normpath(file)) for file in last)
-                self.missing += [] if all(map(os.path.exists, last)) else [record.name]
+                if not all(map(os.path.exists, last)):
+                    self.missing.append(record.name)
             if source.keeps_ledger and last and is_image(last[0]):
                 self._labelled.extend([hash(last[0]), hash(record.labels_as_text())])
             yield record
 
-    def account(self) -> Account:
+    def account(self, is_complete: bool = True) -> Account:
         """For when the records have been read. A file as the root is the user's own choice among its neighbours."""
         source, ledger = self.source, self.source.ledger
         remarks = (*ledger.remarks(), *self._conflicts())
         used = np.unique(np.frombuffer(self._used, np.int64))
-        if not (source.keeps_ledger and (root := source.accountable_folder())):
-            return Account(len(used) + len(ledger.used), remarks=remarks)
+        root = source.accountable_folder() if source.keeps_ledger and is_complete else None
+        if root is None:
+            return Account(len(used) + len(ledger.used), remarks=remarks, doubts=tuple(ledger.doubts))
 
         def is_used(path: Path) -> bool:
             key = hash(str(path))
             return str(path) in ledger.used or (used.size > 0 and used.take(used.searchsorted(key), mode="clip") == key)
 
         account = account_for(root, ledger, is_used, self.missing)
-        return dataclasses.replace(account, remarks=(*remarks, *account.remarks))
+        return dataclasses.replace(
+            account, remarks=(*remarks, *account.remarks), doubts=(*account.doubts, *ledger.doubts)
+        )
 
     def _conflicts(self) -> Iterator[Remark]:
         versions = np.unique(np.frombuffer(self._labelled, np.int64).reshape(-1, 2), axis=0)

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from framework.core.errors import DataError, join_truncated
 from framework.io.paths import IMAGE_SUFFIXES, children, fold, name_under, subfolders, walk
@@ -14,20 +15,21 @@ from framework.sources.base import Contents, Record, Source
 from framework.sources.formats.pairs.looks import are_flat, are_related
 from framework.sources.formats.pairs.pairing import find_pairing
 from framework.sources.formats.pairs.roles import MOST_FIGURES
+from framework.sources.layout import vocabulary
 from framework.sources.layout.file_kinds import is_image
-from framework.sources.layout.roles import words_of
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import is_among, mentions, words_of
 
 CLASS_TABLE, CLASS_TABLE_HEADER = "classes.csv", ["folder", "name"]  # for names that no folder can have
-_NO_CLASS = {"unknown", "unlabeled", "unlabelled", "image", "img", "all", "pred", "data"}
-_PARTS = {"image", "img", "label", "mask", "annotation", "gt"}
-_MASK_WORDS = {"label", "mask", "annotation", "gt", "groundtruth", "seg", "segmentation", "target"}
 _MOST_INPUTS = 4  # images of one sample
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageFolder(Source):
     """`CLASS/*.jpg`, `SPLIT/CLASS/*.jpg` or `CLASS/SPLIT/*.jpg`, plain or zipped."""
+
+    class_folders: Literal["top", "deepest"] = "top"
+    """For `fruit/apple/*.jpg`, `top` gives the class `fruit`, and `deepest` gives `fruit/apple`."""
 
     keeps_ledger = True
 
@@ -38,25 +40,29 @@ class ImageFolder(Source):
         return Contents("classification")
 
     def records(self) -> Iterator[Record]:
-        root, inner = self.path, defaultdict[str, set[str]](set)
-        self.ledger.labels_by_folder = True
-        names = self._class_names()
+        root, names = self.path, self._class_names()
+        inner = defaultdict[str, set[str]](set)  # the folders within each class's
         are_masks = defaultdict[Path, Counter[bool]](Counter)  # of the images in each class's folder
         for split, folder in self._split_folders():
-            by_class = _has_splits_in_classes(folder)
-            loose = _strays(folder)
+            has_splits_inside, figures = _has_splits_in_classes(folder), _figures(folder)
             for image in walk(folder, IMAGE_SUFFIXES):
-                name, (label, *below) = name_under(root, image), image.relative_to(folder).parts
-                if below:
-                    inner[label].update(below[by_class : by_class + 1] if len(below) > by_class + 1 else ())
-                    are_masks[folder / label][_is_named_as_mask(label, below)] += 1
-                    own = split_named(below[0]) if by_class and len(below) > 1 else None
-                    yield Record(name, own or split, (str(image),), label=names.get(label, label.strip()))
-                elif image not in loose:
-                    yield Record(name, split, problem="it lies beside the class folders, and so has no class")
+                name = name_under(root, image)
+                if image.parent == folder:
+                    if image not in figures:
+                        yield Record(name, split, problem="it lies beside the class folders, and so has no class")
+                    continue
+                top, *below = image.parent.relative_to(folder).parts
+                are_masks[folder / top][_is_named_as_mask(top, [*below, image.name])] += 1
+                inner_split = split_named(below.pop(0)) if has_splits_inside and below else None
+                if self.class_folders == "deepest":
+                    top, below = "/".join([top, *below]), []
+                inner[top].update(below[:1])
+                label = self.ledger.folder_classes[image.parent] = names.get(top, top.strip())
+                yield Record(name, inner_split or split, (str(image),), label=label)
         if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
-        self._note_other_meanings(inner)
+        self._note_deeper_folders(inner)
+        self._note_pairs()
         self._note_samples(are_masks)
         class_words = set(" ".join(inner).split())
         for path in children(root):
@@ -89,15 +95,21 @@ class ImageFolder(Source):
                 f"no classes: {join_truncated((name_under(self.path, folder) for folder in samples), 3)}",
             )
 
-    def _note_other_meanings(self, inner: dict[str, set[str]]) -> None:
-        """`inner` holds the folders within each class's."""
+    def _note_deeper_folders(self, inner: dict[str, set[str]]) -> None:
+        """Numbered folders are clips or patients, and `images/` is nothing. Any other may name a finer class."""
         shared = set.intersection(*inner.values()) if len(inner) > 1 else set()
-        if len(shared) > 1 and not all(words_of(name) & _PARTS for name in shared):
-            self.ledger.remark(
-                "label_detail_unread",
-                f"the classes are {join_truncated(inner)}, but each holds the folders "
-                f"{join_truncated(sorted(shared))}, which may be the real classes",
-            )
+        shared = {name for name in shared if not mentions(name, vocabulary.IMAGE | vocabulary.MASK)}
+        finer = {top: sorted(filter(_could_name_a_class, names)) for top, names in inner.items()}
+        divided = [f"{top}/{name}" for top, names in finer.items() if len(names) > 1 for name in names]
+        told = f"the classes are {join_truncated(inner)}, but"
+        choice = "For the deepest folders as classes, set data=image_folder data.class_folders=deepest"
+        if len(shared) > 1:
+            listed = join_truncated(sorted(shared))
+            self.ledger.doubt(f"{told} each holds the folders {listed}, which may be the real classes. {choice}")
+        elif divided:
+            self.ledger.doubt(f"{told} their subfolders may be the real classes: {join_truncated(divided)}. {choice}")
+
+    def _note_pairs(self) -> None:
         try:
             pairing = find_pairing(self.path)
         except DataError:
@@ -114,7 +126,11 @@ class ImageFolder(Source):
 
 
 def _is_named_as_mask(label: str, below: list[str]) -> bool:
-    return bool((words_of(" ".join(below)) - words_of(label)) & _MASK_WORDS)
+    return any(is_among(word, vocabulary.MASK) for word in set(words_of(" ".join(below))) - set(words_of(label)))
+
+
+def _could_name_a_class(name: str) -> bool:
+    return not (any(map(str.isdecimal, name)) or mentions(name, vocabulary.PART) or split_named(name))
 
 
 def _image_folders(folder: Path) -> list[Path]:
@@ -146,17 +162,20 @@ def _unwrapped(folder: Path) -> Path:
 def _is_labelled(split: str, folder: Path) -> bool:
     """Keras's generators make people put unlabelled images in one made-up class."""
     inner = _image_folders(folder)
-    made_up = len(inner) == 1 and (words_of(inner[0].name) <= _NO_CLASS or inner[0].name == folder.name)
-    return split == "train" or (bool(inner) and not (made_up and words_of(inner[0].name)))
+    if split == "train" or len(inner) != 1:
+        return split == "train" or bool(inner)
+    words = words_of(inner[0].name)
+    is_made_up = inner[0].name == folder.name or all(is_among(word, vocabulary.NO_CLASS) for word in words)
+    return not (words and is_made_up)
 
 
 def _has_splits_in_classes(folder: Path) -> bool:
-    inner = [[fold(own.name) for own in _image_folders(label)] for label in _image_folders(folder)]
+    inner = [[fold(split.name) for split in _image_folders(label)] for label in _image_folders(folder)]
     splits = {split_named(name) for names in inner for name in names}
     return all(inner) and None not in splits and "train" in splits and len(splits) > 1
 
 
-def _strays(folder: Path) -> list[Path]:
+def _figures(folder: Path) -> list[Path]:
     """More than a few pictures beside the class folders are records that lack a class."""
     loose = list(filter(is_image, children(folder)))
     return loose if len(loose) <= MOST_FIGURES else []

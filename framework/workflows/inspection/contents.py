@@ -1,7 +1,6 @@
 """Each kind of container's own view of itself, which is there even when no source can make sense of it."""
 
 import math
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ import numpy as np
 from framework.core.errors import ConfigError, RecordError, first_line
 from framework.io.tfrecord_frames import compression_of, read_frames
 from framework.io.tfrecord_messages import parse_example, parse_sequences
+from framework.sources.auto.candidates import most_counted
 from framework.sources.formats.arrays.base import ArraySource
 from framework.sources.formats.tfrecords.shards import ShardSource
 from framework.workflows.inspection.facts import describe_key, dumped
 
 SAMPLED = 16
-PATIENCE = 3.0  # seconds of counting, after which counts are lower bounds
 
 
 def no_such_record(number: int, records: int) -> ConfigError:
@@ -27,9 +26,12 @@ def look_in_shards(source: ShardSource, wanted: int | None) -> dict[str, Any]:
     document: dict[str, Any] = {"complete": True, "problems": []}
     counts: Counter[str] = Counter()
     samples: list[dict[str, Any]] = []
-    files, deadline = source.files(), time.monotonic() + PATIENCE
+    files, limit = source.files(), max(most_counted(source), (wanted or 0) + 1)
     for path, split in files.items():
         for frame in read_frames(path):
+            if counts.total() >= limit:
+                document["complete"] = False
+                break
             try:
                 if frame.problem:
                     raise RecordError(frame.problem)
@@ -42,9 +44,6 @@ def look_in_shards(source: ShardSource, wanted: int | None) -> dict[str, Any]:
             except RecordError as error:
                 document["problems"].append(f"{source.name_of(path)}#{frame.number}: {error}")
             counts[split] += 1
-            if time.monotonic() > deadline and counts.total() > (wanted or 0):
-                document["complete"] = False
-                break
     if wanted is not None and wanted >= counts.total():
         raise no_such_record(wanted, counts.total())
     keys = sorted({key for sample in samples for key in sample})

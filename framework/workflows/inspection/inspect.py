@@ -1,5 +1,6 @@
 """`interlock inspect`."""
 
+import dataclasses
 import itertools
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from framework.core.errors import DataError
 from framework.core.urls import is_remote
 from framework.io.paths import fold
 from framework.sources import Source
-from framework.sources.auto.recognition import Candidate, files_by_kind, rank, refusal
+from framework.sources.auto.candidates import Candidate
+from framework.sources.auto.recognition import rank
+from framework.sources.auto.refusal import files_by_kind, refusal
 from framework.sources.formats.arrays.base import ArraySource
 from framework.sources.formats.tfrecords.od import read_label_map
 from framework.sources.formats.tfrecords.shards import ShardSource
@@ -18,6 +21,7 @@ from framework.sources.formats.yolo.lines import holds_boxes, read_objects
 from framework.sources.layout.file_kinds import IMAGE
 from framework.sources.remote import local_copy
 from framework.tasks import RECIPE_FOR
+from framework.workflows.inspection.confirmation import confirm
 from framework.workflows.inspection.contents import SAMPLED, look_in_arrays, look_in_shards
 from framework.workflows.inspection.facts import describe_key
 from framework.workflows.inspection.samples import describe_fields, dump_record, load_samples, save_sheet
@@ -44,9 +48,12 @@ def _inspect(path: Path, wanted: int | None, sheet: Path | None) -> dict[str, An
         "complete": True,
         "keys": [],
         "problems": [],
+        "guesses": [],
         "overrides": [],
     }
     candidates = rank(path)
+    if candidates and candidates[0].explains:
+        confirm(candidates[0])
     document["candidates"] = [_summary(candidate, path) for candidate in candidates]
     is_lone = path.is_file() and not any(candidate.explains for candidate in candidates)
     if (is_lone or not candidates) and (loose := _loose_files(path)):
@@ -84,11 +91,12 @@ def _summary(candidate: Candidate, path: Path) -> dict[str, Any]:
 def _look_into(candidate: Candidate, wanted: int | None, sheet: Path | None) -> dict[str, Any]:
     source, reader = candidate.source, candidate.reader
     document: dict[str, Any] = {"format": candidate.name, "keys": [], "problems": []}
+    document["guesses"] = list(map(dataclasses.asdict, candidate.guesses))
     if isinstance(source, ShardSource):
         document |= look_in_shards(source, wanted)
     elif isinstance(source, ArraySource):
         document["keys"] = look_in_arrays(source)
-    document["problems"] = [*candidate.failures, *(document["problems"] or candidate.notes)]
+    document["problems"] = [*candidate.failures, *document["problems"][:3], *candidate.notes]
     if reader is None:
         return document
     document |= {"task": candidate.task, "labels": dict(candidate.labels.most_common())}

@@ -1,0 +1,121 @@
+"""Why no reading explains a path: the one cause that is likeliest, and what to type next."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from framework.core.errors import DataError, join_truncated
+from framework.core.shell import override
+from framework.io.paths import children, name_under, walk
+from framework.io.text import read_start
+from framework.sources.auto.accounting import describe_files
+from framework.sources.auto.candidates import Candidate
+from framework.sources.auto.label_holders import holds_only_names, images_named_in
+from framework.sources.formats.image_folder import ImageFolder
+from framework.sources.formats.pairs.source import PairedFolders
+from framework.sources.layout import vocabulary
+from framework.sources.layout.file_kinds import CLUTTER, IMAGE, PER_IMAGE, PER_SET, UNSUPPORTED, is_unknown, kind_of
+from framework.sources.layout.files_by_stem import FilesByStem
+
+FilesByKind = dict[str, list[Path]]
+_SNIFFED = 40  # files of one suffix in one folder
+_LAYOUTS = "docs/data.md lists the layouts."
+
+
+def files_by_kind(path: Path) -> FilesByKind:
+    """Beyond the first few, a folder's files of one suffix are taken to be of their commonest kind."""
+    files = defaultdict[str, list[Path]](list)
+    sniffed = defaultdict[tuple[Path, str], list[str]](list)
+    for file in walk(path):
+        kinds = sniffed[file.parent, file.suffix]
+        if len(kinds) < _SNIFFED:
+            kinds.append(kind_of(file))
+            files[kinds[-1]].append(file)
+        else:
+            files[max(dict.fromkeys(kinds), key=kinds.count)].append(file)
+    files.pop(CLUTTER, None)
+    return dict(files)
+
+
+def refusal(path: Path, candidates: list[Candidate]) -> DataError:
+    """A format that no reader takes is named alone, since the other readers' troubles follow from it."""
+    files = files_by_kind(path)
+    if not any(map(_has_read_label_files, candidates)):
+        causes = _unread_label_formats(path, files)
+        if not causes and all(map(_goes_by_names_alone, candidates)):
+            causes = _unread_containers(path, files) or list(_home_made_labels(path, files))
+        if causes:
+            return DataError(*causes, *_ways_to_insist(path, [one for one in candidates if not one.finding_codes]))
+    if not candidates:
+        return _nothing_known(path, files)
+    best = candidates[0]
+    return DataError(
+        f"no reading explains {path}. The likeliest is data={best.name}:",
+        *best.failures[:3],
+        *_ways_to_insist(path, candidates),
+        _LAYOUTS,
+    )
+
+
+def _has_read_label_files(candidate: Candidate) -> bool:
+    return bool(candidate.labels) and not _goes_by_names_alone(candidate)
+
+
+def _goes_by_names_alone(candidate: Candidate) -> bool:
+    return isinstance(candidate.source, ImageFolder | PairedFolders)
+
+
+def _ways_to_insist(path: Path, candidates: list[Candidate]) -> Iterator[str]:
+    """For the readers that got furthest, the overrides under which `check` goes on."""
+    hopeful = [candidate for candidate in candidates if not candidate.is_hopeless]
+    for candidate in list(filter(_has_read_label_files, hopeful)) or hopeful[:1]:
+        actions = [f"validate.{code}.action=warn" for code in candidate.finding_codes]
+        overrides = " ".join([f"data={candidate.name}", override("data.root", path), *actions])
+        yield f"To read it as {candidate.name} regardless, set {overrides}"
+
+
+def _unread_label_formats(path: Path, files: FilesByKind) -> list[str]:
+    return [_cannot_be_read(path, kind, files) for kind in UNSUPPORTED if kind in files and kind in PER_IMAGE | PER_SET]
+
+
+def _unread_containers(path: Path, files: FilesByKind) -> list[str]:
+    """A video or an archive beside many images is not what the data is made of."""
+    kinds = [kind for kind in UNSUPPORTED if kind in files]
+    may_hold_labels = [kind for kind in kinds if UNSUPPORTED[kind].holds != "pictures"]
+    outnumber_images = [kind for kind in kinds if len(files[kind]) >= len(files.get(IMAGE, []))]
+    named_as_labels = [kind for kind in kinds if any(vocabulary.is_label_name(file.stem) for file in files[kind])]
+    return [_cannot_be_read(path, kind, files) for kind in may_hold_labels or outnumber_images or named_as_labels]
+
+
+def _cannot_be_read(path: Path, kind: str, files: FilesByKind) -> str:
+    return f"{describe_files(path, kind, files[kind])} cannot be read. {UNSUPPORTED[kind].advice}"
+
+
+def _home_made_labels(path: Path, files: FilesByKind) -> Iterator[str]:
+    """Files of no known format that go with images, by their own names or by the names in them."""
+    images = FilesByStem([path], files.get(IMAGE, []))
+    for kind in filter(is_unknown, files):
+        holders = [file for file in files[kind] if images.closest(file) or _labels_images(file, images)]
+        if not holders:
+            continue
+        text = read_start(holders[0])
+        held = "keypoints" if re.search(r"(?i)key_?points?|landmarks?|joints", text) else "labels"
+        yield f"{describe_files(path, kind, holders)} cannot be read: the {held} are in no format that Interlock knows."
+        if text.strip():
+            yield f"{name_under(path, holders[0])} begins: {' '.join(text.split())[:70]!r}"
+        yield f"Write them as COCO, or as a CSV with a column of file names. {_LAYOUTS}"
+        return
+
+
+def _labels_images(file: Path, images: FilesByStem) -> bool:
+    text = read_start(file)
+    return not holds_only_names(text.replace(",", " ")) and len(images_named_in(text, images)) > 1
+
+
+def _nothing_known(path: Path, files: FilesByKind) -> DataError:
+    problem = f"{path} is in no format that Interlock knows."
+    if path.is_dir():
+        held = [describe_files(path, kind, alike) for kind, alike in files.items()]
+        problem += f" It holds {join_truncated(held or [entry.name for entry in children(path)], 6) or 'nothing'}."
+    return DataError(problem, f"For a label file, try the folder that holds it and its images. {_LAYOUTS}")

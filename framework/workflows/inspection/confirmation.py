@@ -1,0 +1,69 @@
+"""A reading is offered only after `check`'s own index and checks have accepted it."""
+
+import dataclasses
+
+import numpy as np
+
+from framework import checks
+from framework.checks.base import Check, ModelView
+from framework.core.console import count, silenced
+from framework.core.errors import InterlockError
+from framework.index.dataset import DatasetIndex
+from framework.io.cache import cache_root
+from framework.io.paths import walk
+from framework.sources.auto.candidates import Candidate
+from framework.tasks.kinds import KINDS
+
+# Indexing reads every file once. Larger data is judged by the ledger and the classes alone, as `data=auto` judges it.
+_MOST_RECORDS, _MOST_BYTES = 20_000, 1 << 30
+# Those that decode no image. The ones that report the ledger's remarks have been answered already.
+_CHECKS: dict[str, Check] = {
+    "exif_labels_unturned": checks.ExifLabelsUnturned(),
+    "mask_noisy": checks.MaskNoisy(),
+    "label_unknown": checks.LabelUnknown(),
+    "label_invalid": checks.LabelInvalid(),
+    "single_class": checks.SingleClass(),
+    "class_names_suspect": checks.ClassNamesSuspect(),
+    "class_per_record": checks.ClassPerRecord(),
+    "box_format_suspect": checks.BoxFormatSuspect(),
+    "labels_absent": checks.LabelsAbsent(),
+    "val_unlabelled": checks.ValUnlabelled(),
+}
+
+
+def confirm(candidate: Candidate) -> None:
+    """Refuses the candidate for a fault of the whole reading. Faults of a few records are the data's, and are noted."""
+    if not _is_small(candidate):
+        return
+    try:
+        with silenced():
+            index = DatasetIndex(dataclasses.replace(candidate.source, group_copies="exact"))
+    except InterlockError as error:
+        if str(cache_root()) in str(error):
+            raise
+        candidate.refuse(str(error))
+        return
+    problems = index.catalog.notes["problems"]
+    if 2 * len(problems) > len(index):
+        record, code, message = problems[0]
+        share = f"{len(problems):,} of {count(len(index), 'record')}"
+        candidate.refuse(f"{code} ({share}): {index.names[record]}: {message}")
+        return
+    view = ModelView(np.ones((len(index), 2)), np.zeros((0, 2)), 0.0, KINDS[index.contents.task].fields)
+    for code, check in _CHECKS.items():
+        faults = list(check.find(index, view))
+        if "error" not in check.act(index, faults)[1]:
+            continue
+        records, first = {fault.record for fault in faults}, faults[0]
+        message = first.message if first.record is None else f"{index.names[first.record]}: {first.message}"
+        if None in records or 2 * len(records) > len(index):
+            candidate.refuse(f"{code}: {message}. {check.advice}", code)
+            return  # later checks would report its symptoms
+        candidate.notes.append(f"`check` will stop at {count(len(records), 'record')} ({code}), such as {message}")
+
+
+def _is_small(candidate: Candidate) -> bool:
+    if not candidate.complete or candidate.records > _MOST_RECORDS:
+        return False
+    files = (path for root in candidate.source.watched() for path in walk(root))
+    return sum(path.stat().st_size for path in files if path.exists()) <= _MOST_BYTES
