@@ -60,7 +60,6 @@ CLEAN = {
     ),
     "change detection": ("paired_folders", SIX, pairs("A/{}.png", "label/{}.png") | each("B/{}.png")),
     "names that pair by number": ("paired_folders", SIX, pairs("images/Image{}.tif", "masks/Mask00{}.tif")),
-    "folders without telling names": ("paired_folders", SIX, pairs("original/{}.png", "skin/{}.png")),
     "VOC's segmentation": (
         "paired_folders",
         WITH_VAL,
@@ -225,7 +224,7 @@ def test_numbers_that_are_off_by_one_do_not_pair():
 
 def test_two_folders_of_masks_are_the_users_choice():
     files = pairs("images/{}.png", "mask/{}_mask.png") | each("1st_manual/{}_manual1.png", MASK)
-    assert "1st_manual, mask" in best(files).failures[0]
+    assert "data.target=1st_manual or data.target=mask" in best(files).failures[0]
     records, _ = read(sources.PairedFolders(root="data", target="1st_manual"))
     assert records[2].files[1].endswith("1st_manual/2_manual1.png")
 
@@ -337,12 +336,10 @@ def test_bare_bytes_of_16_bit_pixels_are_not_taken_for_two_channels():
     with pytest.raises(DataError, match=r"data\.features\.image\.dtype"):
         sources.Tfrecord(root="a.tfrecord").resolve()
     data.shard("b.tfrecord", [{"image": ramp[:, :12].tobytes(), "label": n % 2} for n in range(4)])
-    assert sources.Tfrecord(root="b.tfrecord").resolve().features["image"].dtype == "int16"
-
-
-def test_two_folders_go_from_a_to_b_even_where_a_is_the_plainer():
-    found = best(each("train/A/{}.png", MASK) | each("train/B/{}.png"))
-    assert (found.source.inputs, found.source.target, found.task) == (("A",), "B", "regression")
+    with pytest.raises(DataError, match=r"data\.features\.image\.dtype=int16"):
+        sources.Tfrecord(root="b.tfrecord").resolve()
+    index = building.index("data=tfrecord data.root=b.tfrecord data.features.image.dtype=int16")
+    assert np.array_equal(index.read(0)[0][..., 0], ramp[:, :12])
 
 
 def test_labelme_points_beside_boxes_are_reported_and_the_boxes_read():

@@ -122,7 +122,10 @@ def test_run_lengths_give_their_mask_back(mask):
 def test_run_lengths_become_masks_in_either_direction(order):
     mask = np.zeros((HEIGHT, WIDTH), bool)
     mask[4:15, 6:25] = True
-    records, _ = read(table("ImageId,EncodedPixels", lambda n: run_lengths(mask, order) if n else ""))
+    source = table("ImageId,EncodedPixels", lambda n: run_lengths(mask, order) if n else "")
+    with pytest.raises(DataError, match=r"data\.run_order=columns or data\.run_order=rows"):
+        source.resolve()
+    records, _ = read(sources.Csv(root="data", run_order={"F": "columns", "C": "rows"}[order]))
     assert [np.asarray(Image.open(record.files[1])).tolist() for record in records[:2]] == [
         (0 * mask).tolist(),
         mask.tolist(),

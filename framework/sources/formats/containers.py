@@ -78,7 +78,9 @@ class ContainerSource(Source):
             if repeated := sum(record.name in taken for record in records):
                 say(f"data: {path.name} repeats {repeated:,} records of the splits' own files, which decide.")
                 rest = UNLISTED if has_train and 2 * repeated > len(records) else files[path]
-                parts[path] = [dataclasses.replace(own, split=rest) for own in records if own.name not in taken]
+                parts[path] = [
+                    dataclasses.replace(record, split=rest) for record in records if record.name not in taken
+                ]
         return self._without_copies((path, parts[path]) for path in files)
 
     def _split_of(self, path: Path) -> str:

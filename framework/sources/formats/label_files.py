@@ -6,7 +6,7 @@ from pathlib import Path
 
 from framework.io.paths import IMAGE_SUFFIXES, expanded, walk
 from framework.sources.formats.containers import ContainerSource
-from framework.sources.layout.finder import Finder
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.image_search import finder_for, search_area
 
 
@@ -17,7 +17,7 @@ class LabelFileSource(ContainerSource):
 
     path_settings = ("root", "images")
 
-    def finder(self, label_file: Path, names: Sequence[str]) -> Finder:
+    def finder(self, label_file: Path, names: Sequence[str]) -> FilesByStem:
         return finder_for(label_file, self.folder, names, self.images)
 
     def watched(self) -> list[Path]:

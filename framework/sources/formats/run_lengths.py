@@ -33,8 +33,3 @@ def from_run_lengths(starts: Sequence[int], lengths: Sequence[int], size: tuple[
         raise ValueError("its runs do not ascend, so their starts may be relative")
     changes = np.bincount(first, minlength=pixels + 1) - np.bincount(first + lengths, minlength=pixels + 1)
     return (changes.cumsum()[:-1] > 0).reshape(size, order="F" if order == "columns" else "C")
-
-
-def roughness(mask: np.ndarray) -> int:
-    """The length of the mask's edge. Read in the wrong order, the mask of an oblong image falls into stripes."""
-    return int((mask[1:] != mask[:-1]).sum() + (mask[:, 1:] != mask[:, :-1]).sum())

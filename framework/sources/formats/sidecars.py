@@ -11,8 +11,7 @@ from framework.io.paths import name_under, walk
 from framework.sources.base import Record
 from framework.sources.formats.outlines import OutlineSource
 from framework.sources.layout.file_kinds import kind_of
-from framework.sources.layout.finder import Finder
-from framework.sources.layout.namesakes import Namesakes
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.split_words import split_of_image
 
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError)
@@ -55,7 +54,7 @@ class SidecarSource(OutlineSource):
             reason = first_line(error).rstrip(".") if isinstance(error, DataError) else why_malformed(error)
             return Record(name_under(self.folder, image or path), split, problem=f"{path.name}: {reason}")
         # The stem is trusted first, since renaming files leaves the name inside them stale.
-        image = image or Finder([path.parent]).find(written or f"{path.stem}.png", any_suffix=True)
+        image = image or FilesByStem([path.parent]).find(written or f"{path.stem}.png", any_suffix=True)
         image = image if image.exists() else self._images.of(path.with_name(image.name)) or image
         split = split if split != "train" else split_of_image(self.folder, image)
         return Record(name_under(self.folder, image), split, (str(image),), **labels)
@@ -64,5 +63,5 @@ class SidecarSource(OutlineSource):
         return [self.folder]
 
     @functools.cached_property
-    def _images(self) -> Namesakes:
-        return Namesakes.images_under(self.folder)
+    def _images(self) -> FilesByStem:
+        return FilesByStem([self.folder])

@@ -11,6 +11,7 @@ from framework.core.errors import DataError, join_truncated
 from framework.core.shell import override
 
 Value = TypeVar("Value")
+_MOST_OFFERED = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +57,6 @@ def choose(setting: str, candidates: Sequence[Value], what: str, evidence: str, 
 
 
 def question(setting: str, options: Sequence[object], what: str) -> AmbiguousError:
-    lines = [override(setting, option) for option in options[:6] or ["NAME"]]
-    return AmbiguousError(
-        f"cannot tell {what}: {join_truncated(options, 20) or 'nothing fits'}.", f"Set {' or '.join(lines)}"
-    )
+    lines = [override(setting, option) for option in options[:_MOST_OFFERED] or ["NAME"]]
+    rest = f", or another of {join_truncated(options, 30)}" if len(options) > _MOST_OFFERED else ""
+    return AmbiguousError(f"cannot tell {what}.", f"Set {' or '.join(lines)}{rest}")

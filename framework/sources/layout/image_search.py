@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from framework.core.errors import DataError, join_truncated
-from framework.core.shell import override
 from framework.io.paths import expanded, name_under, subfolders
-from framework.sources.layout.finder import Finder
-from framework.sources.layout.roles import is_answer
+from framework.sources.layout.files_by_stem import FilesByStem
+from framework.sources.layout.guesses import choose
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import is_label_name
 
 _DEPTH, _TRIED = 3, 50
 
@@ -18,10 +17,12 @@ def search_area(root: Path) -> Path:
     return root.parent if root.name.lower().startswith(("annot", "label", "meta")) else root
 
 
-def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str, masks: bool = False) -> Finder:
-    """`chosen` is the user's `data.images`. Otherwise it is the nearby folder under which most names exist."""
-    if chosen != "auto":
-        return Finder([root / expanded(chosen)])
+def finder_for(
+    label_file: Path, root: Path, names: Sequence[str], chosen: str | None, masks: bool = False
+) -> FilesByStem:
+    """`chosen` is `data.images`, or None without such a setting. `auto` is the nearby folder with most of the names."""
+    if chosen not in ("auto", None):
+        return FilesByStem([root / expanded(chosen)])
     names = names[:: len(names) // _TRIED + 1]
     split = split_named(name_under(root, label_file))
     for top in dict.fromkeys([label_file.parent, root, search_area(root) if label_file.parent == root else root]):
@@ -30,7 +31,7 @@ def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str, 
         ranks = {
             folder: (
                 len(files),
-                is_answer(folder.name) == masks or folder == label_file.parent,
+                is_label_name(folder.name) == masks or folder == label_file.parent,
                 folder == label_file.parent,
                 split is not None and split_named(name_under(root, folder)) == split,
             )
@@ -38,15 +39,12 @@ def finder_for(label_file: Path, root: Path, names: Sequence[str], chosen: str, 
             if files
         }
         best = {found[folder]: folder for folder in reversed(ranks) if ranks[folder] == max(ranks.values())}
-        if len(best) > 1:
+        if len(best) > 1 or (chosen and best and label_file.parent not in best.values()):
             options = sorted(name_under(root, folder) for folder in best.values())
-            raise DataError(
-                f"the images of {label_file.name} could be those in {join_truncated(options)}.",
-                f"Choose, as in {override('data.images', options[0])}",
-            )
+            choose("data.images", options, f"where the images of {label_file.name} are", "the named images are there")
         if best:
-            return Finder([*best.values(), *_complements(found, next(iter(best)))])
-    return Finder([label_file.parent])
+            return FilesByStem([*best.values(), *_complements(found, next(iter(best)))])
+    return FilesByStem([label_file.parent])
 
 
 def _complements(found: dict[Path, tuple[Path, ...]], best: tuple[Path, ...]) -> list[Path]:
@@ -57,7 +55,7 @@ def _complements(found: dict[Path, tuple[Path, ...]], best: tuple[Path, ...]) ->
 
 
 def _found(folder: Path, names: Sequence[str]) -> tuple[Path, ...]:
-    finder = Finder([folder])
+    finder = FilesByStem([folder])
     return tuple(path for name in names if (path := finder.find(name, any_suffix=True)).is_file())
 
 

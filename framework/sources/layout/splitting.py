@@ -4,21 +4,23 @@ import dataclasses
 import glob
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from framework.core.console import say
 from framework.core.errors import DataError, join_truncated
 from framework.io.paths import fold, name_under, walk
 from framework.io.text import read_lines
 from framework.sources.base import Record, Source
 from framework.sources.layout.file_kinds import is_image, is_split_list
+from framework.sources.layout.files_by_stem import FilesByStem
+from framework.sources.layout.guesses import guess
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import SPLIT_PREFIX
 
 UNLISTED = "unlisted"
 LIST_SUFFIXES = (".txt", ".list", ".lst")
-_PREFIX = re.compile(r"(train|training|val|valid|validation|test|testing)(?![a-z])[\W_]*([a-z]*)")
+_PREFIX = re.compile(rf"({'|'.join(sorted(SPLIT_PREFIX))})(?![a-z])[\W_]*([a-z]*)")
 
 
 def matching(folder: Path, pattern: str, setting: str) -> list[Path]:
@@ -54,33 +56,31 @@ def _moved(records: list[Record], splits: dict[int, str], rest: str | None) -> l
     ]
 
 
-class _Lookup:
+class _RecordNames:
     """From a line of a list to the records that it names. Lists carry other machines' paths, or bare stems."""
 
-    def __init__(self, records: list[Record]) -> None:
-        self._by_stem = defaultdict[str, list[tuple[int, tuple[str, ...]]]](list)
+    def __init__(self, root: Path, records: list[Record]) -> None:
+        self._numbers = defaultdict[Path, list[int]](list)
         for number, record in enumerate(records):
-            *folders, stem = _parts(record.name)
-            self._by_stem[stem].append((number, tuple(folders)))
+            self._numbers[_as_file(record.name)].append(number)
+        self._files = FilesByStem([root], self._numbers)
 
     def find(self, line: str) -> list[int]:
         # A label or a mask's path may follow the name.
         for text in dict.fromkeys([line, re.split(r"[,;\t]", line)[0], line.rsplit(None, 1)[0], line.split()[0]]):
-            *folders, stem = _parts(text)
-            shared = {number: len(set(folders) & set(own)) for number, own in self._by_stem.get(stem, [])}
-            if shared:
-                return [number for number, score in shared.items() if score == max(shared.values())]
+            if files := self._files.sharing_folders(_as_file(text)):
+                return [number for file in files for number in self._numbers[file]]
         return []
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    path = PurePosixPath(fold(name.replace("\\", "/").strip("\"'")))
-    has_suffix = is_image(path.name) or path.suffix in (".xml", ".txt", ".json")
-    return *path.parent.parts, path.stem if has_suffix else path.name
+def _as_file(name: str) -> Path:
+    """A bare stem gets a suffix, so that a dot within it is not taken for one."""
+    name = fold(name.replace("\\", "/").strip("\"'"))
+    return Path(name if is_image(name) or name.endswith((".xml", ".txt", ".json")) else f"{name}.png")
 
 
 def _as_chosen(source: Source, records: list[Record]) -> list[Record]:
-    lookup, splits = _Lookup(records), dict[int, str]()
+    lookup, splits = _RecordNames(source.folder, records), dict[int, str]()
     by_file = {record.files[0]: number for number, record in enumerate(records) if record.files}
     for split, pattern in source.record_splits().items():
         files = matching(source.folder, pattern, f"data.splits.{split}")
@@ -101,7 +101,7 @@ def _as_chosen(source: Source, records: list[Record]) -> list[Record]:
     return _moved(records, splits, UNLISTED if "train" in splits.values() else "train")
 
 
-def _listed(source: Source, lookup: _Lookup, path: Path) -> list[int]:
+def _listed(source: Source, lookup: _RecordNames, path: Path) -> list[int]:
     found = {line: lookup.find(line) for line in read_lines(path)}
     if absent := [line for line, numbers in found.items() if not numbers]:
         source.ledger.remark(
@@ -113,7 +113,7 @@ def _listed(source: Source, lookup: _Lookup, path: Path) -> list[int]:
 
 
 def _as_listed(source: Source, records: list[Record], lists: list[Path]) -> list[Record] | None:
-    lookup, by_folder = _Lookup(records), defaultdict[Path, list[Path]](list)
+    lookup, by_folder = _RecordNames(source.folder, records), defaultdict[Path, list[Path]](list)
     for path in lists:
         lines = read_lines(path)
         if str(path) not in source.ledger.used and 2 * sum(bool(lookup.find(line)) for line in lines) > len(lines):
@@ -123,9 +123,9 @@ def _as_listed(source: Source, records: list[Record], lists: list[Path]) -> list
     # VOC keeps one folder of lists for each task. Several years side by side have one each, for other records.
     task = source.contents().task
     for folder in sorted(by_folder, key=lambda folder: (task not in fold(folder.name), len(folder.parts))):
-        own = _of_one_folder(source, lookup, by_folder[folder])
-        if own.keys().isdisjoint(splits):
-            splits |= own
+        listed = _of_one_folder(source, lookup, by_folder[folder])
+        if listed.keys().isdisjoint(splits):
+            splits |= listed
             obeyed += by_folder[folder]
     source.ledger.use(*obeyed)
     present = {record.split for record in records}
@@ -137,19 +137,19 @@ def _as_listed(source: Source, records: list[Record], lists: list[Path]) -> list
         return None
     if not splits or (len(splits) == len(records) and len(set(splits.values())) == 1):
         return None  # a lone split is the training data, whatever its name
-    say(f"data: splits from {names}.")
+    chosen = {_split_of_list(path): name_under(source.folder, path) for path in obeyed}
+    chosen = {split: name for split, name in chosen.items() if split in splits.values()}
+    guess("data.splits", chosen, f"the records are listed in {names}")
     if "train" in splits.values():
         splits = {number: UNLISTED for number, record in enumerate(records) if record.split == "train"} | splits
     return _moved(records, splits, None)
 
 
-def _of_one_folder(source: Source, lookup: _Lookup, lists: list[Path]) -> dict[int, str]:
+def _of_one_folder(source: Source, lookup: _RecordNames, lists: list[Path]) -> dict[int, str]:
     """A record in two lists is held out, unless the whole of one list is in the others."""
     members = defaultdict[str, set[int]](set)
     for path in lists:
-        name = fold(path.stem).replace("list", " ")
-        split = "trainval" if "trainval" in name else split_named(name) or "train"
-        members[split].update(_listed(source, lookup, path))
+        members[_split_of_list(path)].update(_listed(source, lookup, path))
     splits = dict.fromkeys(members["train"] or members["trainval"] - members["val"], "train")
     for split in ("val", "test"):
         twice = members[split] & splits.keys()
@@ -160,6 +160,11 @@ def _of_one_folder(source: Source, lookup: _Lookup, lists: list[Path]) -> dict[i
             source.ledger.remark("label_detail_unread", message)
         splits |= {} if is_repeat else dict.fromkeys(members[split], split)
     return splits
+
+
+def _split_of_list(path: Path) -> str:
+    name = fold(path.stem).replace("list", " ")
+    return "trainval" if "trainval" in name else split_named(name) or "train"
 
 
 def _prefix_of(record: Record) -> re.Match[str] | None:
@@ -174,6 +179,6 @@ def _as_prefixed(records: list[Record]) -> list[Record] | None:
     # In `test_tube_1` and `train_station_2`, the word belongs to the one after it.
     if len({prefix[2] for prefix in prefixes}) == len(set(splits)) == len({prefix.groups() for prefix in prefixes}):
         return None
-    counts = ", ".join(f"{split} {number:,}" for split, number in Counter(splits).items())
-    say(f"data: splits from the first word of the files' names: {counts}.")
+    patterns = {split: f"**/{prefix[1]}*.*" for split, prefix in zip(splits, prefixes, strict=True)}
+    guess("data.splits", patterns, "every file's name starts with a split")
     return _moved(records, dict(enumerate(splits)), None)

@@ -14,8 +14,8 @@ def _words(text: str) -> Words:
 
 
 IMAGE = _words("image img")
-INPUT = IMAGE | _words("input before after lr hr")  # `hr` is an input's partner, and is dropped from names alike
 MASK = _words("label target mask gt groundtruth seg segmentation annotation anno matte")
+ROLE = IMAGE | MASK | _words("input before after lr hr")  # at the end of a name, as in `7_mask.png`
 PICTURE = _words("target hr clean cleaned denoised output out y")  # a target that is a picture
 CLASS = _words("label class classes category categories object tag genre diagnosis species")
 # Anything that is learnt. `class` is left out, since `class_1/` holds inputs.
@@ -38,12 +38,13 @@ SPLITS = {
     "val": _words("val valid validation validate eval evaluation dev"),
     "test": _words("test testing"),
 }
+SPLIT_PREFIX = _words("train training val valid validation test testing")  # `dev_1.jpg` may be of a device
 
 ANGLE = _words("angle rotation theta")
 COORDINATE = _words("x y xmin ymin xmax ymax left top right bottom w h roi bbox")
 ABOUT_FILE = _words("id byte filesize file channel timestamp")
 ABOUT_PHOTO = _words("source url date time author licence license camera occluded truncated")
-ROW_NUMBER = _words("unnamed index idx row level")
+ROW_NUMBER = _words("unnamed index idx row no nr")
 # What could change the meaning of the labels. These are often run together, as in `iscrowd`.
 _DETAILS = _words(
     "box xmin ymin xmax ymax keypoint landmark points polygon segment mask "
@@ -76,7 +77,7 @@ def is_label_name(name: str) -> bool:
 
 def is_detail_name(name: str) -> bool:
     """Whether a column, key or array of this name should be reported when it is not read."""
-    letters = "".join(words_of(name))
+    letters = "".join(words_of(name)).replace("folder", "")
     return any(detail in letters for detail in _DETAILS)
 
 

@@ -23,11 +23,19 @@ from framework.sources.formats.arrays.layout import (
     listed,
     parts_of,
 )
-from framework.sources.formats.arrays.shapes import as_image, class_label, has_channels_first, image_shape
+from framework.sources.formats.arrays.shapes import (
+    as_image,
+    class_label,
+    has_channels_first,
+    image_shape,
+    image_task,
+    looks_like_mask,
+)
 from framework.sources.formats.containers import ContainerSource
 from framework.sources.layout.groups import groups_of, is_group
-from framework.sources.layout.roles import in_input_order, is_answer, looks_like_mask, only, words_of
+from framework.sources.layout.guesses import choose, guess
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import in_input_order, is_detail_name, is_label_name, mentions
 
 _VECTORS = ("multilabel", "numbers")
 _BLOCKS_KEPT = 40  # the sampler's window, and the next
@@ -60,19 +68,10 @@ class ArraySource(ContainerSource):
 
     def resolve(self) -> Self:
         arrays = self._first_arrays()
-        target = self.target
-        if target == "auto":
-            free = [name for name in arrays if self.inputs == "auto" or name not in self.inputs]
-            plain = [name for name in free if not holds_images(arrays[name])]
-            plain = [name for name in plain if not is_group(name, self.group_by)] or plain
-            target = only(
-                list(filter(is_answer, free)) or (free if len(free) == 1 else plain),
-                arrays,
-                "labels or targets",
-                "target",
-            )
-        images = [name for name in arrays if name != target and holds_images(arrays[name])]
-        inputs = in_input_order(images) if self.inputs == "auto" else self.inputs
+        target, inputs = self._target_among(arrays), self.inputs
+        if inputs == "auto":
+            images = [name for name in arrays if name != target and holds_images(arrays[name])]
+            inputs = guess("data.inputs", in_input_order(images), "no other array holds images")
         for name in (*inputs, target):
             if name not in arrays:
                 raise DataError(f"{self.path} has no array named {name}.", suggest(name, arrays))
@@ -87,18 +86,18 @@ class ArraySource(ContainerSource):
             )
         first = arrays[inputs[0]]
         shape = self._row_shape(inputs[0], first)
-        settled = dataclasses.replace(
+        channels_first = self.channels_first
+        if channels_first == "auto":
+            channels_first = guess("data.channels_first", has_channels_first(shape), f"an image is {list(shape)}")
+        return dataclasses.replace(
             super().resolve(),
             inputs=inputs,
             target=target,
             task=self._task_of(target, arrays[target], math.prod(shape)) if self.task == "auto" else self.task,
             shape=shape,
-            channels_first=has_channels_first(shape) if self.channels_first == "auto" else self.channels_first,
+            channels_first=channels_first,
             block=block_of(first) if self.block == "auto" else self.block,
         )
-        sides = [listed({name: arrays[name] for name in names}) for names in (inputs, [target])]
-        say(f"data: {settled.task} from {sides[0]} to {sides[1]}.")
-        return settled
 
     def contents(self) -> Contents:
         lists = [values for name, values in self._first_file().items() if is_class_list(name, values)]
@@ -158,7 +157,7 @@ class ArraySource(ContainerSource):
         if present == {None}:
             return
         for name in self._opened(path):
-            if is_answer(name) and split_named(name) not in (*present, None):
+            if is_label_name(name) and split_named(name) not in (*present, None):
                 self.ledger.remark("labels_unused", f"{name} has labels, but no array has their images", path.name)
 
     def _rows(self, part: Part, whole: Record) -> Iterator[Record]:
@@ -246,16 +245,29 @@ class ArraySource(ContainerSource):
             raise self.not_found("arrays with a row per record")
         return max(parts, key=lambda part: (split_named(part.name) == "train", len(part.arrays))).arrays
 
+    def _target_among(self, arrays: Arrays) -> str:
+        if self.target != "auto":
+            return self.target
+        what = "which array holds the labels or targets"
+        free = [name for name in arrays if self.inputs == "auto" or name not in self.inputs]
+        if named := list(filter(is_label_name, free)):
+            return choose("data.target", named, what, "it is named as labels are")
+        plain = [name for name in free if not holds_images(arrays[name])]
+        plain = [name for name in plain if not is_group(name, self.group_by)] or plain
+        return choose("data.target", free if len(free) == 1 else plain, what, "no other array can be", list(arrays))
+
     def _row_shape(self, name: str, array: Any) -> tuple[int, ...]:
         if self.shape != "auto":
             return self.shape
-        shape = image_shape(array.shape[1]) if array.ndim == 2 else tuple(array.shape[1:])
+        if array.ndim != 2:
+            return tuple(array.shape[1:])
+        shape = image_shape(array.shape[1])
         if shape is None:
             raise DataError(
                 f"the rows of {name} hold {array.shape[1]:,} values, which make no square image.",
                 "Set data.shape=[HEIGHT,WIDTH,CHANNELS]",
             )
-        return shape
+        return guess("data.shape", shape, f"the rows of {name} make that square")
 
     def _task_of(self, name: str, target: Any, input_values: int) -> Any:
         try:
@@ -266,19 +278,17 @@ class ArraySource(ContainerSource):
             ):
                 for sample in samples[:1]:
                     class_label(sample)
-                return "classification"
+                return guess("data.task", "classification", f"{name} holds a label for each image")
         except RecordError as error:
             raise DataError(
                 f"{name} holds no classes, masks or images: in the first row, {error}.",
                 "Name another array in data.target",
             ) from None
-        return "segmentation" if looks_like_mask(samples) else "regression"
+        return image_task(looks_like_mask(samples), name)
 
 
 def _may_qualify_labels(name: str) -> bool:
-    return is_answer(name) or bool(
-        words_of(name) & {"box", "boxe", "bbox", "bboxe", "split", "fold", "keypoint", "weight"}
-    )
+    return is_label_name(name) or is_detail_name(name) or mentions(name, ["weight"])
 
 
 def _read(array: Any, start: int, stop: int) -> np.ndarray:

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.sources.formats.arrays.base import ArraySource
 from framework.sources.formats.arrays.layout import Arrays
 
 _MOST_SEARCHED = 64  # files, for links between them
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hdf5(ArraySource):
     """One file, a file per split, or a folder with a batch per file. Compressed files are read along their chunks."""

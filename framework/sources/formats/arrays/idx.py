@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.io.cache import cached_folder, digest, file_stamp
 from framework.io.paths import children
 from framework.sources.formats.arrays.layout import Arrays
@@ -19,6 +20,7 @@ _NAME = re.compile(r"(.+?)[-._]idx\d[-._]ubyte(\.gz)?", re.IGNORECASE)
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Idx(SiblingArrays):
     """`train-images-idx3-ubyte` and `train-labels-idx1-ubyte`, plain or gzipped. `t10k` is the test split."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import tokens_of
 
 Arrays = dict[str, Any]  # by name, each read on slicing
 _MAX_BLOCK_BYTES = 32 << 20
@@ -44,7 +45,7 @@ def parts_of(arrays: Arrays) -> list[Part]:
     groups_repeat = len(set(leaves)) < len(leaves) and not all(map(split_named, leaves))
     parts: dict[str, Arrays] = {}
     for name, array in arrays.items():
-        words = re.split(r"[/_. -]|(?<=[a-z])(?=[A-Z])", name)
+        words = tokens_of(name)
         split_word = next((word for word in words if split_named(word)), None)
         if groups_repeat:
             part, _, name = name.rpartition("/")
@@ -53,7 +54,9 @@ def parts_of(arrays: Arrays) -> list[Part]:
         else:
             part = ""
         parts.setdefault(part, {})[name] = array
-    return [Part(name, own) for name, own in parts.items() if len(parts) == 1 or any(map(holds_images, own.values()))]
+    return [
+        Part(name, held) for name, held in parts.items() if len(parts) == 1 or any(map(holds_images, held.values()))
+    ]
 
 
 def listed(arrays: Arrays) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from framework.core.capabilities import Capability, declares
 from framework.io.mapping import mapped, mapped_npy
 from framework.io.paths import children
 from framework.sources.archives import unpacked_arrays
@@ -12,6 +13,7 @@ from framework.sources.formats.arrays.layout import Arrays
 from framework.sources.formats.arrays.siblings import SiblingArrays
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Numpy(SiblingArrays):
     """`.npz` files, or folders of `.npy` files such as `x_train.npy` and `y_train.npy`."""

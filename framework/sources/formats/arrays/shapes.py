@@ -1,13 +1,16 @@
 """Telling what bare numbers or bytes are a picture of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
 from framework.core.errors import RecordError
+from framework.sources.layout.guesses import guess
 
 Shape = tuple[int, ...]
+_MOST_MASK_VALUES = 64
 _DTYPES = ("uint8", "uint16", "float32", "float64")
 
 
@@ -38,24 +41,17 @@ def likely_dtypes(samples: Sequence[bytes]) -> list[str]:
     return list(dict.fromkeys([*likely, "uint8", "uint16", "float32"]))
 
 
-def _roughness(values: np.ndarray) -> float:
-    return float(np.abs(np.diff(values.astype(np.float64), axis=1)).mean()) if values.shape[1] > 1 else 0.0
+def looks_like_mask(samples: Iterable[np.ndarray]) -> bool:
+    """A few whole values are classes; anything richer is a picture."""
+    values = np.unique(np.concatenate([np.unique(sample) for sample in samples] or [np.zeros(1)]))
+    values = values[np.isfinite(values)]
+    return len(values) <= _MOST_MASK_VALUES and bool((values == np.rint(values)).all())
 
 
-def are_halves_of_words(pixels: np.ndarray) -> bool:
-    """Read as bytes, 16-bit pixels give twice the channels. Every other one is rough, and the next is smooth."""
-    if pixels.shape[-1] % 2:
-        return False
-    low, high = pixels[..., ::2], pixels[..., 1::2]
-    smoothest = min(_roughness(high), _roughness(high.view(np.int8)))
-    return _roughness(low) > 4 * smoothest and (
-        pixels.shape[-1] != 4 or _roughness(pixels[..., 1:2]) < _roughness(low) / 4
-    )
-
-
-def is_signed(pixels: np.ndarray) -> bool:
-    """Read without their sign, values that cross 0 jump to the top of the range."""
-    return _roughness(pixels.view(np.int16)) < _roughness(pixels) / 2
+def image_task(holds_masks: bool, target: str) -> Literal["segmentation", "regression"]:
+    if holds_masks:
+        return guess("data.task", "segmentation", f"{target} holds masks")
+    return guess("data.task", "regression", f"{target} holds pictures, not a few whole values")
 
 
 def what_fits(size: int, shape: Shape | None = None) -> str:

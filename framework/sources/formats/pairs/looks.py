@@ -1,4 +1,4 @@
-"""What a few sample files show: masks, or pictures of the same scenes."""
+"""What a few sample files show. Exact values may decide a setting. Looks are only grounds to ask for it."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -9,15 +9,21 @@ from PIL import Image
 
 from framework.core.errors import RecordError
 from framework.io.images import decode
+from framework.sources.formats.arrays.shapes import looks_like_mask
 
 _SAMPLED, _THUMBNAIL = 8, (16, 16)
 _FLAT_SHARE, _RELATED = 0.93, 0.6
 
 
-def samples(paths: Sequence[Path], as_mask: bool = False) -> Iterator[np.ndarray]:
-    for path in paths[:: max(len(paths) // _SAMPLED, 1)][:_SAMPLED]:
+def samples(paths: Sequence[Path], as_mask: bool = False, most: int = _SAMPLED) -> Iterator[np.ndarray]:
+    for path in paths[:: max(len(paths) // most, 1)][:most]:
         with contextlib.suppress(RecordError, OSError):  # the scan will name it
             yield decode(path.read_bytes(), as_mask=as_mask)
+
+
+def holds_few_values(paths: Sequence[Path]) -> bool:
+    has_fractions = any(np.nan_to_num(pixels % 1).any() for pixels in samples(paths) if pixels.dtype.kind == "f")
+    return not has_fractions and looks_like_mask(samples(paths, as_mask=True))  # as masks, fractions are cut off
 
 
 def are_flat(paths: Sequence[Path]) -> bool:

@@ -10,8 +10,9 @@ from framework.core.errors import DataError
 from framework.io.paths import IMAGE_SUFFIXES, fold, walk
 from framework.sources.formats.pairs.roles import Member
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import ROLE, tokens_of
 
-_ROLE_SUFFIX = re.compile(r"[_.-](mask|label|gt|seg|segmentation|target|image|img|input|before|after|lr|hr)$")
+_ROLE_SUFFIX = re.compile(rf"[_.-]({'|'.join(sorted(ROLE))})$")
 
 Key = Callable[[Member], Hashable]
 
@@ -39,8 +40,8 @@ def match(inputs: list[Member], targets: list[Member]) -> dict[Member, Member]:
             stem = stem_rule(members)
             for member in members:
                 groups[splits_apply and member.split, by_context and member.context, stem(member)][side].append(member)
-        met = [(own, theirs) for own, theirs in groups.values() if own and theirs]
-        pairs = {theirs[0]: own[0] for own, theirs in met if len(own) == len(theirs) == 1}
+        met = list(filter(all, groups.values()))
+        pairs = {masks[0]: images[0] for images, masks in met if len(images) == len(masks) == 1}
         if stem_rule is _plain and by_context and 2 * len(met) > len(targets):
             for twins in (side for group in met for side in group if len(side) > 1):
                 raise _ambiguous(twins[0].path, twins[1].path)
@@ -59,8 +60,7 @@ def _distinctive(members: list[Member]) -> Callable[[Member], tuple[str, ...]]:
     """The words of a name that its role's other files lack: `21` of `21_manual1` and of `21_training`."""
 
     def words(member: Member) -> list[str]:
-        found = re.split(r"[\W_]+", fold(member.path.stem))
-        return [word for word in found if not (word.isalpha() and split_named(word))]
+        return [word for word in tokens_of(fold(member.path.stem)) if not (word.isalpha() and split_named(word))]
 
     common = set.intersection(*(set(words(member)) for member in members)) if len(members) > 1 else set()
     return lambda member: tuple(word for word in words(member) if word not in common)

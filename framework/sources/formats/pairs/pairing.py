@@ -1,20 +1,23 @@
 """The pairs that a folder holds."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 
 from framework.core.errors import DataError, join_truncated, suggest
 from framework.core.schema import Auto
-from framework.core.shell import override
 from framework.io.paths import fold, name_under
-from framework.sources.formats.pairs.looks import are_flat, are_related
+from framework.sources.formats.pairs.looks import are_flat, are_related, holds_few_values
 from framework.sources.formats.pairs.matching import match
 from framework.sources.formats.pairs.roles import INPUT, Member, Roles, arrangements
-from framework.sources.layout.roles import in_input_order, is_answer, only, words_of
+from framework.sources.layout.guesses import AmbiguousError, question
+from framework.sources.layout.vocabulary import DERIVED, in_input_order, is_label_name, mentions
 
-# Made from the labels or by a model. As an input, such a picture would give the answer away.
-_DERIVED = {"overlay", "vi", "viz", "visual", "visualization", "visualisation", "preview", "blend", "merged"}
-_DERIVED |= {"pred", "predict", "predicted", "prediction", "result", "object", "instance", "npy"}
+_JPEGS = {"*.jpg", "*.jpeg"}
+
+
+class UnclearPairsError(AmbiguousError):
+    """The images look like pairs, so their folders are no classes, but no name says which are the targets."""
 
 
 class _NoPairsError(DataError):
@@ -30,7 +33,7 @@ class Pairing:
     def paths(self) -> tuple[list[Path], list[Path]]:
         """The first input's files, and their targets."""
         pairs = next(iter(self.partners.values()))
-        return [member.path for member in pairs.values()], [member.path for member in pairs]
+        return _paths(pairs.values()), _paths(pairs)
 
 
 def find_pairing(root: Path, inputs: tuple[str, ...] | Auto = "auto", target: str = "auto") -> Pairing | None:
@@ -57,7 +60,7 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
         if name not in roles:
             raise _NoPairsError(f"{root} has no folder of images named {name}.", suggest(name, roles))
     others = [name for name in roles if name != target]
-    plain = [name for name in others if not (is_answer(name) or words_of(name) & _DERIVED)] or others
+    plain = [name for name in others if not (is_label_name(name) or mentions(name, DERIVED))] or others
     partners = {
         name: match(roles[name], roles[target]) for name in (in_input_order(plain) if inputs == "auto" else inputs)
     }
@@ -71,21 +74,37 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
             f"these names do not pair up: {one}, against {other}.", "Give each target the name of its image."
         )
     most = max(map(len, found.values()))
-    return Pairing(roles, target, {name: own for name, own in found.items() if inputs != "auto" or 2 * len(own) > most})
+    if inputs == "auto":
+        found = {name: pairs for name, pairs in found.items() if 2 * len(pairs) > most}
+    return Pairing(roles, target, found)
 
 
 def _target_among(roles: Roles, free: list[str]) -> str:
-    answers = [name for name in free if is_answer(name) or ("*" in name and not name.startswith("*."))]
-    answers = [name for name in answers if not words_of(name) & _DERIVED] or answers
-    answers = [name for name in answers if any(member.split for member in roles[name])] or answers
-    if len(free) > 1 and not answers:
-        paths = {name: [member.path for member in roles[name]] for name in sorted(free, key=fold)}
-        answers = [name for name in free if are_flat(paths[name])]
-        if list(map(fold, paths)) == ["a", "b"] and (len(answers) == 1 or are_related(*paths.values())):
-            answers = list(paths)[1:]  # pix2pix goes from A to B, even where A is the plainer picture
-    if len(free) > 1 and len(answers) != 1 and not any(map(is_answer, answers)):
-        raise _NoPairsError(
-            f"cannot tell which of these holds the targets: {join_truncated(free)}.",
-            f"Choose it, as in {override('data.target', free[-1])}",
-        )
-    return only(free if len(free) == 1 else answers, roles, "targets", "target")
+    named = [name for name in free if is_label_name(name) or ("*" in name and not name.startswith("*."))]
+    named = [name for name in named if not mentions(name, DERIVED)] or named
+    named = [name for name in named if any(member.split for member in roles[name])] or named
+    if not named and len(free) == 2 and not _JPEGS.isdisjoint(free):  # a JPEG cannot keep a mask's values
+        named = [name for name in free if name not in _JPEGS and holds_few_values(_paths(roles[name]))]
+    for candidates in (free, named):
+        if len(candidates) == 1:
+            return candidates[0]
+    options = named or free[::-1]  # the last is likeliest, as in A and B
+    asked = str(question("data.target", options, "which images are the targets"))
+    if _look_paired(roles, options):
+        raise UnclearPairsError(asked)
+    raise AmbiguousError(asked) if named else _NoPairsError(asked)
+
+
+def _paths(members: Iterable[Member]) -> list[Path]:
+    return [member.path for member in members]
+
+
+def _look_paired(roles: Roles, options: list[str]) -> bool:
+    """Whether one of the options holds masks of other images, or they are pix2pix's A and B."""
+    paths = {name: _paths(members) for name, members in roles.items()}
+    if sorted(map(fold, options)) == ["a", "b"] and are_related(*(paths[name] for name in options)):
+        return True
+    masks = next((name for name in options if are_flat(paths[name])), None)
+    if masks is None:
+        return False
+    return any(name != masks and match(roles[name], roles[masks]) and not are_flat(paths[name]) for name in roles)

@@ -1,4 +1,4 @@
-"""Which images are inputs and which are targets, by their folders, their names or their looks."""
+"""Which images are inputs and which are targets, by their folders or their names."""
 
 import dataclasses
 import re
@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from framework.io.paths import IMAGE_SUFFIXES, fold, walk
-from framework.sources.layout.roles import is_answer
 from framework.sources.layout.split_words import split_named, without_split_words
+from framework.sources.layout.vocabulary import MASK, is_label_name
 
 INPUT = "image"  # the role of an image that nothing marks
-_MARKS = r"(?:masks?|label|lab|gt|seg|segmentation|target|anno|annotation|matte)"
+_MARKS = f"(?:{'|'.join(sorted(MASK | {'masks', 'lab'}))})"
 _MARKED_STEM = re.compile(rf".+?(?P<suffix>[\W_]{_MARKS})|(?P<prefix>{_MARKS}[\W_]?)\d.*")
 _MOST_TWINS = 4
 MOST_FIGURES = 3  # so few pictures beside the data's folders illustrate a README
@@ -37,12 +37,15 @@ def arrangements(root: Path, chosen: Collection[str]) -> Iterator[Roles]:
     deeper = [parts for parts in images if len(parts) > 1]
     images = deeper if len(images) - len(deeper) <= min(MOST_FIGURES, len(deeper) / 10) else images
     folders = {parts[:depth] for parts in images for depth in range(1, len(parts))}
-    named = set(map(fold, chosen)) - {INPUT}
+    named = {fold(name).partition("/*")[0] for name in chosen} - {INPUT}
     if not any("*" in name for name in named):
         marked = {folder for folder in folders if _is_marked(folder[-1], named)}
         marked -= {folder[:depth] for folder in marked for depth in range(len(folder))}  # `masks_v2/` may wrap it all
         if marked:
-            yield _by_folder(root, images, folders, marked, chosen)
+            roles = _by_folder(root, images, folders, marked, chosen)
+            yield roles
+            if (by_ending := _by_ending(roles)).keys() != roles.keys():
+                yield by_ending
     marks = {parts: _mark_of(parts[-1]) for parts in images}
     if any(marks.values()):
         yield _by_name(root, marks)
@@ -54,12 +57,29 @@ def arrangements(root: Path, chosen: Collection[str]) -> Iterator[Roles]:
 
 
 def _is_marked(name: str, named: set[str]) -> bool:
-    return fold(name) in named or fold(without_split_words(name)) in named or is_answer(name)
+    return fold(name) in named or fold(without_split_words(name)) in named or is_label_name(name)
 
 
 def _mark_of(name: str) -> str:
     match = _MARKED_STEM.fullmatch(fold(Path(name).stem))
-    return "" if not match else f"*{match['suffix']}" if match["suffix"] else f"{match['prefix']}*"
+    if not match:
+        return ""
+    return f"*{match['suffix']}" if match["suffix"] else f"{match['prefix']}*"
+
+
+def _by_ending(roles: Roles) -> Roles:
+    """A folder with several kinds of mask for each image is a role for each, as in `gtFine/*_labelIds`."""
+    divided: Roles = {}
+    for name, members in roles.items():
+        kinds = defaultdict[str, list[Member]](list)
+        for member in members:
+            kinds[f"{name}/*_{member.path.stem.rpartition('_')[2]}"].append(member)
+        are_alike = 1 < len(kinds) < len(members) and len(set(map(len, kinds.values()))) == 1
+        if is_label_name(name) and are_alike and all(kind[-1].isalpha() for kind in kinds):
+            divided |= kinds
+        else:
+            divided[name] = members
+    return divided
 
 
 def _twins(images: list[Parts]) -> set[Parts]:
@@ -90,12 +110,12 @@ def _by_folder(
     names = {role_of(folder[-1]) for folder in sorted(folders) if folder[:-1] in parents} - {""}
     roles = defaultdict[str, list[Member]](list)
     for parts in images:
-        own = parts[:-1]
-        depth = max((depth for depth, name in enumerate(own) if role_of(name) in names), default=len(own))
-        context = tuple(fold(role_of(name)) for name in own if role_of(name) not in (*names, ""))
-        split = split_named("/".join(name for name in own if role_of(name) != name))
-        member = Member(root.joinpath(*parts), split, own[:depth], own[depth + 1 :], context)
-        roles[role_of(own[depth]) if depth < len(own) else INPUT].append(member)
+        above = parts[:-1]
+        depth = max((depth for depth, name in enumerate(above) if role_of(name) in names), default=len(above))
+        context = tuple(fold(role_of(name)) for name in above if role_of(name) not in (*names, ""))
+        split = split_named("/".join(name for name in above if role_of(name) != name))
+        member = Member(root.joinpath(*parts), split, above[:depth], above[depth + 1 :], context)
+        roles[role_of(above[depth]) if depth < len(above) else INPUT].append(member)
     return roles
 
 

@@ -8,24 +8,25 @@ from typing import Literal, Self
 
 import numpy as np
 
-from framework.core.console import say
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError
 from framework.core.schema import Auto, decided
 from framework.io.paths import fold, name_under
 from framework.sources.base import Contents, Record, Source
+from framework.sources.formats.arrays.shapes import image_task
 from framework.sources.formats.pairs.class_tables import IGNORED_CLASS, mask_classes
-from framework.sources.formats.pairs.looks import are_flat, are_photos, samples
+from framework.sources.formats.pairs.looks import are_flat, are_photos, holds_few_values, samples
 from framework.sources.formats.pairs.matching import plain_stem
 from framework.sources.formats.pairs.pairing import Pairing, find_pairing
 from framework.sources.formats.pairs.roles import Member
-from framework.sources.layout.roles import looks_like_mask, words_of
+from framework.sources.layout.guesses import AmbiguousError, guess, question
 from framework.sources.layout.split_words import split_named
-
-_PICTURE_WORDS = {"target", "hr", "clean", "cleaned", "denoised", "output", "out", "y"}
+from framework.sources.layout.vocabulary import PICTURE, mentions
 
 Row = list[Member | None]  # each input, and then the target
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PairedFolders(Source):
     """`image/` and `mask/`; `before/`, `after/` and `mask/`; or `X.jpg` beside `X_mask.png`. At any depth."""
@@ -33,7 +34,7 @@ class PairedFolders(Source):
     inputs: tuple[str, ...] | Auto = "auto"
     """The folders of the input images, in the order that the model gets them. `train_images` is `images`."""
     target: str = "auto"
-    """The folder of the masks or target images, or their mark, as in `*_mask`."""
+    """The folder of the masks or target images, or their mark, as in `*_mask` or `gtFine/*_labelIds`."""
     task: Literal["segmentation", "regression"] | Auto = "auto"
     """Segmentation when the targets hold only a few values."""
 
@@ -41,13 +42,23 @@ class PairedFolders(Source):
 
     def resolve(self) -> Self:
         pairing, task = self.pairing, self.task
+        if self.inputs == "auto":
+            guess("data.inputs", tuple(pairing.partners), "their names pair up with the targets'")
+        if self.target == "auto":
+            guess("data.target", pairing.target, "no other images are named as targets are")
         if task == "auto":
-            task = "segmentation" if holds_masks(pairing) else "regression"
-        inputs = " and ".join(map(_shown, pairing.partners))
-        say(f"data: {task} from {inputs} to {_shown(pairing.target)}.")
-        own = dataclasses.replace(super().resolve(), inputs=tuple(pairing.partners), target=pairing.target, task=task)
-        void = [value for value, name in own._class_table[1].items() if name == IGNORED_CLASS]
-        return dataclasses.replace(own, mask_ignore=void[0]) if void and own.mask_ignore is None else own
+            task = image_task(holds_masks(pairing), _shown(pairing.target))
+        settled = dataclasses.replace(
+            super().resolve(), inputs=tuple(pairing.partners), target=pairing.target, task=task
+        )
+        names = settled._class_table[1]
+        if self.task == "auto" and task == "segmentation" and not names and self.classes == self.mask_values == "auto":
+            _ask_if_instances(pairing)
+        void = [value for value, name in names.items() if name == IGNORED_CLASS]
+        if void and self.mask_ignore is None:
+            ignored = guess("data.mask_ignore", void[0], f"the class table names it {IGNORED_CLASS}")
+            return dataclasses.replace(settled, mask_ignore=ignored)
+        return settled
 
     def contents(self) -> Contents:
         ids = self._class_table[1]
@@ -66,8 +77,8 @@ class PairedFolders(Source):
                 present.path.parent, whole[0] if whole else [present.path.with_name("missing") / "_"] * len(row)
             )
             paths = [
-                member.path if member else own.with_name(present.path.name)
-                for member, own in zip(row, likely, strict=True)
+                member.path if member else usual.with_name(present.path.name)
+                for member, usual in zip(row, likely, strict=True)
             ]
             if split is None and "train" in splits and present.above:
                 split = present.above[-1]  # a folder beside the splits is one more
@@ -114,8 +125,7 @@ class PairedFolders(Source):
 
 def holds_masks(pairing: Pairing) -> bool:
     targets = pairing.paths()[1]
-    has_fractions = any(np.nan_to_num(own % 1).any() for own in samples(targets) if own.dtype.kind == "f")
-    if not has_fractions and looks_like_mask(samples(targets, as_mask=True)):  # as masks, fractions are cut off
+    if holds_few_values(targets):
         return True
     if "mask" in fold(pairing.target) and are_photos(targets):
         raise DataError(
@@ -124,7 +134,23 @@ def holds_masks(pairing: Pairing) -> bool:
         )
     if "mask" in fold(pairing.target):
         return True
-    return not words_of(pairing.target) & _PICTURE_WORDS and are_flat(targets)
+    if not mentions(pairing.target, PICTURE) and are_flat(targets):
+        what = f"whether {_shown(pairing.target)} holds smoothed masks or pictures"
+        raise question("data.task", ["segmentation", "regression"], what)
+    return False
+
+
+def _ask_if_instances(pairing: Pairing) -> None:
+    """Classes leave gaps, as in an image with the third and not the second. Numbered objects never do."""
+    masks = samples(pairing.paths()[1], as_mask=True, most=64)
+    values = [np.unique(mask[mask > 0]).tolist() for mask in masks]
+    counts = set(map(len, values)) - {0}
+    if len(counts) > 2 and all(numbers == list(range(1, len(numbers) + 1)) for numbers in values):
+        raise AmbiguousError(
+            f"the masks in {_shown(pairing.target)} look like instance numbers: each counts from 1 without a gap, "
+            f"to between {min(counts)} and {max(counts)}.",
+            "If they are classes, set data.task=segmentation. If not, save masks with a value for each class.",
+        )
 
 
 def _shown(role: str) -> str:

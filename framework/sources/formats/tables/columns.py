@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import re
 import typing
+from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
@@ -12,10 +13,11 @@ from framework.core.errors import DataError, suggest
 from framework.io.tables import Table, column_key, is_number
 from framework.sources.formats.run_lengths import NO_RUNS, holds_runs
 from framework.sources.formats.tables.flags import are_flags
+from framework.sources.layout import vocabulary
 from framework.sources.layout.file_kinds import is_image
 from framework.sources.layout.groups import GroupBy, is_group
-from framework.sources.layout.roles import is_answer, words_of
 from framework.sources.layout.split_words import split_named
+from framework.sources.layout.vocabulary import is_among, is_label_name, mentions, words_of
 
 Role = Literal[
     "file", "label", "x0", "y0", "x1", "y1", "x", "y", "cx", "cy", "width", "height",
@@ -46,12 +48,12 @@ _BOXES: list[tuple[BoxFormat, tuple[Role, ...]]] = [
     ("xywh", ("x", "y", "width", "height")),
     ("xywh", ("x0", "y0", "width", "height")),
 ]
-LABEL_WORDS = {"label", "clas", "classe", "category", "categorie", "object", "tag", "genre", "diagnosi", "specie"}
 _CORNERS: set[Role] = {"x0", "y0", "x1", "y1", "cx", "cy", "x", "y"}
 _BOX_NAME = re.compile(r"(objects?)?(b|bnd|bounding)?box(es)?(xywh|xyxy)?|rect|coord(inate)?s|xywh|xyxy")
 _BOX_CELL = re.compile(r"[\[(]+\s*-?[\d.]+([\s,;\[\]()]+-?[\d.]+){3,}\s*[\])]+")
 _PIXELS_FROM = 17  # columns
 _SAMPLED = 2000  # rows
+_FEWEST_COUNTED = 16  # rows that count up, before a column of any name is taken for row numbers
 
 
 class UnclearColumnsError(DataError):
@@ -65,6 +67,7 @@ class ColumnMap:
     places: dict[Role, int]
     flags: tuple[int, ...] = ()  # the columns that are each a class, with 0 or 1
     groups: tuple[int, ...] = ()  # the columns that relate records, besides the one with the role `group`
+    row_numbers: tuple[int, ...] = ()  # the columns that only count the rows
 
     @property
     def width(self) -> int:
@@ -85,7 +88,7 @@ class ColumnMap:
     @property
     def spare(self) -> list[int]:
         """The columns without a role. One without a name is a data frame's row numbers."""
-        taken = {*self.places.values(), *self.flags, *self.groups}
+        taken = {*self.places.values(), *self.flags, *self.groups, *self.row_numbers}
         return [
             place
             for place, name in enumerate(self.header)
@@ -116,12 +119,12 @@ def map_columns(table: Table, chosen: dict[Role, str], for_numbers: bool = False
     columns = _by_header(table, chosen)
     if not (columns.holds_pixels and columns.width >= _PIXELS_FROM and not _names_images(table, columns)):
         columns = _by_cells(table, columns)
-    own = {role: columns.place_of(name, f"data.columns.{role}") for role, name in chosen.items()}
-    places = {role: place for role, place in columns.places.items() if place not in own.values()} | own
+    given = {role: columns.place_of(name, f"data.columns.{role}") for role, name in chosen.items()}
+    places = {role: place for role, place in columns.places.items() if place not in given.values()} | given
     is_point = set(places) - {"file", "split", "group"} in ({"x", "y"}, {"cx", "cy"})
     if for_numbers or is_point:  # x and y are then numbers to learn
         places = {role: place for role, place in places.items() if role not in _CORNERS}
-    flags = () if "label" in own else tuple(place for place in columns.flags if place not in own.values())
+    flags = () if "label" in given else tuple(place for place in columns.flags if place not in given.values())
     columns = dataclasses.replace(columns, places=places, flags=flags)
     if (columns.holds_pixels and columns.width < _PIXELS_FROM) or (_CORNERS & set(places) and not columns.box):
         raise _unclear(table)
@@ -130,11 +133,13 @@ def map_columns(table: Table, chosen: dict[Role, str], for_numbers: bool = False
 
 def _by_header(table: Table, chosen: dict[Role, str]) -> ColumnMap:
     rows = list(itertools.islice(table.rows(), 21))
-    for (line, cells), (_, following) in zip(rows[:20], [*rows[1:], (0, [])], strict=False):
+    for number, ((line, cells), (_, following)) in enumerate(zip(rows[:20], [*rows[1:], (0, [])], strict=False)):
         while len(cells) > 2 and not cells[-1] and not any(following[len(cells) - 1 :]):
             cells, following = cells[:-1], following[: len(cells) - 1]  # each row ends in a separator
         if len(cells) > 1 and (any(map(is_image, cells)) or all(map(is_number, cells))):
             return ColumnMap(line, list(map(str, range(len(cells)))), _by_position(cells))
+        if number:
+            cells = _qualified(cells, above=rows[number - 1][1])
         named, names_files = _by_name(cells), any(map(is_image, following))
         names_files |= len(cells) >= _PIXELS_FROM and any(
             word in column_key(cell) for cell in cells for word in ("file", "path")
@@ -149,6 +154,14 @@ def _by_header(table: Table, chosen: dict[Role, str]) -> ColumnMap:
         ):
             return ColumnMap(line + 1, cells, named)
     raise _unclear(table)
+
+
+def _qualified(header: list[str], above: list[str]) -> list[str]:
+    """Under a header of several rows, as DeepLabCut writes, `x, y, x, y` are `snout_x, snout_y, tail_x, tail_y`."""
+    if len(above) != len(header) or not all(above[1:]):
+        return header
+    uses = Counter(header)
+    return [f"{upper}_{name}" if name and uses[name] > 1 else name for upper, name in zip(above, header, strict=True)]
 
 
 def _by_name(header: list[str]) -> dict[Role, int]:
@@ -176,18 +189,21 @@ def _by_cells(table: Table, columns: ColumnMap) -> ColumnMap:
     """Roles that no usual name gives away."""
     if columns.header[0] == "0" and not columns.places:
         return columns  # without a header, nothing more can be told
-    guess = _Guess(columns, columns.rows(table, _SAMPLED))
-    guess.images()
-    guess.shapes(has_box=columns.box is not None)
-    guess.split()
-    flags = () if columns.box or {"box", "runs", "mask"} & set(guess.places) else guess.flags()
+    roles = _CellRoles(columns, columns.rows(table, _SAMPLED))
+    roles.images()
+    roles.shapes(has_box=columns.box is not None)
+    roles.split()
+    flags = () if columns.box or {"box", "runs", "mask"} & set(roles.places) else roles.flags()
     if not flags:
-        guess.label()
-    places = {role: place for role, place in guess.places.items() if place not in flags}
-    return dataclasses.replace(columns, places=places, flags=flags)
+        roles.label()
+    places = {role: place for role, place in roles.places.items() if place not in flags}
+    row_numbers = roles.row_numbers()
+    if places.get("label") in row_numbers:
+        del places["label"]
+    return dataclasses.replace(columns, places=places, flags=flags, row_numbers=row_numbers)
 
 
-class _Guess:
+class _CellRoles:
     def __init__(self, columns: ColumnMap, rows: list[tuple[int, list[str]]]) -> None:
         self.places, self._header = dict(columns.places), columns.header
         self._cells = [[cells[place] for _, cells in rows if cells[place]] for place in range(columns.width)]
@@ -195,9 +211,9 @@ class _Guess:
     def images(self) -> None:
         pictures, file = self._holding(is_image), self.places.get("file")
         if file not in pictures and column_key(self._header[file or 0]) not in _SURELY_FILES.split():
-            self._assign("file", [place for place in pictures if not is_answer(self._header[place])])
+            self._assign("file", [place for place in pictures if not is_label_name(self._header[place])])
         label = self.places.get("label")
-        self._assign("mask", [place for place in pictures if is_answer(self._header[place]) or place == label])
+        self._assign("mask", [place for place in pictures if is_label_name(self._header[place]) or place == label])
 
     def shapes(self, has_box: bool) -> None:
         if not has_box:
@@ -223,17 +239,30 @@ class _Guess:
     def label(self) -> None:
         if "label" not in self.places:
             # An object's id or its count is no class.
-            counts = [place for place in self._holding(is_number) if self._label_words(place) == {"object"}]
+            counts = [place for place in self._holding(is_number) if self._label_words(place) <= {"object", "objects"}]
             named = filter(self._label_words, range(len(self._header)))
             self._assign("label", [place for place in named if place not in counts])
         if len(self._header) == 2 and list(self.places) == ["file"]:
             self.places["label"] = 1 - self.places["file"]
 
+    def row_numbers(self) -> tuple[int, ...]:
+        """Such as a data frame's index. A column that is named as labels are is never one."""
+        found = []
+        for place in self._holding(str.isdecimal):
+            name, cells = self._header[place], self._cells[place]
+            is_named = not name or "".join(words_of(name)) in vocabulary.ROW_NUMBER
+            counts_up = any(cells == [str(start + row) for row in range(len(cells))] for start in (0, 1))
+            is_label = mentions(name, vocabulary.CLASS | vocabulary.LABEL | vocabulary.COORDINATE)
+            is_unique = is_named and len(set(cells)) == len(cells) > 2
+            if is_unique or (counts_up and len(cells) >= _FEWEST_COUNTED and not is_label):
+                found.append(place)
+        return tuple(found)
+
     def _assign(self, role: Role, options: list[int]) -> None:
         """The first that is free. A label's column may turn out to hold something else."""
-        taken = [place for own, place in self.places.items() if own != "label"]
+        taken = [place for held, place in self.places.items() if held != "label"]
         if free := [place for place in options if place not in taken]:
-            self.places = {own: place for own, place in self.places.items() if place != free[0]} | {role: free[0]}
+            self.places = {held: place for held, place in self.places.items() if place != free[0]} | {role: free[0]}
 
     def _holding(self, test: Callable[[str], object]) -> list[int]:
         return [place for place, cells in enumerate(self._cells) if cells and all(map(test, cells))]
@@ -242,7 +271,7 @@ class _Guess:
         return [place for place, name in enumerate(self._header) if re.fullmatch(pattern, column_key(name))]
 
     def _label_words(self, place: int) -> set[str]:
-        return words_of(self._header[place]) & LABEL_WORDS
+        return {word for word in words_of(self._header[place]) if is_among(word, vocabulary.CLASS)}
 
 
 def _names_images(table: Table, columns: ColumnMap) -> bool:

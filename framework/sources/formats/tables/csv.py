@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from framework.core.boxes import BoxFormat
-from framework.core.console import say
-from framework.core.errors import join_truncated
+from framework.core.capabilities import Capability, declares
 from framework.core.schema import Auto, settings_of
 from framework.io.paths import fold
 from framework.sources.base import Contents, Record, Source
@@ -23,10 +22,12 @@ from framework.sources.formats.tables.nested import ExtractedTable
 from framework.sources.formats.tables.pixels import PixelRows
 from framework.sources.formats.tables.sheet import Row, Sheet
 from framework.sources.formats.tables.unread import note_unread_columns
-from framework.sources.layout.finder import Finder
+from framework.sources.layout.files_by_stem import FilesByStem
+from framework.sources.layout.guesses import guess, question
 from framework.sources.layout.image_search import finder_for
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Csv(TableSource):
     """A row per box, per file, per mask, or of pixels. Columns are found by their names and cells, in any order."""
@@ -36,7 +37,7 @@ class Csv(TableSource):
     targets: tuple[str, ...] | Auto = "auto"
     """The columns to learn: of numbers, or of 0 and 1 for each class. `auto` takes all that there are."""
     run_order: RunOrder | Auto = "auto"
-    """The direction in which run lengths count pixels."""
+    """The direction in which run lengths count pixels. Kaggle's usual one is `columns`. No table states it."""
 
     usual_box_format: ClassVar[BoxFormat | None] = None
 
@@ -45,21 +46,12 @@ class Csv(TableSource):
         return dataclasses.replace(self, task=wanted[0]) if wanted and self.task == "auto" else self
 
     def resolve(self) -> Self:
-        sheet, settled = self._first_sheet, super().resolve()
-        columns, box_format, run_order = sheet.columns, self.box_format, self.run_order
-        if columns.box and box_format in ("auto", "xyxy"):
-            box_format = columns.box[0]
-        elif box_format == "auto" and "box" in columns.places:
-            name, records = columns.header[columns.places["box"]], list(self._read(sheet.table.path, "train"))
-            box_format = conventions.cell_format(sheet.table.path, name, records, self.usual_box_format)
-        if run_order == "auto" and "runs" in columns.places:
-            run_order = conventions.run_order(list(self._read(sheet.table.path, "train")))
-        settled = dataclasses.replace(
-            settled,
-            task=self._labels.kind,
-            box_format="xyxy" if box_format == "auto" else box_format,
-            run_order=run_order,
-        )
+        sheet, kind = self._first_sheet, self._labels.kind
+        if self.run_order == "auto" and kind == "segmentation" and "mask" not in sheet.columns.places:
+            what = f"whether the run lengths of {sheet.table.path.name} go down columns, as is usual, or along rows"
+            raise question("data.run_order", typing.get_args(RunOrder), what)
+        self._note_guesses(sheet)
+        settled = dataclasses.replace(super().resolve(), task=kind, box_format=self._box_format(sheet))
         settled._sheets.update(self._sheets)
         return settled
 
@@ -69,10 +61,6 @@ class Csv(TableSource):
             pixels = PixelRows(**{name: getattr(self, name) for name in settings_of(TableSource)}, tables=self.files())
             pixels._sheets.update(self._sheets)
             return pixels
-        roles = [f"{role}={columns.header[place]}" for role, place in columns.places.items()]
-        roles += [f"group={columns.header[place]}" for place in columns.groups]
-        learnt = [columns.header[place] for place in self._labels.target_columns(self._first_sheet)]
-        say(f"data: columns {join_truncated([*roles, *learnt], 12)}.")
         return with_masks(self) if self._labels.kind == "segmentation" and "mask" not in columns.places else self
 
     def contents(self) -> Contents:
@@ -101,6 +89,26 @@ class Csv(TableSource):
     def _labels(self) -> Labels:
         return Labels.of(self._first_sheet, self.task, self.targets)
 
+    def _note_guesses(self, sheet: Sheet) -> None:
+        header, places = sheet.columns.header, sheet.columns.places
+        if places.keys() - self.columns.keys():
+            guess("data.columns", {role: header[place] for role, place in places.items()}, "their names and cells fit")
+        if self.targets == "auto" and (learnt := self._labels.target_columns(sheet)):
+            guess("data.targets", [header[place] for place in learnt], "they hold numbers and have no other role")
+        if self.task == "auto":
+            guess("data.task", self._labels.kind, f"the labels of {sheet.table.path.name} are of that kind")
+
+    def _box_format(self, sheet: Sheet) -> BoxFormat:
+        columns = sheet.columns
+        if columns.box and self.box_format in ("auto", "xyxy"):
+            return columns.box[0]
+        if self.box_format != "auto":
+            return self.box_format
+        if "box" not in columns.places:
+            return "xyxy"
+        name, records = columns.header[columns.places["box"]], list(self._read(sheet.table.path, "train"))
+        return conventions.cell_format(sheet.table.path, name, records, self.usual_box_format)
+
     def _read(self, path: Path, split: str) -> Iterator[Record]:
         sheet, labels = self.sheet(path), self._labels
         masks = self._finder_of(sheet, "mask") if "mask" in sheet.columns.places else None
@@ -121,13 +129,13 @@ class Csv(TableSource):
                 name = f"{self.name_of(path)}#{image.name.partition('-')[0]}"
             yield Record(name, sheet.split_of(rows[0]) or split, related=sheet.related(rows), **known)
 
-    def _finder_of(self, sheet: Sheet, role: Role = "file") -> Finder:
+    def _finder_of(self, sheet: Sheet, role: Role = "file") -> FilesByStem:
         names = list(dict.fromkeys(sheet.column(sheet.columns.places[role])))
         if isinstance(sheet.table, ExtractedTable) and names and (sheet.table.images / names[0]).is_file():
-            return Finder([sheet.table.images])
-        return finder_for(
-            sheet.table.path, self.folder, names, self.images if role == "file" else "auto", masks=role == "mask"
-        )
+            return FilesByStem([sheet.table.images])
+        if role == "mask":
+            return finder_for(sheet.table.path, self.folder, names, None, masks=True)
+        return self.finder(sheet.table.path, names)
 
     def _by_image(self, sheet: Sheet) -> Iterator[tuple[Path, list[Row]]]:
         finder, gathers = self._finder_of(sheet), self._labels.gathers_rows(sheet)
@@ -145,6 +153,7 @@ def _fault_of(sheet: Sheet, row: Row) -> str | None:
     return None if sheet.cell(row, "file") else f"line {row[0]} names no file"
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HuggingFace(Csv):
     """Hugging Face's image folders: a `metadata.jsonl` or `metadata.csv` beside the images of each split."""
@@ -160,6 +169,7 @@ class HuggingFace(Csv):
         return super().files()
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parquet(Csv):
     """Parquet files with encoded images, as Hugging Face writes them, or with any columns that a CSV file may have."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, cast
 
 from framework.core.schema import Auto
 from framework.sources.formats.tables.sheet import OBJECT, Row, Sheet, label_in
-from framework.sources.layout.finder import Finder
+from framework.sources.layout.files_by_stem import FilesByStem
 
 TableTask = Literal["classification", "multilabel", "numbers", "detection", "segmentation"]
 
@@ -45,7 +45,7 @@ class Labels:
         """An image has a row for each box, run of pixels or tag. Otherwise each row is a record."""
         return self.kind in ("detection", "multilabel") or "runs" in sheet.columns.places
 
-    def add(self, known: dict[str, Any], sheet: Sheet, row: Row, masks: Finder | None, run_order: str) -> None:
+    def add(self, known: dict[str, Any], sheet: Sheet, row: Row, masks: FilesByStem | None, run_order: str) -> None:
         """Enter one row's part of a record's fields. Raises ValueError."""
         if self.kind == "classification":
             known["label"] = sheet.label(row)

@@ -99,7 +99,7 @@ def _named(value: Any, feature: Any) -> Any:
 
 
 def _as_table(path: Path, rows: Iterable[tuple[int, dict[str, Any]]]) -> Table:
-    flat = [(line, own) for line, row in rows for own in _flattened(row)]
+    flat = [(line, part) for line, row in rows for part in _flattened(row)]
     header = list(dict.fromkeys(key for _, row in flat for key in row))
     cells = [(line, [_cell(row.get(key)) for key in header]) for line, row in flat]
     return NestedTable(path, "", "\t", [(0, header), *cells])

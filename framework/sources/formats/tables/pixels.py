@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.console import say
 from framework.core.errors import DataError
 from framework.core.schema import NOT_CONFIG
 from framework.io.cache import cached_folder, digest, file_stamp
@@ -21,6 +20,7 @@ from framework.sources.formats.tables.base import TableSource
 from framework.sources.formats.tables.columns import ColumnMap
 from framework.sources.formats.tables.sheet import label_in
 from framework.sources.layout.groups import Groups, groups_of
+from framework.sources.layout.guesses import guess, question
 from framework.sources.layout.split_words import split_named
 
 
@@ -42,6 +42,11 @@ class PixelRows(TableSource):
         for path, split in self.tables.items():
             key = digest(*file_stamp(path), self.columns, self.shape, self.group_by)
             folder = cached_folder("unpacked", key, lambda folder, path=path: self._convert(path, folder))  # type: ignore[misc]
+            label_column, shape = read_json(folder / "layout.json")
+            if self.shape == "auto":
+                guess("data.shape", shape, "the rows make that square")
+            if "label" not in self.sheet(path).columns.places:
+                guess("data.columns.label", str(label_column), "only that end of the rows holds a few values")
             for row, (label, own_split, problem, groups) in enumerate(read_json(folder / "rows.json")):
                 name, files = f"{self.name_of(path)}#{row}", (str(folder / "pixels.npy"),)
                 known: dict[str, Any] = {"label": label_in(label), "problem": problem, "related": groups_of(groups)}
@@ -68,7 +73,7 @@ class PixelRows(TableSource):
                 f"besides a label, the rows of {path} hold {len(places):,} values.",
                 "Set data.shape=[HEIGHT,WIDTH,CHANNELS] to fit that.",
             )
-        say(f"data: each row of {path.name} is an image of {list(shape)}, with its label in column {label}.")
+        write_json(folder / "layout.json", [label, shape])
         pixels = np.lib.format.open_memmap(folder / "pixels.npy", "w+", np.float32, (len(ends), *shape))
         notes: list[tuple[str, str, str | None, Groups]] = []
         for row, (line, cells) in enumerate(rows()):
@@ -95,13 +100,11 @@ def _label_column(path: Path, layout: ColumnMap, ends: list[tuple[str, str]]) ->
     """A corner pixel is constant or takes many values. A label takes a few, and none of them nearly always."""
     if "label" in layout.places:
         return layout.places["label"]
-    counts = [np.unique(column, return_counts=True)[1] for column in np.array(ends).reshape(-1, 2).T]
-    like_labels = [
-        1 < len(own) <= max(len(ends) // 10, 10) and len(own) <= 128 and own.max() < 0.9 * len(ends) for own in counts
-    ]
-    if like_labels[0] == like_labels[1]:
-        raise DataError(
-            f"cannot tell which end of the rows of {path} is the label.",
-            f"Set data.columns.label=0 or data.columns.label={layout.width - 1}",
-        )
-    return 0 if like_labels[0] else layout.width - 1
+    candidates = []
+    for place, cells in zip((0, layout.width - 1), np.array(ends).reshape(-1, 2).T, strict=True):
+        uses = np.unique(cells, return_counts=True)[1]
+        if 1 < len(uses) <= min(max(len(ends) // 10, 10), 128) and uses.max() < 0.9 * len(ends):
+            candidates.append(place)
+    if len(candidates) != 1:
+        raise question("data.columns.label", [0, layout.width - 1], f"which end of the rows of {path} is the label")
+    return candidates[0]

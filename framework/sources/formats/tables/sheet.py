@@ -11,16 +11,16 @@ from framework.io.tables import Table, column_key, is_number
 from framework.io.text import number, whole_number
 from framework.sources.base import Label
 from framework.sources.formats.run_lengths import NO_RUNS, parse_runs
-from framework.sources.formats.tables.columns import LABEL_WORDS, ColumnMap, Role
+from framework.sources.formats.tables.columns import ColumnMap, Role
 from framework.sources.formats.tables.flags import flag_in
+from framework.sources.layout import vocabulary
 from framework.sources.layout.groups import Groups, groups_of
-from framework.sources.layout.roles import words_of
 from framework.sources.layout.split_words import split_named
 from framework.sources.layout.tags import look_like_tags
+from framework.sources.layout.vocabulary import mentions
 
 Row = tuple[int, list[str]]  # its line, and its cells
 OBJECT = "object"  # the class, where a table has none
-_ABOUT_THE_FILE = {"id", "byte", "filesize", "file", "channel", "timestamp"}
 _MANY_VALUES = 20  # whole numbers in a column that is not named as classes are
 
 
@@ -49,13 +49,19 @@ class Sheet:
         places = self.columns.places
         if self.columns.holds_pixels:
             return ["classification"]
-        if self.columns.has_boxes or {"runs", "mask"} & set(places):
-            return ["detection"] * self.columns.has_boxes + ["segmentation"] * bool({"runs", "mask"} & set(places))
-        numbers = ["numbers"] * bool(self.number_columns())
+        kinds = []
+        if self.columns.has_boxes:
+            kinds.append("detection")
+        if "runs" in places or "mask" in places:
+            kinds.append("segmentation")
+        if kinds:
+            return kinds
+        numbers = ["numbers"] if self.number_columns() else []
         if self.columns.flags:
-            marks = ([flag_in(cells[place] or "0") for place in self.columns.flags] for _, cells in self.rows)
-            is_one_hot = all(None in own or own.count(True) == 1 for own in marks)
-            return ["classification"] * is_one_hot + ["multilabel", *numbers]
+            rows = ([flag_in(cells[place] or "0") for place in self.columns.flags] for _, cells in self.rows)
+            if all(None in marks or marks.count(True) == 1 for marks in rows):
+                return ["classification", "multilabel", *numbers]
+            return ["multilabel", *numbers]
         if "label" not in places:
             return numbers
         cells = [cell for cell in self.column(places["label"]) if cell]
@@ -77,7 +83,9 @@ class Sheet:
         label = self.columns.places.get("label")
         if label is not None and holds_numbers(label):
             return [label]
-        spare = [place for place in self.columns.spare if not words_of(self.columns.header[place]) & _ABOUT_THE_FILE]
+        spare = [
+            place for place in self.columns.spare if not mentions(self.columns.header[place], vocabulary.ABOUT_FILE)
+        ]
         numeric = list(filter(holds_numbers, spare))
         # Beside columns of text, the numbers may well be remarks on the real labels.
         return numeric if self.for_numbers or (numeric == spare and label is None) else []
@@ -161,7 +169,7 @@ class Sheet:
 
     def _are_measurements(self, cells: list[str]) -> bool:
         name, values = self.columns.header[self.columns.places["label"]], set(map(number, cells))
-        named_as_classes = words_of(name) & (LABEL_WORDS | {"id", "target"}) or name.isdecimal()
+        named_as_classes = mentions(name, vocabulary.CLASS | {"id", "target"}) or name.isdecimal()
         return not all(map(float.is_integer, values)) or (len(values) >= _MANY_VALUES and not named_as_classes)
 
     def _number(self, cell: str) -> float:

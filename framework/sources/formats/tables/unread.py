@@ -5,15 +5,11 @@ import re
 from framework.core.errors import join_truncated
 from framework.core.shell import override
 from framework.io.tables import column_key, is_number
-from framework.sources.formats.tables.columns import LABEL_WORDS
 from framework.sources.formats.tables.sheet import Sheet
-from framework.sources.layout.roles import words_of
+from framework.sources.layout import vocabulary
+from framework.sources.layout.vocabulary import is_detail_name, mentions
 from framework.sources.ledger import Ledger
 
-_TURNS = {"angle", "rotation", "theta"}
-_QUALIFIERS = re.compile(r"difficult|crowd|groupof|ignore|keypoint|polygon|segmentation|points|fold|split|confidence")
-_COORDINATES = {"x", "y", "xmin", "ymin", "xmax", "ymax", "left", "top", "right", "bottom", "w", "h", "roi", "bbox"}
-_ABOUT_THE_PHOTO = {"source", "url", "date", "time", "author", "licence", "license", "camera", "occluded", "truncated"}
 _MAY_BE_CLASSES = ("subject", "scene", "case", "lesion", "specimen")
 _MOST_CLASSES = 200
 
@@ -29,26 +25,26 @@ def note_unread_columns(sheet: Sheet, kind: str, read: list[int], ledger: Ledger
     has_objects = kind == "detection" or "runs" in columns.places
     labels = sheet.column(columns.places["label"]) if "label" in columns.places else None
     for name, cells in spare.items():
-        words, values = words_of(name), set(cells)
+        values = set(cells)
         are_few = 1 < len(values) <= min(_MOST_CLASSES, len(cells) / 2)
         could_be_classes = are_few and not all(map(is_number, values - {""}))
-        if words & _TURNS and kind == "detection":
+        if mentions(name, vocabulary.ANGLE) and kind == "detection":
             ledger.remark("label_unsupported", f"the column {name!r} turns the boxes, and is not read", file)
-        elif has_objects and labels is None and could_be_classes and not words & _ABOUT_THE_PHOTO:
+        elif has_objects and labels is None and could_be_classes and not mentions(name, vocabulary.ABOUT_PHOTO):
             message = f"every object is of one class, but the column {name!r} holds {join_truncated(sorted(values), 3)}"
             ledger.remark(
                 "labels_unused", f"{message}: if those are classes, set {override('data.columns.label', name)}"
             )
-        elif _QUALIFIERS.search(column_key(name)) and len(values) > 1:
+        elif is_detail_name(name) and len(values) > 1:
             ledger.remark("label_detail_unread", f"the column {name!r} is not read", file)
         elif columns.flags and kind != "numbers" and 1 < len(values) <= 4 and values & {"0", "1", "0.0", "1.0"}:
             message = f"the column {name!r} is not read as a label: it holds {join_truncated(sorted(values))}"
             ledger.remark("label_detail_unread", message, file)
-        elif labels and words & LABEL_WORDS and not _says_the_same(cells, labels):
+        elif labels and mentions(name, vocabulary.CLASS) and not _says_the_same(cells, labels):
             chosen = columns.header[columns.places["label"]]
             message = f"the classes are those of {chosen!r}, and the column {name!r} holds others"
             ledger.remark("label_detail_unread", f"{message}: choose in data.columns.label", file)
-    coordinates = [name for name in spare if words_of(name) & _COORDINATES]
+    coordinates = [name for name in spare if mentions(name, vocabulary.COORDINATE)]
     if len(coordinates) >= 4 and kind != "numbers":
         files = sheet.column(columns.places["file"])
         ledger.remark(

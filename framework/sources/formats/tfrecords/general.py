@@ -3,12 +3,11 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from framework.core.console import say
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.lazy import Tensor, tf
 from framework.core.schema import Auto, decided
@@ -17,19 +16,20 @@ from framework.io.paths import IMAGE_SUFFIXES, child, fold, walk
 from framework.io.text import read_json_labels, read_lines
 from framework.io.tfrecord_messages import Features, parse_tensor
 from framework.sources.base import Contents, NativeLoader, NothingFoundError, Payload, Record, file_loader
-from framework.sources.formats.arrays.shapes import class_label, has_channels_first
+from framework.sources.formats.arrays.shapes import class_label, has_channels_first, image_task, looks_like_mask
 from framework.sources.formats.tfrecords.od import CORNERS
 from framework.sources.formats.tfrecords.schema import Feature, encoding_of, holds_paths
 from framework.sources.formats.tfrecords.shards import ShardSource, one_string, required
-from framework.sources.layout.finder import Finder
+from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.groups import is_group
+from framework.sources.layout.guesses import choose, guess
 from framework.sources.layout.image_search import finder_for
-from framework.sources.layout.roles import in_input_order, is_answer, looks_like_mask, only
+from framework.sources.layout.vocabulary import in_input_order, is_detail_name, is_label_name
 
 _NOT_LABELS = ("height", "width", "depth", "channels", "shape", "format", "name", "path", "rows", "cols")
-_MAY_QUALIFY = re.compile(r"box|[xy]_?m(in|ax)|keypoint|landmark|mask|segment", re.IGNORECASE)
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tfrecord(ShardSource):
     """Shards of `tf.train.Example`, plain, GZIP or ZLIB, as written by hand or by TFDS."""
@@ -54,7 +54,9 @@ class Tfrecord(ShardSource):
         if not pictures or (self.inputs != "auto" and not set(self.inputs) & set(pictures)):
             pictures += [key for key in keys if holds_paths(key, samples)]
         target = self._target_among(keys, pictures) if self.target == "auto" else self.target
-        inputs = in_input_order(set(pictures) - {target}) if self.inputs == "auto" else self.inputs
+        inputs = self.inputs
+        if inputs == "auto":
+            inputs = guess("data.inputs", in_input_order(set(pictures) - {target}), "no other key holds images")
         if not inputs:
             raise DataError(
                 f"none of the keys of {self.root} holds an image: {join_truncated(keys, 20)}.",
@@ -66,15 +68,11 @@ class Tfrecord(ShardSource):
             raise DataError(
                 f"{self.root} holds paths under some keys and pictures under others.", "Use one or the other."
             )
-        task: Any = "classification" if classifies else self.task
-        if task == "auto":
-            task = "segmentation" if _holds_masks(features[target], target, samples) else "regression"
-        stored = (
-            f"{key} ({' '.join(word for word in (how.encoding, how.dtype) if word != 'auto')})"
-            for key, how in features.items()
-            if key != target
-        )
-        say(f"data: {task} from {', '.join(stored)} to {target}.")
+        task: Any = self.task
+        if task == "auto" and classifies:
+            task = guess("data.task", "classification", f"{target} holds no pictures")
+        elif task == "auto":
+            task = image_task(_holds_masks(features[target], target, samples), target)
         return dataclasses.replace(super().resolve(), inputs=inputs, target=target, task=task, features=features)
 
     def contents(self) -> Contents:
@@ -82,7 +80,7 @@ class Tfrecord(ShardSource):
 
     def labels(self, features: Features) -> dict[str, Any]:
         for key in sorted(features.keys() - {*decided(self.inputs), self.target}):
-            if _MAY_QUALIFY.search(key) and len(features[key]):
+            if is_detail_name(key) and len(features[key]):
                 self.ledger.remark("label_detail_unread", f"the key {key} is not read")
         paths = [one_string(features, key).decode(errors="replace") for key in self._path_keys]
         located = {"files": tuple(str(self._finder.find(path)) for path in paths), "row": 0} if paths else {}
@@ -136,9 +134,9 @@ class Tfrecord(ShardSource):
         return [key for key, how in self.features.items() if how.encoding == "path"]
 
     @functools.cached_property
-    def _finder(self) -> Finder:
+    def _finder(self) -> FilesByStem:
         names = [one_string(sample, self._path_keys[0]) for sample in self.samples() if self._path_keys[0] in sample]
-        return finder_for(self.first_files()[0], self.folder, [name.decode(errors="replace") for name in names], "auto")
+        return finder_for(self.first_files()[0], self.folder, [name.decode(errors="replace") for name in names], None)
 
     def _class_lists(self) -> list[Path]:
         folder = next(iter(self.files())).parent
@@ -152,21 +150,24 @@ class Tfrecord(ShardSource):
             if (self.inputs == "auto" or key not in self.inputs) and not fold(key).endswith(_NOT_LABELS)
         ]
         free = [key for key in free if not is_group(key, self.group_by)] or free
-        answers = list(filter(is_answer, free))
-        candidates = [key for key in answers if key in pictures] or [
-            key for key in answers if key.endswith("label") and "coarse" not in key
-        ]
-        return only(
-            candidates or answers or [key for key in free if key not in pictures], keys, "labels or targets", "target"
-        )
+        what = "which key holds the labels or targets"
+        if named := list(filter(is_label_name, free)):
+            masks = [key for key in named if key in pictures]
+            labels = [key for key in named if key.endswith("label") and "coarse" not in key]
+            return choose("data.target", masks or labels or named, what, "it is named as labels are")
+        return choose("data.target", [key for key in free if key not in pictures], what, "no other key can be", keys)
 
     def _feature(self, key: str, samples: list[Features]) -> Feature:
         """One bad record is the scan's to name. When all fail, the schema is wrong."""
         failures = []
         for start, sample in enumerate(samples):
             try:
-                feature = self.features.get(key, Feature()).settled(key, samples[start:])
+                declared = self.features.get(key, Feature())
+                feature = declared.settled(key, samples[start:])
                 feature.read(sample, key)
+                if feature != declared:
+                    stored = {name: value for name, value in dataclasses.asdict(feature).items() if value != "auto"}
+                    guess(f"data.features.{key}", stored, "the first records read that way")
                 return feature
             except RecordError as error:
                 failures.append(error)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from framework.core.boxes import BoxUnits
-from framework.core.console import say
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.lazy import tf
 from framework.core.ranges import BYTE, Range
@@ -21,7 +21,7 @@ from framework.io.tfrecord_messages import Features
 from framework.sources.base import Contents, NativeLoader, Payload, Record
 from framework.sources.formats.arrays.shapes import class_label
 from framework.sources.formats.tfrecords.shards import ShardSource, one_number, one_string, required
-from framework.sources.layout.roles import only
+from framework.sources.layout.guesses import choose, guess
 
 IMAGE = "image/encoded"
 CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
@@ -29,6 +29,7 @@ _TEXT, _ID = "image/object/class/text", "image/object/class/label"
 _DETAILS = ("image/object/mask", "image/object/keypoint/x", "image/object/group_of", "image/object/bbox/angle")
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OdTfrecord(ShardSource):
     """`image/encoded` with `image/object/...` lists, and a label map beside them if there is one."""
@@ -47,8 +48,12 @@ class OdTfrecord(ShardSource):
             nearby = walk(self.path) if self.path.is_dir() else children(self.folder)
             maps = {path: read_textproto(path).get("item") for path in nearby if path.suffix.lower() == ".pbtxt"}
             distinct = {repr(items): self.name_of(path) for path, items in reversed(maps.items()) if items}
-            label_map = only(sorted(distinct.values()), [], "label map", "label_map") if distinct else None
-            say(f"data: classes from {label_map or 'the records, since there is no label map'}.")
+            if distinct:
+                label_map = choose(
+                    "data.label_map", sorted(distinct.values()), "which label map applies", "it is the only one"
+                )
+            else:
+                label_map = guess("data.label_map", None, "there is none, so the records name the classes")
         return dataclasses.replace(super().resolve(), label_map=label_map)
 
     def contents(self) -> Contents:

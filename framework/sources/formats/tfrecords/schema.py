@@ -4,28 +4,28 @@ import base64
 import binascii
 import contextlib
 import dataclasses
+import math
 import re
 from typing import Any, Literal
 
 import numpy as np
 
-from framework.core.errors import DataError, RecordError
+from framework.core.errors import RecordError
 from framework.core.schema import Auto, Count, decided
 from framework.io import images
 from framework.io.tfrecord_messages import Features, parse_tensor
 from framework.sources.base import Payload
 from framework.sources.formats.arrays.shapes import (
     Shape,
-    are_halves_of_words,
     as_image,
     has_channels_first,
     image_shape,
-    is_signed,
     likely_dtypes,
     what_fits,
 )
 from framework.sources.formats.tfrecords.shards import one_number, one_string, required
 from framework.sources.layout.file_kinds import is_image
+from framework.sources.layout.guesses import question
 
 Dtype = Literal["bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
 _FEWEST_PIXELS = 16
@@ -55,15 +55,9 @@ class Feature:
         contents = [settled._bytes(sample, key) for sample in samples if key in sample]
         for dtype in likely_dtypes(contents):
             with contextlib.suppress(RecordError):
-                guess = dataclasses.replace(settled, dtype=dtype)  # type: ignore[arg-type]
-                pixels = guess.read(samples[0], key)
-                assert isinstance(pixels, np.ndarray)
-                if dtype == "uint8" and pixels.ndim == 3 and are_halves_of_words(pixels):
-                    raise DataError(
-                        f"the bytes of {key} look like 16-bit values, and the records do not say of which type.",
-                        f"Set data.features.{key}.dtype to int16, uint16 or float16; or to uint8 if they are bytes.",
-                    )
-                return dataclasses.replace(guess, dtype="int16") if dtype == "uint16" and is_signed(pixels) else guess
+                typed = dataclasses.replace(settled, dtype=dtype)  # type: ignore[arg-type]
+                typed._ask_if_16_bit(samples[0], key)
+                return typed
         raise RecordError(f"the {len(contents[0]):,} bytes of {key} could be {what_fits(len(contents[0]))}")
 
     def read(self, features: Features, key: str) -> Payload:
@@ -90,6 +84,17 @@ class Feature:
             raise RecordError(f"the {values.size:,} values of {key} make no square image")
         return as_image(values, shape, has_channels_first(shape))
 
+    def _ask_if_16_bit(self, features: Features, key: str) -> None:
+        """Two bytes can be a value of three types, or two channels. Raises RecordError if the dtype does not fit."""
+        shape = np.shape(self.read(features, key))
+        options = ["uint16", "int16", "float16"]
+        if self.dtype == "uint8" and self.shape == "auto" and len(shape) == 3 and shape[2] % 2 == 0:
+            stated, channels = _stated_shape(features, key)
+            if stated != shape and channels != shape[2]:
+                raise question(f"data.features.{key}.dtype", [*options, "uint8"], f"the type of the bytes of {key}")
+        if self.dtype == "uint16":
+            raise question(f"data.features.{key}.dtype", options, f"the type of the 16-bit values of {key}")
+
     def _bytes(self, features: Features, key: str) -> bytes:
         content = one_string(features, key)
         try:
@@ -100,24 +105,31 @@ class Feature:
     def _shape(self, features: Features, key: str, count: int) -> Shape | None:
         if self.shape != "auto":
             return self.shape
-        stem = re.split(r"[/_]", key)[0]
-        prefixes = (f"{key}/", f"{key}_", f"{stem}/", f"{stem}_", "", "image/", "image_", "img_")
-
-        def stated(*words: str) -> int | None:
-            return one_number(features, *(prefix + word for prefix in prefixes for word in words))
-
-        shapes = [np.asarray(features[f"{prefix}shape"]) for prefix in prefixes if f"{prefix}shape" in features]
-        shapes = [shape for shape in shapes if shape.dtype.kind == "i" and len(shape) in (2, 3) and shape.min() > 0]
-        if shapes and shapes[0].prod() == count:
-            return tuple(shapes[0].tolist())
-        height, width = (
-            shapes[0][:2].tolist() if shapes else (stated("height", "rows", "h"), stated("width", "cols", "w"))
-        )
-        channels = stated("channels", "depth", "c")
+        stated, channels = _stated_shape(features, key)
+        if stated and math.prod(stated) == count:
+            return stated
+        height, width = stated[:2] or (None, None)
         shape = image_shape(count, height, width)
         if height and width and channels and not (shape and shape[2] in (1, channels)):  # a mask has one channel
             return height, width, channels
         return shape
+
+
+def _stated_shape(features: Features, key: str) -> tuple[Shape, int | None]:
+    """What other keys give as the picture's shape, or height and width, and as its channels."""
+    stem = re.split(r"[/_]", key)[0]
+    prefixes = (f"{key}/", f"{key}_", f"{stem}/", f"{stem}_", "", "image/", "image_", "img_")
+
+    def stated(*words: str) -> int | None:
+        return one_number(features, *(prefix + word for prefix in prefixes for word in words))
+
+    channels = stated("channels", "depth", "c")
+    for prefix in prefixes:
+        shape = np.asarray(features.get(f"{prefix}shape", []))
+        if shape.dtype.kind == "i" and len(shape) in (2, 3) and shape.min() > 0:
+            return tuple(shape.tolist()), channels
+    height, width = stated("height", "rows", "h"), stated("width", "cols", "w")
+    return (height, width) if height and width else (), channels
 
 
 def holds_paths(key: str, samples: list[Features]) -> bool:

@@ -99,7 +99,8 @@ def one_string(features: Features, key: str) -> bytes:
 
 
 def one_number(features: Features, *keys: str) -> int | None:
-    values = (features[key] for key in keys if key in features)
-    return next(
-        (int(own[0]) for own in values if not isinstance(own, list) and len(own) == 1 and 0 < own[0] < 2**31), None
-    )
+    for key in keys:
+        values = features.get(key, [])
+        if not isinstance(values, list) and len(values) == 1 and 0 < values[0] < 2**31:
+            return int(values[0])
+    return None
