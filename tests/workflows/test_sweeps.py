@@ -1,4 +1,5 @@
 import csv
+import os
 import shlex
 import signal
 import subprocess
@@ -153,18 +154,41 @@ sys.modules["tensorflow.python.eager.context"] = types.SimpleNamespace(context_s
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 @pytest.mark.parametrize(
-    "devices, forks, imports", [(None, "1", ["1", "3"]), (["GPU"], "1", ["1", "3"]), (None, "0", [])]
+    "devices, forks, imports, methods",
+    [
+        (None, "1", ["1", "3"], ["forkserver"] * 3),
+        (["GPU"], "1", ["1", "1", "3"], ["forkserver", "spawn"] * 3),
+        (None, "0", [], ["spawn"] * 3),
+    ],
 )
-def test_jobs_share_one_import_unless_their_threads_differ_or_forking_is_unsafe(monkeypatch, devices, forks, imports):
+def test_jobs_share_one_import_unless_their_threads_differ_or_forking_is_unsafe(
+    monkeypatch, devices, forks, imports, methods
+):
     data.write("fakes/tensorflow.py", FAKE_TENSORFLOW.replace("DEVICES", str(devices)))
     data.write("fakes/keras.py", ""), data.write("imports", "")
     monkeypatch.setenv("INTERLOCK_FORK", forks)
-    started, popen = [], subprocess.Popen
-    monkeypatch.setattr(subprocess, "Popen", lambda words, **more: started.append(words[3]) or popen(words, **more))
+    monkeypatch.syspath_prepend("fakes")
+    started, start_with = [], processes._start_with
+    monkeypatch.setattr(processes, "_start_with", lambda how, *job: started.append(how) or start_with(how, *job))
     statuses = [
         processes.run_process([word], {"runtime": {"threads": threads}}, modules_in=Path("fakes").resolve())
         for word, threads in [("--version", 1), ("nonsense", 1), ("--version", 3)]
     ]
     processes.close_server()
     assert statuses == [0, 2, 0] and Path("imports").read_text().split() == imports
-    assert started.count("framework") == (3 if devices or forks == "0" else 0)
+    assert started == methods
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("forks", ["1", "0"])
+def test_a_job_runs_neither_the_callers_script_nor_modules_of_the_working_folder(forks):
+    data.write("code/tensorflow.py", FAKE_TENSORFLOW.replace("DEVICES", "None")), data.write("code/keras.py", "")
+    data.write("multiprocessing.py", "open('imported', 'w')")
+    script = """from pathlib import Path
+from framework.workflows.sweeps.processes import run_process
+print(run_process(["--version"], {"runtime": {"threads": 1}}, modules_in=Path("code").resolve()))
+"""
+    command = [sys.executable, data.write("code/unguarded.py", script)]
+    variables = os.environ | {"INTERLOCK_FORK": forks, "PYTHONPATH": str(Path(processes.__file__).parents[3])}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.stdout == "0\n" and not Path("imported").exists(), done.stderr

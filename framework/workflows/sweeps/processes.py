@@ -1,89 +1,33 @@
 """A process for each job, since TensorFlow keeps its settings and GPU memory.
 
-Importing it takes longer than a small job does. So on Linux one server imports it, starts no device, and forks for
-each job: see `cli/fork_server.py`.
+Importing it takes longer than a small job does. So on Linux, jobs are forked from multiprocessing's fork server, which
+has imported `cli/preload.py`.
 """
 
 import atexit
 import contextlib
+import multiprocessing
 import os
+import runpy
 import signal
-import subprocess
 import sys
-from collections.abc import Callable
-from multiprocessing import Pipe
+from collections.abc import Callable, Iterator
+from multiprocessing import forkserver
+from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Protocol
+from types import ModuleType
+from typing import Any
 
+import numpy as np
+
+from framework.core.lazy import environment, find_devices_quietly
 from framework.core.schema import Config
 from framework.engine.train.signals import stop_requests
 from framework.plan.environment import variables_for
 
-_PYTHON = [sys.executable, "-P", "-m"]
 _POLL = 0.5  # seconds
-
-
-class _Process(Protocol):
-    def wait(self, timeout: float | None = None) -> int: ...
-
-    def terminate(self) -> None: ...
-
-
-class _ForkServer:
-    """It serves one job at a time, and stands for that job's process."""
-
-    def __init__(self, variables: dict[str, str]) -> None:
-        self.variables, self._pid = variables, 0
-        self._pipe, theirs = Pipe()
-        with theirs:
-            command = [*_PYTHON, "framework.cli.fork_server", str(theirs.fileno())]
-            self._server = subprocess.Popen(command, stdout=2, env=variables, pass_fds=[theirs.fileno()])
-
-    def start(self, arguments: list[str]) -> bool:
-        """False if the server has gone, as it does when forking would not be safe."""
-        try:
-            self._pipe.send((arguments, Path.cwd()))
-            self._pid = self._pipe.recv()
-        except (EOFError, OSError):
-            return False
-        return True
-
-    def wait(self, timeout: float | None = None) -> int:
-        if not self._pipe.poll(timeout):
-            raise subprocess.TimeoutExpired("job", timeout or 0)
-        try:
-            return int(self._pipe.recv())
-        except (EOFError, OSError):  # the server was killed, and nobody would hear of the job's end
-            self.terminate()
-            return 1
-
-    def terminate(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self._pid, signal.SIGTERM)
-
-    def close(self) -> None:
-        self._pipe.close()
-        self._server.kill()
-        self._server.wait()
-
-
-_servers: list[_ForkServer] = []  # one at most: it is kept for the next job, which a launcher may bring at any time
-
-
-@atexit.register
-def close_server() -> None:
-    while _servers:
-        _servers.pop().close()
-
-
-def _start(arguments: list[str], variables: dict[str, str]) -> _Process:
-    if sys.platform == "linux" and variables.get("INTERLOCK_FORK") != "0":
-        if not _servers or _servers[0].variables != variables:
-            close_server()
-            _servers.append(_ForkServer(variables))
-        if _servers[0].start(arguments):
-            return _servers[0]
-    return subprocess.Popen([*_PYTHON, "framework", *arguments], stdout=2, env=variables)
+_SERVER_KILLED = 255  # the exit code that multiprocessing then gives
+_server_variables: dict[str, str] = {}  # the server is kept for the next job, which a launcher may bring at any time
 
 
 def run_process(
@@ -95,14 +39,73 @@ def run_process(
     """
     paths = filter(None, [os.environ.get("PYTHONPATH"), modules_in])  # under hydra.job.chdir, the user's are not here
     variables = os.environ | variables_for(config) | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-    status, pruned = None, False
+    pruned = False
     with stop_requests() as signals:
         process = _start(arguments, variables)
-        while status is None:
+        while process.is_alive():
             if stop := signals or (pruned := hopeless()):
                 process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                status = process.wait(None if stop else _POLL)
+            process.join(None if stop else _POLL)
+    if process.pid and process.exitcode == _SERVER_KILLED:  # nobody would hear of the job's end
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
     if signals:
         raise KeyboardInterrupt
-    return None if pruned else status
+    return None if pruned else process.exitcode
+
+
+def close_server() -> None:
+    if _server_variables:
+        _server_variables.clear()
+        forkserver._forkserver._stop()  # type: ignore[attr-defined]
+
+
+def _start(arguments: list[str], variables: dict[str, str]) -> BaseProcess:
+    if sys.platform == "linux" and variables.get("INTERLOCK_FORK") != "0":
+        if variables != _server_variables:
+            close_server()
+            _server_variables.update(variables)
+        forkserver.set_forkserver_preload(["framework.cli.preload"])
+        with contextlib.suppress(EOFError, OSError):  # the server ends when forking would not be safe
+            return _start_with("forkserver", arguments, variables)
+    return _start_with("spawn", arguments, variables)
+
+
+def _start_with(method: str, arguments: list[str], variables: dict[str, str]) -> BaseProcess:
+    context: Any = multiprocessing.get_context(method)
+    process: BaseProcess = context.Process(target=_run_job, args=(arguments, variables))
+    # The working folder may be a stranger's run, so Python must not import from it.
+    with environment(variables | {"PYTHONSAFEPATH": "1"}), _caller_hidden():
+        process.start()
+    return process
+
+
+@contextlib.contextmanager
+def _caller_hidden() -> Iterator[None]:
+    """Or the child would run the user's script again, and fail on joblib's start method, which it does not know."""
+    script, method = sys.modules["__main__"], multiprocessing.get_start_method(allow_none=True)
+    sys.modules["__main__"] = ModuleType("__main__")
+    multiprocessing.set_start_method(None, force=True)
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+        multiprocessing.set_start_method(method, force=True)
+
+
+def _run_job(arguments: list[str], variables: dict[str, str]) -> None:
+    """In the child, which is made to behave as a new `python -m framework` would."""
+    if "PYTHONSAFEPATH" not in variables:
+        del os.environ["PYTHONSAFEPATH"]
+    os.dup2(2, 1)  # standard output is for the sweep's result
+    sys.argv = ["interlock", *arguments]
+    sys.path[:0] = filter(None, variables["PYTHONPATH"].split(os.pathsep))
+    multiprocessing.set_start_method(None, force=True)
+    np.random.seed()
+    find_devices_quietly()
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
+    try:
+        runpy.run_module("framework", run_name="__main__")
+    finally:
+        atexit._run_exitfuncs()  # trackers flush there, and a forked child would skip it
