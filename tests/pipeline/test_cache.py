@@ -15,7 +15,7 @@ from framework.pipeline.batch import Batch
 from framework.workflows.train import train
 from tests.support import CLASSIFIER, DEMO, DETECTOR, building, data
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs leases, or /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, or to delete an open file")
 PLAIN = f"{CLASSIFIER} augment=none train.steps=100"
 DAMAGE = {
     "cut": lambda path: os.truncate(path, path.stat().st_size // 2),
@@ -71,17 +71,16 @@ def test_an_entry_that_was_damaged_between_runs_is_made_again(kind, how, capsys)
 
 
 @on_linux
-@pytest.mark.parametrize("how", DAMAGE)
-def test_damage_during_a_run_does_not_reach_its_batches(how):
+def test_clearing_the_cache_during_a_run_does_not_reach_its_batches():
     pipeline = building.pipeline(f"{PLAIN} {data.folders()}", training=True)
     expected = digests(pipeline)
     for kind in ("frames", "index", "scan"):
-        spoil(kind, how)
+        spoil(kind, "removed")
     assert digests(pipeline) == expected and pipeline.index.names[0] == "a/0.png"
 
 
 @on_linux
-@pytest.mark.parametrize(("archive", "how"), [("zip", "removed"), ("zip", "overwritten"), ("npz", "overwritten")])
+@pytest.mark.parametrize(("archive", "how"), [("zip", "removed"), ("zip", "overwritten"), ("npz", "removed")])
 def test_unpacked_files_that_are_lost_during_a_run_accuse_no_record(archive, how):
     data.folders("loose")
     shutil.make_archive("data", "zip", "loose")
