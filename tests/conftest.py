@@ -55,7 +55,7 @@ def _private_cache(tmp_path_factory):
 def _isolated(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # it only matters when the power fails
-    monkeypatch.setattr(retrying, "PAUSES", (0.0,))
+    monkeypatch.setattr(retrying, "RETRIES", 1)
     if not request.node.get_closest_marker("charts"):
         monkeypatch.setattr(charts, "_chart", lambda *_: "")
     if request.node.get_closest_marker("gpu") and not tf.config.list_physical_devices("GPU"):

@@ -5,6 +5,7 @@ import contextvars
 import io
 import os
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
@@ -93,9 +94,10 @@ def progress(label: str, items: Iterable[Any] | None = None, unit: str = " recor
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    from tabulate import tabulate
+
+    cells = [list(map(str, row)) for row in (header, *rows)]
+    return textwrap.indent(tabulate(cells, tablefmt="plain", disable_numparse=True, preserve_whitespace=True), "  ")
 
 
 def count(number: int, noun: str) -> str:

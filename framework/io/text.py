@@ -5,12 +5,10 @@ import gzip
 import json
 import re
 import zlib
-from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from xml.etree.ElementTree import Element, ParseError
 
-import charset_normalizer
 import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
@@ -19,16 +17,14 @@ from framework.core.errors import DataError, first_line
 MAX_FILE_BYTES = 2 << 30
 MAX_NESTING = 64
 MAX_YAML_ALIAS_NODES = 1_000_000
-_ENCODINGS = ("utf_8", "utf_16", "cp1252")
-_UNMARKED_UTF_16 = ("utf_16_le", "utf_16_be")
-_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)["']""")
-_IS_GUESSED = re.compile(rb"utf[-_]?(8|16)\w*|(us-)?ascii|ansi|unicode", re.IGNORECASE)  # tools declare these blindly
+# Tools declare Unicode and ASCII blindly, so only another encoding is taken at its word.
+_XML_ENCODING = re.compile(rb"""(?i)\s*<\?xml[^>]*?encoding\s*=\s*["'](?!utf|unicode|ansi|(?:us-)?ascii)([\w.-]+)""")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
 
 
 def read_text(path: Path) -> str:
     text = _decode(_read_bytes(path))
-    if text is None:
+    if text is None or "\0" in text.rstrip("\0"):
         raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it again as UTF-8.")
     return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
 
@@ -62,11 +58,11 @@ def _too_large(path: Path) -> DataError:
 
 
 def _decode(content: bytes) -> str | None:
-    encodings = [*_UNMARKED_UTF_16 * (b"\0" in content), *_ENCODINGS]
-    # Labels are not prose, so no reading is turned down for looking messy.
-    matches = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=inf, preemptive_behaviour=False)
-    best = min(matches, key=lambda match: (str(match).count("\0"), match.encoding == "cp1252"), default=None)
-    return None if best is None else str(best)
+    from bs4 import UnicodeDammit
+
+    # Latin-1 takes any bytes, which keeps the library from going on to guess.
+    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252", "latin-1"])
+    return None if decoded.original_encoding == "latin-1" else decoded.unicode_markup
 
 
 def read_lines(path: Path) -> list[str]:
@@ -119,12 +115,10 @@ def _parse_xml(path: Path) -> Element:
     content = _read_bytes(path)
     try:
         return ElementTree.fromstring(content)
-    except (ParseError, ValueError, LookupError):  # the parser takes no encoding with several bytes but Unicode's
+    except (ParseError, ValueError, LookupError):  # the parser takes neither GB2312's kin nor undeclared Windows-1252
         declared = _XML_ENCODING.match(content)
-        if declared and not _IS_GUESSED.fullmatch(declared[1]):
-            return ElementTree.fromstring(_decode_as(path, content, declared[1].decode()).lstrip())
-        # Labelling tools on Windows write Windows-1252, and do not declare it.
-        return ElementTree.fromstring(read_text(path).lstrip())
+        text = _decode_as(path, content, declared[1].decode()) if declared else read_text(path)
+        return ElementTree.fromstring(text.lstrip())
 
 
 def _decode_as(path: Path, content: bytes, encoding: str) -> str:
@@ -138,53 +132,42 @@ def _decode_as(path: Path, content: bytes, encoding: str) -> str:
     raise DataError(f"{path} declares the encoding {encoding}, and cannot be read in it.", "Save it again as UTF-8.")
 
 
+class _TextLoader(yaml.CSafeLoader):
+    """It knows no tag and no kind of scalar, but for the merge key `<<`."""
+
+    yaml_constructors: ClassVar[Any] = {}
+    yaml_implicit_resolvers: ClassVar[Any] = {"<": yaml.CSafeLoader.yaml_implicit_resolvers["<"]}
+
+
 def read_yaml(path: Path) -> Any:
     """Lists, mappings and strings. No scalar is interpreted, so a bare `off` stays a word."""
+    text = read_text(path)
     try:
-        return _assemble(yaml.parse(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-    except (yaml.YAMLError, ValueError) as error:
+        _check_yaml_limits(text)
+        documents = [document for document in yaml.load_all(text, _TextLoader) if document != ""]
+        if len(documents) > 1:
+            raise ValueError("it holds several documents")
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise DataError(f"{path} cannot be read as YAML: {reason}.", "Repair it, or export it again.") from None
-
-
-def _assemble(events: Any) -> Any:
-    stack: list[tuple[Any, list[Any], int]] = [(None, [], 0)]
-    anchors: dict[str, tuple[Any, int]] = {}
-    nodes = aliased = 0
-    value: Any
-    for event in events:
-        if isinstance(event, yaml.ScalarEvent):
-            value, anchor, start = event.value, event.anchor, nodes
-            nodes += 1
-        elif isinstance(event, yaml.CollectionStartEvent):
-            stack.append((event, [], nodes))
-            nodes += 1
-            if len(stack) > MAX_NESTING:
-                raise ValueError(f"it nests deeper than {MAX_NESTING} levels")
-            continue
-        elif isinstance(event, yaml.CollectionEndEvent):
-            opening, items, start = stack.pop()
-            value = _mapping(items) if isinstance(opening, yaml.MappingStartEvent) else items
-            anchor = opening.anchor
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise ValueError(f"the alias *{event.anchor} is not defined")
-            (value, size), anchor, start = anchors[event.anchor], None, nodes
-            nodes, aliased = nodes + size, aliased + size
-            if aliased > MAX_YAML_ALIAS_NODES:
-                raise ValueError(f"its aliases expand to over {MAX_YAML_ALIAS_NODES:,} values")
-        else:
-            continue
-        if anchor:
-            anchors[anchor] = value, nodes - start
-        stack[-1][1].append(value)
-    documents = [document for document in stack[0][1] if document != ""]
-    if len(documents) > 1:
-        raise ValueError("it holds several documents")
     return documents[0] if documents else None
 
 
-def _mapping(items: list[Any]) -> dict[str, Any]:
-    mapping = {str(key): value for key, value in zip(items[::2], items[1::2], strict=True)}
-    merged = mapping.pop("<<", {})
-    return {**merged, **mapping} if isinstance(merged, dict) else mapping
+def _check_yaml_limits(text: str) -> None:
+    open_collections, sizes = [], {}  # a size is the count of nodes under an anchor
+    nodes = aliased = 0
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.AliasEvent):
+            nodes += sizes.get(event.anchor, 1)
+            aliased += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.NodeEvent):
+            if isinstance(event, yaml.CollectionStartEvent):
+                open_collections.append((event.anchor, nodes))
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            sizes[anchor] = nodes - start
+        if len(open_collections) > MAX_NESTING:
+            raise ValueError(f"it nests deeper than {MAX_NESTING} levels")
+        if aliased > MAX_YAML_ALIAS_NODES:
+            raise ValueError(f"its aliases expand to over {MAX_YAML_ALIAS_NODES:,} values")

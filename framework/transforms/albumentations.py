@@ -62,7 +62,7 @@ class Albumentations(Borrowed):
         """The library moves boxes itself, since some of its crops aim at them. Other labels follow the pixels."""
         given = {f"image{place or ''}": image for place, image in enumerate(example.images.values())}
         rest = example
-        if self.geometric and any(isinstance(field, Boxes) for field in fields_of(example)):
+        if self.geometric and any(field.keys == Boxes().keys for field in fields_of(example)):
             given["bboxes"] = tf.concat([example.boxes, tf.cast(example.classes, tf.float32)[:, None]], 1)
             rest = example.replace(boxes=None, classes=None)
         if self.geometric and has_spatial_labels(rest):
