@@ -24,17 +24,17 @@ def start_ablation(options: Options) -> Result:
             f"ablate takes one config, but {swept.lstrip('+')} is a sweep.",
             "Give one value. `seed` is the first seed, and --seeds the most to use.",
         )
-    own, hydras = [text for text in overrides if not is_hydras(text)], list(filter(is_hydras, overrides))
+    job_overrides, hydras = [text for text in overrides if not is_hydras(text)], list(filter(is_hydras, overrides))
     refuse_secrets_in_launcher(composer.load(hydras))  # a launcher that is misspelt or missing is refused now too
     folder = _folder(options, hydras)
     Sweep(folder, []).claim()  # before the data is scanned
-    if base := origin and origin.base_for(own):
-        config = composer.amended(base, own)
+    if base := origin and origin.base_for(job_overrides):
+        config = composer.amended(base, job_overrides)
         set_up_process(config)
     else:
-        own = composer.prepared(own)
-        config = resolved_after_setup(composer, composer.load(own))
-    ablation = plan_ablation(config, settings_in(own), options.stages, options.seeds)
+        job_overrides = composer.prepared(job_overrides)
+        config = resolved_after_setup(composer, composer.load(job_overrides))
+    ablation = plan_ablation(config, settings_in(job_overrides), options.stages, options.seeds)
     flags = ["--config-dir", options.config_dir] if options.config_dir else []
     sweep = Sweep(folder, [], [*flags, *(["--trust"] if options.trust else [])], ablation=ablation, trust=True)
     sweep.claim()

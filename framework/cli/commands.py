@@ -302,4 +302,5 @@ def cache_command(options: Options) -> Result:
     if options.clear:
         for shelf in shelves.values():
             clear(shelf)
-    return Result(f"{'cleared ' * options.clear}{cache_root()}\n{table(('kind', 'entries', 'MB'), rows)}")
+    title = f"cleared {cache_root()}" if options.clear else cache_root()
+    return Result(f"{title}\n{table(('kind', 'entries', 'MB'), rows)}")

@@ -39,9 +39,9 @@ def launch_sweep(composer: Composer, sweep: Sweep, overrides: Sequence[str], fla
 def launch_numbered(sweep: Sweep, overrides: Sequence[str], composer: Composer, numbers: Sequence[int]) -> None:
     """For jobs that no grid describes. Hydra sweeps their numbers, with its own settings from `overrides`."""
     config_dir = composer.config_dir
-    own = ["hydra.sweep.subdir=${job}", f"+job={','.join(map(str, numbers))}"]
+    sweep_overrides = ["hydra.sweep.subdir=${job}", f"+job={','.join(map(str, numbers))}"]
     flags = ["--multirun", "--config-path", str(composer.home), *(["--config-dir", config_dir] if config_dir else [])]
-    launch_sweep(composer, sweep, [*filter(is_hydras, overrides), *own], flags)
+    launch_sweep(composer, sweep, [*filter(is_hydras, overrides), *sweep_overrides], flags)
 
 
 def pinned_folder(sweep: Sweep) -> str:

@@ -48,10 +48,10 @@ class Composer:
         self.name = name or "config"
         self.home = _folder(config_path, "--config-path") if config_path else CONF
         self.is_ours = self.home == CONF and self.name.removesuffix(".yaml") == "config"
-        own = _folder(config_dir, "--config-dir") if config_dir else None
-        if own:
-            _warn_of_clashes(own)
-        self.loader = config_loader(self.home, own)
+        extra_folder = _folder(config_dir, "--config-dir") if config_dir else None
+        if extra_folder:
+            _warn_of_clashes(extra_folder)
+        self.loader = config_loader(self.home, extra_folder)
 
     def prepared(self, overrides: Sequence[str]) -> list[str]:
         """The overrides as Hydra is to get them."""
@@ -122,7 +122,7 @@ class Composer:
             if group == "hydra/launcher" and (extra := re.match("joblib|submitit", name)):
                 advice = f'In a clone of Interlock, run: pip install ".[{extra[0]}]"'
             else:
-                advice = suggest(name, error.options or [], f"{'+' * (group == 'recipe')}{group}=")
+                advice = suggest(name, error.options or [], "+recipe=" if group == "recipe" else f"{group}=")
             problem = f"{group}={name} does not exist." if group and error.options else first_line(error)
             raise ConfigError(problem, advice) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError, RecursionError) as error:

@@ -41,6 +41,8 @@ def expand_on(composer: Composer, saved: Config, overrides: Sequence[str]) -> Gr
     """For overrides that amend a run's config."""
     if any(key_of(override).startswith(("hydra.sweeper", "hydra/sweeper")) for override in overrides):
         raise ConfigError("Hydra's sweepers do not apply to a run's config.", "List the values, as in seed=1,2,3")
-    own = [override for override in normalised(overrides, composer.loader.list_groups("")) if not is_hydras(override)]
-    for number, chosen in enumerate(grid_jobs(list(map(parse, own)))):
+    job_overrides = [
+        override for override in normalised(overrides, composer.loader.list_groups("")) if not is_hydras(override)
+    ]
+    for number, chosen in enumerate(grid_jobs(list(map(parse, job_overrides)))):
         yield str(number), settings_in(chosen), composer.amended(saved, chosen)

@@ -34,7 +34,7 @@ def show_result(text: str) -> None:
 
 @contextlib.contextmanager
 def noting() -> Iterator[list[str]]:
-    """What is said meanwhile, to be said again when the work is spared."""
+    """Records the messages printed inside it, so that a cache hit can repeat them."""
     token = _NOTED.set(said := list[str]())
     try:
         yield said
@@ -60,7 +60,7 @@ def warn(text: str) -> None:
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """For a look ahead, whose messages the real pass will give."""
+    """Hides a trial pass's messages, which the real pass will print."""
     with contextlib.redirect_stderr(io.StringIO()), noting():
         yield
 
@@ -100,6 +100,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return textwrap.indent(tabulate(cells, tablefmt="plain", disable_numparse=True, preserve_whitespace=True), "  ")
 
 
+def plural(number: int, noun: str) -> str:
+    if number == 1:
+        return noun
+    return noun + ("es" if noun.endswith(("x", "s", "ch")) else "s")
+
+
 def count(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("x", "s", "ch")) else "s")
-    return f"{number:,} {noun if number == 1 else plural}"
+    return f"{number:,} {plural(number, noun)}"

@@ -19,7 +19,7 @@ from framework.core.parallel import cpu_count
 
 Tensor: TypeAlias = Any
 
-# What TensorFlow reads as it is imported. The user's own values win, but for the backend.
+# What TensorFlow reads as it is imported. The user's values win, except for the backend.
 IMPORT_SETTINGS = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 BACKEND = {"KERAS_BACKEND": "tensorflow"}
 _OFFLINE = {"NO_ALBUMENTATIONS_UPDATE": "1"}  # or importing it asks the internet for a newer version

@@ -41,9 +41,9 @@ def _examine(
         return None  # its slot is blank already
     for place, output in enumerate(trace):
         if output.fault:
-            own = [seen for seen in trace[: place + 1] if seen.records[0] == output.records[0]]
-            own += [] if output.partner else [seen for seen in trace[place + 1 :] if not seen.partner]
-            return _bad_value(index, output, own, sorted(involved))
+            of_record = [seen for seen in trace[: place + 1] if seen.records[0] == output.records[0]]
+            of_record += [] if output.partner else [seen for seen in trace[place + 1 :] if not seen.partner]
+            return _bad_value(index, output, of_record, sorted(involved))
     return _raised(index, error, trace) if error else None
 
 
@@ -57,7 +57,9 @@ def _bad_value(index: DatasetIndex, output: StageOutput, trace: list[StageOutput
         summary, advice = f"record {who} is bad as read: {bad.message}.", "Correct that record, or remove it."
     else:
         drawn = ", ".join(f"{name}={_brief(value)}" for name, value in output.params.items())
-        summary = f"{path} spoilt {who}, which was clean before it: {bad.message}." + f" It drew {drawn}." * bool(drawn)
+        summary = f"{path} spoilt {who}, which was clean before it: {bad.message}."
+        if drawn:
+            summary += f" It drew {drawn}."
         advice = f"Correct {path}" + (", or the range that it declares." if bad.code == "range_exceeded" else ".")
     return Incident(
         cause="record" if output.stage == READ else "stage",

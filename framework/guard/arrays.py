@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.console import plural
 from framework.core.errors import join_truncated
 from framework.core.lazy import tf
 from framework.guard.values import named_fields
@@ -27,7 +28,7 @@ def with_array_rows(verdict: Verdict, batch: Mapping[str, np.ndarray], given: di
     if not arrays or any(len(rows) != 1 for rows in found):
         return verdict
     rows = sorted(int(rows[0]) for rows in found)
-    where = f"row{'s' * (len(rows) > 1)} {join_truncated(rows)} of {'validation_data' if held_out else 'x'}"
+    where = f"{plural(len(rows), 'row')} {join_truncated(rows)} of {'validation_data' if held_out else 'x'}"
     return dataclasses.replace(
         verdict, summary=f"{verdict.summary} That is {where}.", details=verdict.details | {"rows": rows}
     )

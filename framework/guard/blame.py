@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from framework.core.console import plural
 from framework.core.errors import join_truncated
 from framework.core.lazy import Tensor, tf
 from framework.guard.culprits import bad_rows, find_culprits, is_repeatable
 from framework.guard.places import Place, Raised, frames_of, place_of
 from framework.guard.values import bad_value
 from framework.guard.verdict import Cause, Verdict
-from framework.guard.watching import Origin, Watch, as_array, seeing_ops
+from framework.guard.watching import FaultOrigin, Watch, as_array, seeing_ops
 
 _REPEATS = 3  # unseeded draws differ in each trial, so one trial may agree by chance
 _REPLAY_ADVICE = "Look for what a replay cannot repeat: unseeded draws, state outside variables, fused ops, hardware."
@@ -60,7 +61,7 @@ class FailedStep(Protocol):
 @dataclasses.dataclass(frozen=True)
 class Evidence:
     watch: Watch
-    origin: Origin | None  # of the value that did the harm
+    origin: FaultOrigin | None  # of the value that did the harm
     results: Results = Results({})
     error: Exception | None = None
     error_place: Place = Place()
@@ -104,7 +105,7 @@ def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = Non
         return _not_repeated(origin, raised)
     names = step.names(rows)
     whom = f"for {_listed(rows, names)}" if rows else "and no example is special"
-    # XLA keeps more precision between fused ops. An overflow in rows that pass there is only the replay's.
+    # XLA keeps more precision between fused ops, so ignore overflows that occur only in the eager replay.
     if origin and step.xla and origin.is_overflow and origin.dtype == "float16" and rows and set(shown) - set(rows):
         verdict = _unknown(
             f"the compiled step fails {whom}. Op by op, {origin.place} overflows for others too.", raised
@@ -120,13 +121,15 @@ def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = Non
     return dataclasses.replace(verdict, examples=rows, records=names)
 
 
-def _has_rows(origin: Origin) -> bool:
+def _has_rows(origin: FaultOrigin) -> bool:
     """A vector in a layer is as likely to run along channels."""
     return origin.place.kind == "loss" or (origin.place.kind == "layer" and origin.values.ndim > 1)
 
 
 def _listed(rows: list[int], names: list[str]) -> str:
-    return join_truncated(names) if names else f"example{'s' * (len(rows) > 1)} {join_truncated(rows)} of the batch"
+    if names:
+        return join_truncated(names)
+    return f"{plural(len(rows), 'example')} {join_truncated(rows)} of the batch"
 
 
 def _bad_input(step: FailedStep, field: str) -> Verdict:
@@ -134,9 +137,12 @@ def _bad_input(step: FailedStep, field: str) -> Verdict:
     assert bad
     rows = bad_rows(step.fields[field], step.size)
     names = step.names(rows)
+    summary = f"the batch is bad as it reaches the model: {bad}."
+    if rows:
+        summary += f" It is {_listed(rows, names)}."
     return Verdict(
         cause="record",
-        summary=f"the batch is bad as it reaches the model: {bad}." + f" It is {_listed(rows, names)}." * bool(rows),
+        summary=summary,
         advice="To see which stage spoils it, put guard.dataset(ds, NAME) after each one.",
         examples=rows,
         records=names,
@@ -144,7 +150,7 @@ def _bad_input(step: FailedStep, field: str) -> Verdict:
     )
 
 
-def _not_finite(origin: Origin, results: Results, whom: str) -> Verdict:
+def _not_finite(origin: FaultOrigin, results: Results, whom: str) -> Verdict:
     place = origin.place
     terms, variables = (
         [name for name, values in group.items() if not _is_finite(values)]
@@ -167,8 +173,10 @@ def _not_finite(origin: Origin, results: Results, whom: str) -> Verdict:
     if origin.is_overflow:
         precision = "mixed_float16" if origin.dtype == "float16" else origin.dtype
         summary = f"{where} overflowed in {precision} {whom}: {source} gave infinity from finite inputs."
-        wider = ", or use mixed_bfloat16 or float32, which reach further" * (origin.dtype == "float16")
-        return Verdict(cause=cause, summary=summary, advice=f"Scale its input down{wider}.", details=details)
+        advice = "Scale its input down."
+        if origin.dtype == "float16":
+            advice = "Scale its input down, or use mixed_bfloat16 or float32, which reach further."
+        return Verdict(cause=cause, summary=summary, advice=advice, details=details)
     value = "NaN" if np.isnan(origin.values).any() else "infinity"
     how = f"met {value} in a constant or variable" if origin.given else f"gave {value} from finite inputs"
     summary = f"the batch is finite, but {where} is not, {whom}: {source} {how}."
@@ -201,7 +209,7 @@ def _with_exception(verdict: Verdict, raised: Raised) -> Verdict:
     )
 
 
-def _not_repeated(origin: Origin | None, error: Exception | None) -> Verdict:
+def _not_repeated(origin: FaultOrigin | None, error: Exception | None) -> Verdict:
     seen = f" In one replay, {origin.op} in {origin.place} was not finite." if origin else ""
     return _unknown(
         f"the step failed, but it can pass when it is run again from the same batch and state.{seen}", error

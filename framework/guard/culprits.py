@@ -39,7 +39,7 @@ def find_culprits(
     shown = [row for row in shown if row in live]
     if passes_without(shown):
         return shown
-    # After batch norm, taking one outlier away makes others stand out. Where the fault really showed is then better.
+    # With batch norm, removing one outlier exposes others, so prefer the rows where the fault first showed.
     if 0 < len(shown) <= len(live) / 2 and others_pass():
         return shown
     alone = list(itertools.islice(failing_alone(live), _MOST_SEARCHED_FOR))

@@ -39,7 +39,7 @@ def dataset(ds: Any, name: str, range: Range | Mapping[str, Range] | None = None
     def is_valid(element: Any) -> Tensor:
         fields = named_fields(element)
         bounds.update(_bounds(fields, range, type(element) is tuple))
-        return tf.reduce_all([True, *(_is_within(fields[field], own) for field, own in bounds.items())])
+        return tf.reduce_all([True, *(_is_within(fields[field], limits) for field, limits in bounds.items())])
 
     return refusing(ds, is_valid, lambda position, fields: _verdict(name, position, fields, bounds))
 
@@ -53,7 +53,7 @@ def refusing(ds: Any, is_valid: Callable[[Any], Tensor], judge: Callable[[int, d
         fields, passes = named_fields(element), is_valid(element)
 
         def describe(position: int, *values: np.ndarray) -> str:
-            arrays = {name: as_array(own).copy() for name, own in zip(fields, values, strict=True)}
+            arrays = {name: as_array(tensor).copy() for name, tensor in zip(fields, values, strict=True)}
             verdict = judge(int(position), arrays)
             remember(Refusal(verdict, arrays))
             return verdict.summary
@@ -85,12 +85,12 @@ def _bounds(fields: dict[str, Tensor], given: Any, is_tuple: bool) -> dict[str, 
         return bounds
     if not isinstance(given, Mapping):
         given = dict.fromkeys(input_fields(numeric, is_tuple) or ["x"], given)
-    for key, own in given.items():
-        if np.shape(own) != (2,) or not own[0] < own[1]:
-            raise ConfigError(f"guard.dataset: a range is (low, high) with low below high, not {own}.")
+    for key, pair in given.items():
+        if np.shape(pair) != (2,) or not pair[0] < pair[1]:
+            raise ConfigError(f"guard.dataset: a range is (low, high) with low below high, not {pair}.")
         if not (chosen := [name for name in numeric if f".{key}." in f".{name}."]):
             raise ConfigError(f"guard.dataset: the elements have no numeric field {key}.", suggest(key, numeric))
-        bounds |= dict.fromkeys(chosen, (float(own[0]), float(own[1])))
+        bounds |= dict.fromkeys(chosen, (float(pair[0]), float(pair[1])))
     return bounds
 
 
@@ -108,7 +108,7 @@ def _is_within(values: Tensor, bounds: Range) -> Tensor:
 
 
 def _verdict(stage: str, element: int, fields: dict[str, np.ndarray], bounds: dict[str, Range]) -> Verdict:
-    bad = next(filter(None, (bad_value(field, fields[field], own) for field, own in bounds.items())))
+    bad = next(filter(None, (bad_value(field, fields[field], limits) for field, limits in bounds.items())))
     names = file_names(fields, len(fields[bad.field]) if bad.position else None, bad.position[:1])
     called = f" ({join_truncated(names)})" if names else ""
     return Verdict(

@@ -24,7 +24,9 @@ class Trend:
         return abs(self.losses[-1] / self.usual_loss) if self.losses and self.usual_loss else 1.0
 
     def verdict(self, sign: str) -> Verdict:
-        facts = [f"The weights have grown {self.growth:.3g} times."] * (self.growth >= 2)
+        facts = []
+        if self.growth >= 2:
+            facts.append(f"The weights have grown {self.growth:.3g} times.")
         if self.losses:
             recent = ", ".join(f"{loss:.3g}" for loss in self.losses[-6:])
             facts.append(f"The loss was at most {self.usual_loss:.3g} in the opening steps, and lately {recent}.")
@@ -53,7 +55,7 @@ def judge(step: FailedStep, trend: Trend, raised: Exception | None = None, evide
         return explain(step, evidence, raised)
     sign = f"{origin.place} is no longer finite" if origin else "the step is no longer finite"
     overflow = bool(origin and origin.is_overflow)
-    # Some examples always overflow before the others, so after an explosion it means nothing that they are special.
+    # After an explosion some examples overflow first, which does not make them the cause.
     if (trend.growth > 100 and trend.rise > 0.5) or (trend.rise > 100 and trend.growth > (1.2 if overflow else 2)):
         return trend.verdict(sign)
     verdict = explain(step, evidence, raised)

@@ -183,7 +183,8 @@ class _Guard:
         self._norm = norm
         losses = {name: float(np.mean(as_array(value))) for name, value in losses_in(logs).items()}
         self._losses.append(losses.get("loss", sum(losses.values())))
-        self._opening += [self._losses[-1]] * (len(self._opening) < _REMEMBERED)
+        if len(self._opening) < _REMEMBERED:
+            self._opening.append(self._losses[-1])
         self._past.append((self._step, self._losses[-1], whole_batch(self._model, batch)))
         trend = self._trend(norm)
         self.checkup.trained(self._past[-1][2], losses, trend.usual_loss)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.console import plural
 from framework.core.errors import join_truncated
 from framework.core.lazy import Tensor, tf
 from framework.guard.places import place_of
@@ -77,7 +78,7 @@ def stuck_layers(forward: Callable[[], Sequence[Tensor]]) -> list[Symptom]:
         ("saturated_layer", saturated, "saturated: nearly every output is at a limit. Scale its inputs down"),
     ]
     return [
-        Symptom(code, f"layer{'s' * (len(names) > 1)} {join_truncated(names)} {'are' if names[1:] else 'is'} {text}.")
+        Symptom(code, f"{plural(len(names), 'layer')} {join_truncated(names)} {'are' if names[1:] else 'is'} {text}.")
         for code, names, text in told
         if names
     ]
@@ -111,14 +112,17 @@ def no_better_than_chance(groups: Iterable[tuple[int, Callable[[np.ndarray], flo
 
     Each group gives its size, and its loss as a function of the order that the labels are put in.
     """
-    random, examples, own, shuffled, variance = np.random.RandomState(0), 0, 0.0, 0.0, 0.0
+    random = np.random.RandomState(0)
+    examples, true_loss, shuffled, variance = 0, 0.0, 0.0, 0.0
     for size, loss_of in groups:
         losses = [loss_of(random.permutation(size)) for _ in range(_SHUFFLES)]
-        examples, own, shuffled = examples + size, own + loss_of(np.arange(size)), shuffled + float(np.mean(losses))
+        examples += size
+        true_loss += loss_of(np.arange(size))
+        shuffled += float(np.mean(losses))
         variance += float(np.var(losses, ddof=1))
-        if shuffled - own > max(4 * math.sqrt(variance), _LEAST_GAIN * abs(shuffled)):
+        if shuffled - true_loss > max(4 * math.sqrt(variance), _LEAST_GAIN * abs(shuffled)):
             return []
-    gain = shuffled - own
+    gain = shuffled - true_loss
     is_clear = gain > max(2 * math.sqrt(variance), _LEAST_GAIN * abs(shuffled)) or gain > abs(shuffled) / 4
     if examples < FEWEST_EXAMPLES or is_clear or not math.isfinite(gain):
         return []

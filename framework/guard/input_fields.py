@@ -10,7 +10,7 @@ _LABEL_WORDS = re.compile(
     r"(y|label|target|mask|seg|segmentation|annotation|gt|truth|class|classe|b?box|b?boxe|keypoint|weight|id)s?"
 )
 _IMAGE_WORDS = re.compile(r"(image|img|pixel|photo|picture|frame|rgb)s?")
-_MOST_COLUMNS = 4  # a last axis that is no longer holds coordinates, and is no side of a grey image
+_MOST_COLUMNS = 4  # a last axis up to this length holds coordinates, not a grey image's width
 
 
 def input_fields(fields: Mapping[str, Tensor], is_tuple: bool) -> list[str]:

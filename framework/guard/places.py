@@ -58,8 +58,10 @@ def place_of(frames: Frames) -> Place:
         return Place(line=line)
     kind = owners[-1][0]  # a network inside a perceptual loss belongs to the loss
     names = tuple(owner.name for _, owner in reversed(owners))
-    own = tuple(name for name in names if not name.startswith("compile_"))  # Keras's wrappers of losses and metrics
-    return Place(kind, names if kind == "layer" else own[-1:], line)
+    users_names = tuple(
+        name for name in names if not name.startswith("compile_")
+    )  # Keras's wrappers of losses and metrics
+    return Place(kind, names if kind == "layer" else users_names[-1:], line)
 
 
 def _kind_of(owner: Any) -> str | None:
@@ -94,10 +96,10 @@ class Raised:
         text = str(getattr(error, "message", error))
         # What a Python function raised inside a graph comes back as text, with its traceback in it.
         quoted = re.findall(r'File "([^"]+)", line (\d+)', text)
-        own = [f"{name}:{number}" for name, number in quoted if _is_users(name)]
+        users_lines = [f"{name}:{number}" for name, number in quoted if _is_users(name)]
         inner = re.search(r"(\w+(?:Error|Exception)): ?(.*)\n+Traceback", text)
         kind, message = inner.groups() if inner else (type(error).__name__, _gist(text))
-        line = own[-1] if inner and own else place_of(frames_of(error)).line
+        line = users_lines[-1] if inner and users_lines else place_of(frames_of(error)).line
         return cls(kind, message, line, "".join(traceback.format_exception(error)))
 
     def details(self) -> dict[str, Any]:

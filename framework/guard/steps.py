@@ -52,7 +52,7 @@ class KerasStep:
             strategy = self.model.distribute_strategy
             replicas = strategy.experimental_local_results(strategy.run(self.eager, (self.batch,)))
             losses = [losses_in(logs) for logs in replicas]
-            return Results(next((own for own in losses if not is_finite(own, 0.0)), losses[0]), gradients)
+            return Results(next((loss for loss in losses if not is_finite(loss, 0.0)), losses[0]), gradients)
 
     def fails(self, rows: np.ndarray) -> bool:
         return self._fails_on(_shared_out(self.model, take_rows(self._whole, rows), self.batch))
@@ -101,7 +101,9 @@ def _shared_out(model: Any, whole: Any, like: Any) -> Any:
         return whole
     ends = np.cumsum([0, *map(batch_size, strategy.experimental_local_results(like))])
     shares = [tf.nest.map_structure(lambda values: values[a:b], whole) for a, b in itertools.pairwise(ends)]  # noqa: B023
-    return strategy.experimental_distribute_values_from_function(lambda own: shares[own.replica_id_in_sync_group])
+    return strategy.experimental_distribute_values_from_function(
+        lambda context: shares[context.replica_id_in_sync_group]
+    )
 
 
 def take_rows(batch: Any, rows: np.ndarray) -> Any:

@@ -27,7 +27,7 @@ _DRAWS = ("stateless_random_uniform_v2", "stateless_random_normal_v2", "stateles
 
 
 @dataclasses.dataclass
-class Origin:
+class FaultOrigin:
     """Where a value first stopped being finite."""
 
     op: str
@@ -50,22 +50,24 @@ class Origin:
 
 class Watch:
     def __init__(self, fields: dict[str, np.ndarray]) -> None:
-        self.origins: list[Origin] = []
-        self.written: Origin | None = None  # of the first bad value that was put in a variable
-        self._by_content: dict[bytes, Origin] = {}  # a copy, or a trip through a variable or NumPy, keeps its origin
+        self.origins: list[FaultOrigin] = []
+        self.written: FaultOrigin | None = None  # of the first bad value that was put in a variable
+        self._by_content: dict[
+            bytes, FaultOrigin
+        ] = {}  # a copy, or a trip through a variable or NumPy, keeps its origin
         self._places: dict[tuple[str, int], Place] = {}  # of forward ops, by their type and a tensor of theirs
         for field, values in fields.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 self._by_content[_key(values)] = self._new("", Place(), values, values.dtype.name, field=field)
 
-    def origin_of(self, *tensors: Any) -> Origin | None:
+    def origin_of(self, *tensors: Any) -> FaultOrigin | None:
         """NaN before infinity, which may be there on purpose; and then the earliest."""
         bad = [values for values in map(_if_not_finite, tensors) if values is not None]
         known = [(not np.isnan(values).any(), self._by_content.get(_key(values))) for values in bad]
         ranked = [(only_infinite, origin.order) for only_infinite, origin in known if origin]
         return self.origins[min(ranked)[1]] if ranked else None
 
-    def origin_behind(self, error: BaseException) -> Origin | None:
+    def origin_behind(self, error: BaseException) -> FaultOrigin | None:
         """Of a bad value that the failing call was given: an assertion only reports what came before it."""
         for frame, number in frames_of(error):
             if origin := self.origin_of(*frame.f_locals.values()):
@@ -93,8 +95,8 @@ class Watch:
                 source = self._new(op_of_user, place, values, output.dtype.name, given=given, backward=backward)
             self._by_content[_key(values)] = source
 
-    def _new(self, op: str, place: Place, values: np.ndarray, dtype: str, **facts: Any) -> Origin:
-        self.origins.append(Origin(op, place, values, dtype, len(self.origins), **facts))
+    def _new(self, op: str, place: Place, values: np.ndarray, dtype: str, **facts: Any) -> FaultOrigin:
+        self.origins.append(FaultOrigin(op, place, values, dtype, len(self.origins), **facts))
         return self.origins[-1]
 
     def _whose(self, op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[str, Place, bool]:

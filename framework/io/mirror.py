@@ -41,11 +41,11 @@ class Object:
 
 
 def is_passing(error: Exception) -> bool:
-    """A store's client raises errors of its own, so all count but those that are known to last."""
-    lasting = (
+    """A store's client raises errors of its own, so all are retried but those known to be permanent."""
+    permanent = (
         isinstance(error, FileNotFoundError | PermissionError | DataError) or "Credentials" in type(error).__name__
     )
-    return not lasting and getattr(error, "errno", None) not in NO_ROOM
+    return not permanent and getattr(error, "errno", None) not in NO_ROOM
 
 
 class Mirror:
@@ -58,16 +58,16 @@ class Mirror:
     def update(self, objects: Mapping[str, Object], folders: set[str]) -> None:
         """Fetch what is new, changed or damaged, and remove what is gone. `folders` exist even if they are empty."""
         with self._locked():
-            copied = {path: own for path, own in self._read_journal() if path in objects}
-            copied = {path: own for path, own in copied.items() if own == self._entry(objects[path])}
-            missing = [own for path, own in objects.items() if path not in copied]
-            self._remove_all_but(set(copied), folders, {self._part_of(own) for own in missing})
+            copied = {path: entry for path, entry in self._read_journal() if path in objects}
+            copied = {path: entry for path, entry in copied.items() if entry == self._entry(objects[path])}
+            missing = [remote for path, remote in objects.items() if path not in copied]
+            self._remove_all_but(set(copied), folders, {self._part_of(remote) for remote in missing})
             self._journal.write_text("".join(f"{json.dumps(line)}\n" for line in copied.items()))
             if not missing:
                 say(f"data: the copy of {self._name} in the cache is up to date.")
                 return
-            needed = sum(own.size for own in missing) - folder_bytes(self._parts)
-            self._make_room(sum(own.size for own in objects.values()), needed)
+            needed = sum(remote.size for remote in missing) - folder_bytes(self._parts)
+            self._make_room(sum(remote.size for remote in objects.values()), needed)
             say(f"data: copying {len(missing):,} of {count(len(objects), 'file')} ({_size(needed)}) of {self._name}")
             self._fetch_all(missing, needed)
 
@@ -89,11 +89,11 @@ class Mirror:
         finally:
             lock.release()
 
-    def _entry(self, own: Object) -> list[object]:
-        return [own.version, stamp_of(f"{self.files}/{own.path}")]
+    def _entry(self, remote: Object) -> list[object]:
+        return [remote.version, stamp_of(f"{self.files}/{remote.path}")]
 
-    def _part_of(self, own: Object) -> Path:
-        return self._parts / digest(own.path, own.version)
+    def _part_of(self, remote: Object) -> Path:
+        return self._parts / digest(remote.path, remote.version)
 
     def _read_journal(self) -> Iterator[tuple[str, list[object]]]:
         if not self._journal.exists():
@@ -128,7 +128,7 @@ class Mirror:
                     say(f"cache: removing the copy of another set ({_size(sizes.pop(other))}), to make room.")
                     shutil.rmtree(other, ignore_errors=True)
         if total + sum(sizes.values()) > budget:
-            in_use = f", beside {_size(sum(sizes.values()))} that other runs are reading," * (total <= budget)
+            in_use = f", beside {_size(sum(sizes.values()))} that other runs are reading," if total <= budget else ""
             raise DataError(
                 f"{self._name} holds {_size(total)}, which{in_use} is over cache.remote_gb={self._budget_gb:g}.",
                 "Raise cache.remote_gb, or point data.root at a part of it.",
@@ -146,12 +146,12 @@ class Mirror:
         with progress("copy", unit="B", unit_scale=True, total=needed) as bar, self._journal.open("a") as journal:
 
             def fetch() -> None:
-                for own in waiting:
-                    for received in self._fetch(own):
+                for remote in waiting:
+                    for received in self._fetch(remote):
                         with noting:
                             bar.update(received)
                     with noting:
-                        print(json.dumps([own.path, self._entry(own)]), file=journal, flush=True)
+                        print(json.dumps([remote.path, self._entry(remote)]), file=journal, flush=True)
 
             with ThreadPoolExecutor(_CONNECTIONS) as pool:
                 try:
@@ -160,32 +160,35 @@ class Mirror:
                 finally:  # after an error or Ctrl-C, the others stop at their next chunk
                     self._stopping.set()
 
-    def _fetch(self, own: Object) -> Iterator[int]:
+    def _fetch(self, remote: Object) -> Iterator[int]:
         """Gives the length of each chunk as it arrives. A file gets its name only once it is whole."""
-        part, target = self._part_of(own), self.files / own.path
+        part, target = self._part_of(remote), self.files / remote.path
         with part.open("ab") as file:
-            while (start := file.tell()) < own.size:
+            while (start := file.tell()) < remote.size:
                 if self._stopping.is_set():
                     raise InterruptedError
-                yield file.write(retried(functools.partial(_chunk, own, start), is_passing))
+                yield file.write(retried(functools.partial(_chunk, remote, start), is_passing))
                 file.flush()
-        if own.size > _CHUNK and Object.of(own.store, retried(lambda: own.store.info(own.path), is_passing)) != own:
+        if (
+            remote.size > _CHUNK
+            and Object.of(remote.store, retried(lambda: remote.store.info(remote.path), is_passing)) != remote
+        ):
             part.unlink()
-            raise _changed(own)
+            raise _changed(remote)
         target.parent.mkdir(parents=True, exist_ok=True)
         part.replace(target)
 
 
-def _chunk(own: Object, start: int) -> bytes:
+def _chunk(remote: Object, start: int) -> bytes:
     """The last range reaches past the end, so that an object that has grown is noticed."""
-    content: bytes = own.store.cat_file(own.path, start=start, end=start + _CHUNK)
-    if len(content) != min(_CHUNK, own.size - start):
-        raise _changed(own)
+    content: bytes = remote.store.cat_file(remote.path, start=start, end=start + _CHUNK)
+    if len(content) != min(_CHUNK, remote.size - start):
+        raise _changed(remote)
     return content
 
 
-def _changed(own: Object) -> DataError:
-    return DataError(f"{own.path} changed while it was copied.", "Run the command again once it is written.")
+def _changed(remote: Object) -> DataError:
+    return DataError(f"{remote.path} changed while it was copied.", "Run the command again once it is written.")
 
 
 def _lock_of(folder: Path) -> FileLock:

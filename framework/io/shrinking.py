@@ -7,7 +7,7 @@ import numpy as np
 
 from framework.core.lazy import Tensor, tf
 
-_GREATEST_FACTOR = 64  # so that float32 holds every sum, and rounds every mean rightly
+_GREATEST_FACTOR = 64  # keeps every sum exact in float32
 
 
 def shrunk_sizes(sizes: np.ndarray, side: int | None) -> np.ndarray:

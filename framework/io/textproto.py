@@ -40,7 +40,8 @@ class _Parser:
         fields: Message = {}
         while (name := self._next()) != closing:
             if name is None or not name.isidentifier():
-                raise ValueError(f"expected a field name{f' or {closing}' * bool(closing)}, found {name or 'the end'}")
+                expected = f"a field name or {closing}" if closing else "a field name"
+                raise ValueError(f"expected {expected}, found {name or 'the end'}")
             token = self._next()
             token = self._next() if token == ":" else token
             values = fields.setdefault(name, [])

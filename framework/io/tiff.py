@@ -25,7 +25,7 @@ class TiffLayout:
     orientation: int
     pages: int  # of which the first is read
     beyond_pillow: bool
-    axes: tuple[int, ...]  # of the file's array: those of the pages, then rows, columns and any of the bands
+    axes: tuple[int, ...]  # of the file's array, in order: pages, rows, columns, bands
 
 
 def layout_of(content: bytes) -> TiffLayout:

@@ -36,12 +36,12 @@ class Problem:
         return self.target_channels or len(self.class_names)
 
     @property
-    def pools(self) -> bool:
-        """Whether the outputs speak of the whole image, which then always has one size."""
+    def outputs_vector(self) -> bool:
+        """Whether the output is one vector for the whole image. The input size is then fixed."""
         return self.kind == "classification"
 
     @property
-    def paints(self) -> bool:
+    def outputs_image(self) -> bool:
         """Whether the outputs are a picture's pixels, and not logits."""
         return self.kind == "regression"
 
@@ -64,7 +64,7 @@ class Model:
     `backbone` is all but the head. `auto` is the first layers of timm's weights, and otherwise none."""
 
     head_layers: ClassVar[tuple[str, ...]] = ("predict",)  # how their names start
-    class_free_outputs: ClassVar[int] = 0  # in a predicting layer, those that come before each run of the classes
+    class_free_outputs: ClassVar[int] = 0  # head channels before each block of class logits, such as box offsets
     kinds: ClassVar[tuple[str, ...]] = ("classification", "segmentation", "regression")
 
     def __init_subclass__(cls) -> None:
@@ -116,7 +116,7 @@ class Backboned(Model):
 
     def backbone_shapes(self, problem: Problem) -> dict[str, tuple[int, ...]]:
         """Of the whole backbone's weights, with the last stages that this model may leave out."""
-        shape = (*problem.size, problem.channels) if problem.pools else (None, None, problem.channels)
+        shape = (*problem.size, problem.channels) if problem.outputs_vector else (None, None, problem.channels)
         if isinstance(self.backbone, KerasBackbone):
             weights = self.backbone.whole(shape).weights
         else:

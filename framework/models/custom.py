@@ -49,7 +49,7 @@ class Custom(Model):
         return outputs[self.output]
 
     def build(self, problem: Problem) -> Any:
-        size = problem.size if problem.pools else (None, None)
+        size = problem.size if problem.outputs_vector else (None, None)
         function = function_named(self.fn, "model.fn")
         try:
             model = function((*size, problem.channels), problem.outputs, **self.arguments)

@@ -37,11 +37,12 @@ class Unet(Backboned):
         image = keras.Input((None, None, problem.channels), name="image")
         features = self.features(image)
         skips = self._over_backbone(blocks, image, features) if features else self._encoder(blocks, image)
-        x, head = skips.pop(), "head_" * bool(features)
+        x = skips.pop()
+        head = "head_" if features else ""
         for level, skip in reversed(list(enumerate(skips))):
             x = upsample(f"up{level}", blocks.conv(x, f"{head}narrow{level}", skip.shape[-1], 1), skip)
             x = blocks.conv(add(f"skip{level}", x, skip), f"{head}decode{level}", skip.shape[-1])
-        residual = problem.paints and problem.outputs == problem.channels
+        residual = problem.outputs_image and problem.outputs == problem.channels
         start = keras.initializers.RandomNormal(stddev=0.01) if residual else "glorot_uniform"  # from no change
         x = keras.layers.Conv2D(problem.outputs, 1, kernel_initializer=start, name="predict")(x)
         return keras.Model(image, add("residual", x, image) if residual else x, name="unet")

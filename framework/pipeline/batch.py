@@ -42,7 +42,7 @@ def pack(example: Example, provenance: Provenance, record_slots: int) -> dict[st
     )
     return {
         **{key: values for field in example.fields for key, values in field.pack(example).items()},
-        "class_counts": next((own for own in counts if own is not None), tf.zeros([0])),
+        "class_counts": next((field_counts for field_counts in counts if field_counts is not None), tf.zeros([0])),
         "records": tf.ensure_shape(records, [record_slots]),
         "is_valid": provenance.is_valid,
         "lost": provenance.lost,
@@ -108,7 +108,7 @@ class Batch:
 
     def summary(self) -> "Batch":
         """Without its pixels and labels, so that it is cheap to keep."""
-        return Batch(cast(BatchTensors, {name: own for name, own in self.by_name.items() if name in _SUMMARY}))
+        return Batch(cast(BatchTensors, {name: tensor for name, tensor in self.by_name.items() if name in _SUMMARY}))
 
     def records_in(self, slot: int) -> list[int]:
         """The slot's own record, and those mixed into it."""

@@ -71,8 +71,8 @@ def training_chain(
         named.insert(0, ("input.crop", framing.cropper(class_weights)))
     if framing.ignore_cut is True:
         named = [
-            (name, dataclasses.replace(own, ignore_cut=True) if isinstance(own, CropNearBox | Zoom) else own)
-            for name, own in named
+            (name, dataclasses.replace(stage, ignore_cut=True) if isinstance(stage, CropNearBox | Zoom) else stage)
+            for name, stage in named
         ]
     cut = max((place + 1 for place, (_, transform) in enumerate(named) if transform.geometric), default=0)
     shaped = _link(start, named[:cut])

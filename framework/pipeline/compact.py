@@ -67,9 +67,11 @@ def origin_hash(sent: Mapping[str, Tensor], bounds: Range) -> Tensor:
 def padded_labels(batch: Mapping[str, Tensor], fields: Sequence[Field], classes: int) -> dict[str, Tensor]:
     """Lists of objects are padded with -1 to the batch's longest. Classes take no more bits than they need."""
     labels = {key: values for field in fields for key, values in field.batched(batch).items()}
-    dense = {key: own.to_tensor(-1) if isinstance(own, tf.RaggedTensor) else own for key, own in labels.items()}
+    dense = {
+        key: tensor.to_tensor(-1) if isinstance(tensor, tf.RaggedTensor) else tensor for key, tensor in labels.items()
+    }
     narrow = tf.int8 if classes <= tf.int8.max else tf.int32
-    return {key: tf.cast(own, narrow) if own.dtype == tf.int32 else own for key, own in dense.items()}
+    return {key: tf.cast(tensor, narrow) if tensor.dtype == tf.int32 else tensor for key, tensor in dense.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,11 +87,12 @@ class Expansion:
         levels = tf.cast(sent["levels"], tf.float32)
         images = tf.split(_zoomed(levels, sent["view"]) if "view" in sent else levels, channels, -1)
         bounds = self.stages[-1].range if self.stages else BYTE
-        image = tf.concat([tf.clip_by_value(self._coloured(own, sent["draws"]), *bounds) for own in images], -1)
+        image = tf.concat([tf.clip_by_value(self._coloured(part, sent["draws"]), *bounds) for part in images], -1)
         image = tf.where(sent["weight"][:, None, None, None] > 0, image, middle(bounds))
         if self.batch_targets:
             labels = {
-                key: tf.cast(own, tf.int32) if own.dtype.is_integer else own for key, own in sent["labels"].items()
+                key: tf.cast(tensor, tf.int32) if tensor.dtype.is_integer else tensor
+                for key, tensor in sent["labels"].items()
             }
             targets = self.batch_targets(Example(images={"image": image}, range=bounds, labels=labels))
         else:
@@ -100,7 +103,7 @@ class Expansion:
         if not draws.shape[1]:
             return images
         channels = images.shape[-1]
-        compose = tf.autograph.experimental.do_not_convert(lambda own: composed(self._steps(own[0]), channels, own[1]))
+        compose = tf.autograph.experimental.do_not_convert(lambda row: composed(self._steps(row[0]), channels, row[1]))
         matrices, offsets = tf.vectorized_map(compose, (draws, tf.reduce_mean(images, [1, 2])))
         # A sum and not a matrix product, which a GPU may compute with ten bits of precision.
         terms = [images[..., channel, None] * matrices[:, None, None, channel] for channel in range(channels)]
@@ -118,7 +121,10 @@ def _zoomed(images: Tensor, views: Tensor) -> Tensor:
     """Each image's view, resized to the image's size as `tf.image.resize` would, and grey beyond its edges."""
     for axis in (2, 1):
         origin, extent = (views[:, part, 2 - axis, None] for part in range(2))
-        length, shape = images.shape[axis], [-1, *(images.shape[axis] if own == axis else 1 for own in (1, 2, 3))]
+        length, shape = (
+            images.shape[axis],
+            [-1, *(images.shape[axis] if dimension == axis else 1 for dimension in (1, 2, 3))],
+        )
         places = (tf.range(length, dtype=tf.float32) + 0.5) * (tf.cast(extent, tf.float32) / length) - 0.5
         neighbours = []
         for nearest in (tf.floor(places), tf.math.ceil(places)):

@@ -48,7 +48,7 @@ class FrameCache:
         sizes = -(-values * self._value_bytes // _ALIGNMENT) * _ALIGNMENT
         fits = sizes.sum(1).cumsum() <= self._budget
         self.records, self._sizes = wanted[fits], sizes[fits]
-        layout = [xxhash.xxh3_64_hexdigest(own.tobytes()) for own in (self.records, self._shapes[self.records])]
+        layout = [xxhash.xxh3_64_hexdigest(array.tobytes()) for array in (self.records, self._shapes[self.records])]
         self._key = digest(index.read.key, layout, side)
 
     @property
@@ -70,7 +70,9 @@ class FrameCache:
             files = [stack.enter_context((folder / str(slot)).open("wb")) for slot in range(len(index.fields))]
 
             def keep(record: int, arrays: list[np.ndarray]) -> None:
-                if starts[record, 0] < 0 or [own.shape[:2] for own in arrays] != list(map(tuple, index.shapes[record])):
+                if starts[record, 0] < 0 or [array.shape[:2] for array in arrays] != list(
+                    map(tuple, index.shapes[record])
+                ):
                     return
                 frames = [np.ascontiguousarray(shrunk(pixels, self._side)) for pixels in arrays]
                 with writing:

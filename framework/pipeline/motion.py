@@ -27,7 +27,9 @@ def labels_left_behind(transform: Transform, example: Example) -> tuple[list[str
         given = example.with_tensors(tensors)
         changed = transform.apply(given, transform.draw(key))
         for field in fields_of(given):
-            if field.spatial and all(changed.labels.get(key, own) is own for key, own in field.own(given).items()):
+            if field.spatial and all(
+                changed.labels.get(key, tensor) is tensor for key, tensor in field.own(given).items()
+            ):
                 untouched.append(field.name)
         return tf.cast(changed.image, tf.float32)
 

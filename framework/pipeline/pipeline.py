@@ -239,11 +239,11 @@ class EvaluationPipeline(Pipeline):
         """Each record once. Frames of one size share batches, so no record is padded for the sake of another."""
         size, lengths = self.stages[-1].size, []
         if not size:
-            alike: dict[bytes, list[int]] = {}  # read in a row, or every odd frame would wait in memory for its like
+            alike: dict[bytes, list[int]] = {}  # grouped by size, or rare sizes would wait in memory to fill a batch
             for record in records.tolist():
                 alike.setdefault(self.index.shapes[record].tobytes(), []).append(record)
-            records = np.array([record for own in alike.values() for record in own], np.int32)
-            lengths = [min(batch_size, left) for own in alike.values() for left in range(len(own), 0, -batch_size)]
+            records = np.array([record for group in alike.values() for record in group], np.int32)
+            lengths = [min(batch_size, left) for group in alike.values() for left in range(len(group), 0, -batch_size)]
         stream = tf.data.Dataset.from_tensor_slices((np.zeros(len(records), np.int64), records))
         examples = self._examples(stream, size, targets)
         batches = examples.batch(1).rebatch(lengths) if lengths else examples.batch(batch_size)

@@ -94,7 +94,7 @@ def epoch_members(index: DatasetIndex, balance: float) -> np.ndarray:
 
 def set_quotas(index: DatasetIndex, members: np.ndarray) -> list[Quota]:
     """For each set of a mixture that has members. Weights divide an epoch anew, and leave its length as it is."""
-    spans = {name: members.searchsorted([own.start, own.stop]).tolist() for name, own in index.set_records.items()}
+    spans = {name: members.searchsorted([span.start, span.stop]).tolist() for name, span in index.set_records.items()}
     quotas = [Quota(name, start, end - start, end - start) for name, (start, end) in spans.items() if end > start]
     if not (index.weights and quotas):
         return quotas
@@ -103,7 +103,7 @@ def set_quotas(index: DatasetIndex, members: np.ndarray) -> list[Quota]:
     drawn = np.maximum(np.floor(exact), 1)
     while excess := np.sign(drawn.sum() - len(members)):  # the largest remainders, and one place at least for each
         drawn[np.where(drawn - excess > 0, excess * (drawn - exact), -np.inf).argmax()] -= excess
-    return [quota._replace(drawn=int(own)) for quota, own in zip(quotas, drawn, strict=True)]
+    return [quota._replace(drawn=int(number)) for quota, number in zip(quotas, drawn, strict=True)]
 
 
 def blocks_of(index: DatasetIndex, members: np.ndarray, block: int) -> np.ndarray | None:

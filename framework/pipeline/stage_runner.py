@@ -54,7 +54,7 @@ class StageRunner:
     stages: Sequence[Stage]
     seed: int = 0
     any_record: Callable[[Tensor], Tensor] | None = None
-    round_after: int | None = None  # so many stages: then the pixels become bytes again
+    round_after: int | None = None  # the number of stages after which pixels are rounded to bytes
     watch: Callable[[StageOutput], None] | None = None  # needs eager mode
 
     def run(
@@ -179,7 +179,9 @@ class StageRunner:
     def _count_lost(self, provenance: Provenance, place: int, sources: list[Example], result: Example) -> Provenance:
         if not (self.stages[place].transform.geometric and any(field.regions(result) for field in fields_of(result))):
             return provenance
-        *given, left = (tf.math.count_nonzero(regions_of(own)[1] >= 0, dtype=tf.int32) for own in (*sources, result))
+        *given, left = (
+            tf.math.count_nonzero(regions_of(example)[1] >= 0, dtype=tf.int32) for example in (*sources, result)
+        )
         lost = tf.maximum(tf.add_n(given) - left, 0)
         return provenance._replace(lost=provenance.lost + lost * tf.one_hot(place, len(self.stages), dtype=tf.int32))
 

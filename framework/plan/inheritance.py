@@ -98,8 +98,8 @@ def inherited(model: Model, framing: Framing) -> Model:
 def _architecture(earlier: Config, model: Model, framing: Framing) -> dict[str, Any]:
     settings = earlier["model"]
     names = (settings.keys() if _is_same_kind(earlier, model) else {*_FIRST_DECIDED}) - {*_NOT_ARCHITECTURE}
-    own = {"size": framing.size, "strides": getattr(model, "strides", "auto")}
-    if any(dump(value) not in ("auto", (earlier["input"] | settings).get(name)) for name, value in own.items()):
+    asked = {"size": framing.size, "strides": getattr(model, "strides", "auto")}
+    if any(dump(value) not in ("auto", (earlier["input"] | settings).get(name)) for name, value in asked.items()):
         names -= {"anchors", "strides"}  # they were fitted at another size, or on other levels
     return {name: settings[name] for name in names if settings.get(name) is not None}
 

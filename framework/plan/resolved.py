@@ -144,7 +144,7 @@ class ResolvedPlan:
         side = decided(plan.input.frame_side)
         rows = [
             (
-                f"{READ} {plan.data_name}{', shrunk' * bool(side)}",
+                f"{READ} {plan.data_name}, shrunk" if side else f"{READ} {plan.data_name}",
                 shape(common_size(index, side)),
                 dtype,
                 show(index.range),
@@ -171,13 +171,13 @@ class ResolvedPlan:
     def _set_lines(self) -> Iterator[str]:
         index, quotas = self.index, {quota.name: quota.drawn for quota in set_quotas(self.index, self.members)}
         for name, part in index.sets.items():
-            own = index.set_records[name]
+            span = index.set_records[name]
             counts = {
-                split: (index.in_split(split) & index.kept)[own.start : own.stop].sum() for split in index.split_names
+                split: (index.in_split(split) & index.kept)[span.start : span.stop].sum() for split in index.split_names
             }
             splits = ", ".join(f"{split} {records:,}" for split, records in counts.items() if records)
             share = quotas.get(name, 0) / max(len(self.members), 1)
-            scaled = f"; scaled from {show(part.range)}" * (part.range != index.range)
+            scaled = f"; scaled from {show(part.range)}" if part.range != index.range else ""
             yield f"  {name}: {splits or 'no record'}; {share:.0%} of training{scaled}"
 
 
@@ -243,10 +243,11 @@ def _conversions(index: DatasetIndex) -> Iterator[str]:
         mode, form = {1: ("L", "grey"), 2: ("LA", "2 bands"), 3: ("RGB", "RGB"), 4: ("RGBA", "4 bands")}.get(
             field.channels, ("", f"{field.channels} bands")
         )
-        others = {own: n for own, n in notes["modes"][slot].items() if own not in ("", "F", mode) and own[0] != "I"}
+        others = {name: n for name, n in notes["modes"][slot].items() if name not in ("", "F", mode) and name[0] != "I"}
         others |= {dtype: number for dtype, number in notes["dtypes"][slot].items() if dtype != field.dtype}
         if wider := int((index.catalog.shapes[:, slot, 2] > max(field.channels, 3)).sum()):
             others["with further bands"] = wider
         if others:
-            listed = ", ".join(f"{number:,} {own}" for own, number in others.items())
-            yield f"data: converted {f'{field.name} ' * (len(inputs) > 1)}to {field.dtype} {form} on reading: {listed}"
+            listed = ", ".join(f"{number:,} {name}" for name, number in others.items())
+            converted = f"converted {field.name}" if len(inputs) > 1 else "converted"
+            yield f"data: {converted} to {field.dtype} {form} on reading: {listed}"

@@ -17,7 +17,7 @@ from framework.pipeline.framing import Framing
 from framework.plan.plan import Plan
 from framework.runs.documents import Notes
 
-# How many times as large objects are as in training. With `fit`, every image shows as much as a training image did.
+# Object size relative to training. With `fit`, every image is taken to show the same field of view.
 Scale = float | Literal["fit"] | None
 _FAR = 1.4  # times a side, or the aspect ratio. From 720p to 1080p is far.
 

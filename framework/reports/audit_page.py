@@ -22,7 +22,7 @@ def in_words(value: Any) -> str:
     """A label or a suggestion. Of an object, the values speak for themselves: `move RBC [10, 20, 90, 80]`."""
     if isinstance(value, Mapping):
         bare = ("action", "class", "box")
-        return " ".join(in_words(own) if key in bare else f"{key} {in_words(own)}" for key, own in value.items())
+        return " ".join(in_words(item) if key in bare else f"{key} {in_words(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(in_words, value))}]"
     return "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)

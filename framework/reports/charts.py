@@ -58,7 +58,12 @@ def lines(title: str, x_label: str, series: Series, log: bool = False) -> str:
     def plot(axes: Any) -> None:
         drawn = [
             axes.plot(
-                _thinned(xs), _thinned(ys), marker="o" * (len(xs) < 15), ms=3, lw=1.3, color=_NAMED.get(name.lower())
+                _thinned(xs),
+                _thinned(ys),
+                marker="o" if len(xs) < 15 else "",
+                ms=3,
+                lw=1.3,
+                color=_NAMED.get(name.lower()),
             )[0]
             for name, (xs, ys) in series.items()
         ]

@@ -18,12 +18,14 @@ def comparison_rows(comparison: Comparison) -> list[list[Any]]:
     """The header, then a row for each group of runs."""
     figures = [comparison["metric"] or "score", "spread", comparison["over"], "difference", "95% low", "95% high"]
     with_loss = any(group["loss"] for group in comparison["groups"])
-    rows: list[list[Any]] = [["rank", *comparison["settings"], *figures, "verdict", *["in loss"] * with_loss]]
-    rows[0] += ["records", "a run's 95%"]
+    verdict_titles = ["verdict", "in loss"] if with_loss else ["verdict"]
+    rows: list[list[Any]] = [["rank", *comparison["settings"], *figures, *verdict_titles, "records", "a run's 95%"]]
     for rank, group in enumerate(comparison["groups"], 1):
         settings = [None if value is None else str(value) for value in group["settings"].values()]
         scores = [group["mean"], group["spread"], group[comparison["over"]], group["difference"]]
-        verdicts = [group["verdict"], *[group["loss"]["verdict"] if group["loss"] else None] * with_loss]
+        verdicts: list[str | None] = [group["verdict"]]
+        if with_loss:
+            verdicts.append(group["loss"]["verdict"] if group["loss"] else None)
         bounds = group["interval"] or (None, None)
         rows.append([rank if comparison["ranked"] else None, *settings, *scores, *bounds, *verdicts])
         rows[-1] += [group["records"], group["run_interval"] and " to ".join(map(cell, group["run_interval"]))]

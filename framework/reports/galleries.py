@@ -30,7 +30,7 @@ class Review:
 
     def drawn(self, index: DatasetIndex) -> dict[str, list[Pair]]:
         titles = sorted(self.galleries, key=lambda title: (title != SAMPLES, title == HIGHEST_LOSSES, title))
-        return {title: [_pair(index, *one) for one in own] for title in titles if (own := self.galleries[title])}
+        return {title: [_pair(index, *one) for one in items] for title in titles if (items := self.galleries[title])}
 
 
 def _pair(index: DatasetIndex, record: int, shown: Mistake) -> Pair:

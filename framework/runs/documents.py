@@ -131,7 +131,7 @@ class Estimate(TypedDict):
     verdict: str
 
 
-class Noise(TypedDict):
+class NoiseEstimate(TypedDict):
     """The two parts of an interval's half-width. They add in squares."""
 
     seeds: float
@@ -153,7 +153,7 @@ class Group(TypedDict):
     difference: float | None  # from the baseline, over the seeds that they share
     interval: tuple[float, float] | None
     verdict: str
-    noise: Noise | None
+    noise: NoiseEstimate | None
     loss: Estimate | None  # the same comparison, in the validation loss
     rerun: str
     runs: list[ComparedRun]

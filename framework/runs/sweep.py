@@ -146,10 +146,10 @@ class Sweep:
 
     def command_for(self, settings: dict[str, str]) -> str:
         """What trains these overrides by hand."""
-        overrides = (
-            f"{'+' * (key == 'recipe')}{key}={value}".removesuffix("=" * key.startswith("~"))
-            for key, value in settings.items()
-        )
+        overrides = []
+        for key, value in settings.items():
+            text = f"+recipe={value}" if key == "recipe" else f"{key}={value}"
+            overrides.append(text.removesuffix("=") if key.startswith("~") else text)
         return shlex.join(["train", *(["-m"] if self.origin else []), *self.flags, *overrides])
 
     @property

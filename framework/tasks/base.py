@@ -128,7 +128,7 @@ class Task:
         if len(found) != len(wanted) or any(want not in (None, got) for want, got in zip(wanted, found, strict=True)):
             raise ConfigError(f"the model turns an image of shape {shape} into {found}, but the task needs {wanted}.")
         last = getattr(_maker_of(network, main is outputs, self.model), "activation", None)
-        if not self.problem.paints and last in (keras.activations.softmax, keras.activations.sigmoid):
+        if not self.problem.outputs_image and last in (keras.activations.softmax, keras.activations.sigmoid):
             raise ConfigError(
                 f"the model ends in {last.__name__}, but the task takes logits.", "Remove that activation."
             )

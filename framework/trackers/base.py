@@ -129,5 +129,7 @@ class _Copier:
 
 
 def _numbers(line: Mapping[str, Any], prefix: str) -> dict[str, float]:
-    own = flatten({name: value for name, value in line.items() if name != "per_class"})
-    return {prefix + name: value for name, value in own.items() if isinstance(value, float) and math.isfinite(value)}
+    scalars = flatten({name: value for name, value in line.items() if name != "per_class"})
+    return {
+        prefix + name: value for name, value in scalars.items() if isinstance(value, float) and math.isfinite(value)
+    }

@@ -55,10 +55,10 @@ def composed(steps: Sequence[ColourStep], channels: int, mean: Tensor) -> tuple[
     """The one matrix and offset that do all these steps, to an image with this mean."""
     matrix, offset = tf.eye(channels), tf.zeros([channels])
     for stage, params, is_on in steps:
-        own, shift = stage.affine(params, channels, _times(mean, matrix) + offset if stage.needs_mean else None)
+        step_matrix, shift = stage.affine(params, channels, _times(mean, matrix) + offset if stage.needs_mean else None)
         if is_on is not None:
-            own, shift = tf.where(is_on, own, tf.eye(channels)), tf.where(is_on, shift, 0.0)
-        matrix, offset = _times(matrix, own), _times(offset, own) + shift
+            step_matrix, shift = tf.where(is_on, step_matrix, tf.eye(channels)), tf.where(is_on, shift, 0.0)
+        matrix, offset = _times(matrix, step_matrix), _times(offset, step_matrix) + shift
     return matrix, offset
 
 

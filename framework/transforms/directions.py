@@ -20,7 +20,7 @@ _SUFFIX = "(?:wards?|bound|ern|most)?"
 @dataclasses.dataclass(frozen=True)
 class Mirror:
     opposites: dict[str, str]  # words that state a direction
-    hints: dict[str, str]  # words that do so only beside their twin, as in hand_l and hand_r
+    hints: dict[str, str]  # words that count only if their opposite occurs too, as in hand_l and hand_r
     compounds: str  # a pattern of the further words that state one, as in turnleft
 
     def twins(self, classes: Sequence[str]) -> tuple[tuple[str, str], ...]:

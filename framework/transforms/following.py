@@ -14,7 +14,7 @@ from framework.transforms.geometry import crop_labels
 
 OFFSET = 100_000.0  # added to coordinates, so that none can be taken for the value that a library pads with
 _SAMPLES = 64  # along each side
-_ROUNDING = 1.0  # pixels: a move that an affine map explains so well is one
+_ROUNDING = 1.0  # pixels: a move that an affine map fits within this counts as affine
 
 
 def coordinates(example: Example) -> Tensor:

@@ -30,10 +30,10 @@ def doctor(plan_of: Callable[..., Plan], overrides: Sequence[str], full: bool) -
     """Overrides that name a recipe or data say what to time. The other checks then take only their `runtime`."""
     keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
     is_a_job = any(key in ("recipe", "data", "data.root") for key in keys)
-    common = [own for key, own in zip(keys, overrides, strict=True) if key.startswith("runtime.") or not is_a_job]
+    common = [text for key, text in zip(keys, overrides, strict=True) if key.startswith("runtime.") or not is_a_job]
 
-    def plan_for(recipe: str, *own: str) -> Plan:
-        return plan_of(f"recipe={recipe}", *own, *common)
+    def plan_for(recipe: str, *extra: str) -> Plan:
+        return plan_of(f"recipe={recipe}", *extra, *common)
 
     yield from examine(plan := plan_for("classifier"))
     if full:

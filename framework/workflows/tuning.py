@@ -30,12 +30,11 @@ class Speed(NamedTuple):
 
 def tuning(plan: Plan, on_gpu: bool, measure: Callable[[Plan], Speed] | None = None) -> Iterator[tuple[str, str]]:
     """Each change is tried on top of the best settings so far."""
-    changes: list[Settings] = [{"precision": "mixed_bfloat16"}, *[{"precision": "mixed_float16"}] * on_gpu]
-    changes += [
-        {"xla": True},
-        {"deterministic": False, "xla": False},
-        *[{"deterministic": False, "xla": True}] * on_gpu,
-    ]
+    precisions = ["mixed_bfloat16", "mixed_float16"] if on_gpu else ["mixed_bfloat16"]
+    changes: list[Settings] = [{"precision": precision} for precision in precisions]
+    changes += [{"xla": True}, {"deterministic": False, "xla": False}]
+    if on_gpu:
+        changes.append({"deterministic": False, "xla": True})
 
     def speed_of(settings: Settings) -> Speed:
         say(f"timing {_overrides(settings)}")
@@ -63,7 +62,8 @@ def tuning(plan: Plan, on_gpu: bool, measure: Callable[[Plan], Speed] | None = N
 
 
 def _label(settings: Settings) -> str:
-    return f"step in {settings['precision']}{', XLA' * settings['xla']}{', deterministic' * settings['deterministic']}"
+    switches = [name for key, name in (("xla", "XLA"), ("deterministic", "deterministic")) if settings[key]]
+    return ", ".join([f"step in {settings['precision']}", *switches])
 
 
 def _overrides(settings: Settings) -> str:

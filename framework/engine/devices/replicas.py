@@ -32,19 +32,19 @@ class Replicas:
 
     def run(self, function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
         """Each argument has a value for each device. `function` may call `summed` and `spread`."""
-        own = list(zip(*arguments, strict=True))
+        per_device = list(zip(*arguments, strict=True))
         if not self._strategy:
-            return [function(*own[0])]
+            return [function(*per_device[0])]
         results: dict[int, T] = {}
 
         def on_replica(place: int) -> None:
-            results[place] = function(*own[place])
+            results[place] = function(*per_device[place])
 
         places = self._strategy.experimental_distribute_values_from_function(
-            lambda context: context.replica_id_in_sync_group % len(own)
+            lambda context: context.replica_id_in_sync_group % len(per_device)
         )
         self._strategy.run(tf.autograph.experimental.do_not_convert(on_replica), (places,))
-        return [results[place] for place in range(len(own))]
+        return [results[place] for place in range(len(per_device))]
 
     def summed(self, tensors: T) -> T:
         """Over the devices of all workers, in one all-reduce of float32."""

@@ -27,11 +27,11 @@ class WorkerGroup:
     def any(self, flag: bool) -> bool:
         return flag if self.size == 1 else bool(self._rows(np.array([flag], np.int64)).any())
 
-    def gathered(self, own: T) -> list[T]:
+    def gathered(self, value: T) -> list[T]:
         """Every worker's value, by rank. Pickle trusts the peers no more than TensorFlow's server does."""
         if self.size == 1:
-            return [own]
-        content = pickle.dumps(own)
+            return [value]
+        content = pickle.dumps(value)
         words = -(-int(self._rows(np.array([len(content)])).max()) // 8)
         rows = self._rows(np.frombuffer(content.ljust(8 * words), np.int64))
         return [pickle.loads(row.tobytes()) for row in rows]
@@ -44,7 +44,7 @@ class WorkerGroup:
         if not all(facts):
             return None
         with tf.device("CPU:0"):
-            whole: Any = {name: tf.concat([own[name] for own in facts], 0) for name in _SHARED}
+            whole: Any = {name: tf.concat([worker_facts[name] for worker_facts in facts], 0) for name in _SHARED}
         return Batch(whole, share)
 
     def _rows(self, values: np.ndarray) -> np.ndarray:

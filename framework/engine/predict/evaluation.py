@@ -87,13 +87,13 @@ class Evaluator(RecordPredictor):
     def _from_all_workers(self, state: ModelState, records: np.ndarray) -> Iterator[Scored]:
         """Each worker reads and predicts its share. All hear every prediction, so any scorer works, and all agree."""
         workers = self._devices.workers
-        own = self.scored(state, records[workers.rank :: workers.size])
+        local_parts = self.scored(state, records[workers.rank :: workers.size])
         if workers.size == 1:
-            yield from own
+            yield from local_parts
             return
         while True:
             try:
-                part, failed = next(map(self._to_send, own), None), []
+                part, failed = next(map(self._to_send, local_parts), None), []
             except EvaluationError as error:
                 part, failed = None, error.records
             parts, failures = zip(*workers.gathered((part, failed)), strict=True)

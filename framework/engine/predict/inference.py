@@ -30,7 +30,7 @@ from framework.tasks.predictions import Axis, Tensors
 
 class Framed(NamedTuple):
     images: list[Tensor]  # at the model's scale and padded, but still in the data's range
-    shown: Tensor  # the width and height that the picture fills of them
+    shown: Tensor  # the width and height of the picture without padding
     extent: Tensor  # the width and height that predictions are to have
 
 

@@ -62,7 +62,7 @@ def _view(example: Example, start: np.ndarray, end: np.ndarray) -> Example:
 
 def _with_margins_unknown(example: Example, tile: Tile) -> Example:
     """So that the loss and Keras's metrics count each pixel once."""
-    own = _view(example, tile.low - tile.start, tile.high - tile.start)
-    padded = _view(own, tile.start - tile.low, tile.end - tile.low)
+    inside = _view(example, tile.low - tile.start, tile.high - tile.start)
+    padded = _view(inside, tile.start - tile.low, tile.end - tile.low)
     planes = [field.own(padded) for field in example.fields if isinstance(field, Plane)]
-    return example.replace(**{key: plane for own in planes for key, plane in own.items()})
+    return example.replace(**{key: plane for field_planes in planes for key, plane in field_planes.items()})

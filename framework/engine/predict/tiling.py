@@ -36,7 +36,7 @@ class Tiling:
             return cls(side, crop, side + 2 * crop, step)
         longest = round(_LONGEST * math.sqrt(_FEW_OUTPUTS / max(shape[-1] or 1, _FEW_OUTPUTS))) // step * step
         side = max(longest // 2 // step * step, 2 * crop)
-        margin = math.ceil(max(crop / 2, 64) / step) * step  # all that the middle of a training crop had around it
+        margin = math.ceil(max(crop / 2, 64) / step) * step  # the context that the centre of a training crop had
         return cls(side, margin, max(longest, side + 2 * margin), step)
 
     def axis(self, length: int | Tensor) -> Axis:

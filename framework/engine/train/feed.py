@@ -111,7 +111,7 @@ class Feed:
             return copying_to(self._gpus[place]) if self._gpus else Batch
         size = dataset.element_spec["weight"].shape[0] // parts
         if (place, size) not in self._deliveries:
-            sent = {name: own for name, own in dataset.element_spec.items() if name in SENT}
+            sent = {name: spec for name, spec in dataset.element_spec.items() if name in SENT}
             specs = tf.nest.map_structure(lambda spec: tf.TensorSpec([size, *spec.shape[1:]], spec.dtype), sent)
             self._deliveries[place, size] = expanding_on(self._gpus[place], self._expansion, specs)
         return self._deliveries[place, size]

@@ -23,7 +23,7 @@ class Pass(NamedTuple):
     model: ModelState
 
 
-def divisor_of(inputs: Mapping[str, Any], summed: Callable[[Tensor], Tensor] = lambda own: own) -> Tensor:
+def divisor_of(inputs: Mapping[str, Any], summed: Callable[[Tensor], Tensor] = lambda function: function) -> Tensor:
     """Of the global batch, so that the loss is the same however the batch is divided."""
     return tf.maximum(summed(tf.reduce_sum(inputs["targets"]["count"] * inputs["weight"])), 1.0)
 

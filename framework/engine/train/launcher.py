@@ -30,7 +30,7 @@ class Launcher:
         self._feed, self._train_step, self._total = feed, train_step, total_steps
         self._workers = train_step.devices.workers
         self._stream = RetryingStream()
-        # From the next step to be read. The first so many of the batches have been launched.
+        # Batches from the next step on. Those at the front are already launched.
         self._fetched: collections.deque[_Fetched] = collections.deque()
         self._launched: collections.deque[Future[Launched]] = collections.deque()
         self._thread, self._last_returned = ThreadPoolExecutor(1, "steps"), 0.0

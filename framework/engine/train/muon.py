@@ -10,7 +10,7 @@ from framework.core.lazy import Tensor, tf
 from framework.engine.network.network import FlatLayout
 
 _ITERATIONS, _QUINTIC = 5, (3.4445, -4.775, 2.0315)  # Keller Jordan's: singular values end within 0.7 to 1.2
-_MOST_VALUES, _LEAST_OUTPUTS = 2**19, 64  # a larger kernel goes in parts: whole, ResNet's cost as much as its step
+_MOST_VALUES, _LEAST_OUTPUTS = 2**19, 64  # larger kernels are split, or ResNet's would cost as much as its step
 _ADAMS_SIZE = 0.2  # the usual root mean square of Adam's direction, so that one rate and decay suit both
 
 
@@ -19,10 +19,10 @@ def with_orthogonal_kernels(adams: Tensor, momentum: Tensor, layout: FlatLayout)
     parts = zip(layout.names, layout.shapes, layout.split(adams), layout.split(momentum), strict=True)
     return layout.join(
         [
-            _ADAMS_SIZE * _orthogonal(tf.reshape(own, [-1, shape[-1]]))
+            _ADAMS_SIZE * _orthogonal(tf.reshape(momentum_term, [-1, shape[-1]]))
             if _is_matrix(shape) and not name.startswith("predict")
             else adam
-            for name, shape, adam, own in parts
+            for name, shape, adam, momentum_term in parts
         ]
     )
 

@@ -69,7 +69,7 @@ def expanding_on(device: str, expansion: Callable[[Any], Any], specs: dict[str, 
     def deliver(tensors: Any) -> Batch:
         with tf.device(device):
             expanded = expand({name: tensors[name] for name in names})
-        return Batch({name: own for name, own in tensors.items() if name not in COMPACT} | expanded)
+        return Batch({name: tensor for name, tensor in tensors.items() if name not in COMPACT} | expanded)
 
     return deliver
 
@@ -82,7 +82,9 @@ def splitting_among(deliveries: Sequence[Delivery]) -> Delivery:
             rows = divided(
                 {name: tensors[name] for name in (*_TRAVELLING, "weight") if name in tensors}, len(deliveries)
             )
-        staying: Any = {name: own for name, own in tensors.items() if name not in _TRAVELLING}
-        return SplitBatch(staying, parts=[send(own) for send, own in zip(deliveries, rows, strict=True)])
+        staying: Any = {name: tensor for name, tensor in tensors.items() if name not in _TRAVELLING}
+        return SplitBatch(
+            staying, parts=[send(device_rows) for send, device_rows in zip(deliveries, rows, strict=True)]
+        )
 
     return deliver

@@ -14,8 +14,8 @@ from framework.runs.documents import Notes
 _REMEMBERED = 50
 _SMOOTHED = 9
 _NOTE_NORM_EVERY = 500
-_SETTLED = 10  # an opening step's loss counts as usual once the run has gone on for so many more
-_UNTRAINED_LOSS = 20  # above what any shipped task's loss begins at, whatever a run's first batches held
+_SETTLED = 10  # steps that must follow before an early loss counts as the baseline
+_UNTRAINED_LOSS = 20  # higher than the initial loss of any shipped task
 
 
 @dataclasses.dataclass
@@ -96,7 +96,7 @@ class Progress:
         """A loss above this would be one too many in a row that is far above the best, and above the start."""
         if self.best_loss is None or self.best_loss <= 0:
             return math.inf
-        # Until the usual loss is known, a high one may be the data's doing, unless the weights have moved.
+        # With no baseline yet, a high loss may come from the data, unless the weights have moved.
         is_young = self.step - self.first_step < _REMEMBERED
         if is_young and (self.latest_weight_norm or math.inf) < 1.2 * self.weight_norm:
             return math.inf

@@ -48,7 +48,9 @@ class Recalibrator:
         batches = self._feed.first_valid(self._steps, quarantine) if self._steps and share.any() else ()
         starts = range(0, self._images - self._together + 1, self._together)
         images = (model_inputs(batch)["image"] for batch in batches)
-        measured = [self._measure(state, own[at : at + self._together]).numpy() for own in images for at in starts]
+        measured = [
+            self._measure(state, pixels[at : at + self._together]).numpy() for pixels in images for at in starts
+        ]
         measured = [values for values in measured if np.isfinite(values).all()]
         if not measured:
             return state

@@ -184,7 +184,7 @@ class TrainStep:
 
     def _with(self, **values: float) -> tuple[State, ...]:
         copies = self.replicas.mirrored({name: tf.constant(value) for name, value in values.items()})
-        return tuple(state._replace(**own) for state, own in zip(self.states, copies, strict=True))
+        return tuple(state._replace(**copied) for state, copied in zip(self.states, copies, strict=True))
 
     def _compute(
         self, states: Sequence[State], shares: Sequence[dict[str, Any]], controls: Tensor

@@ -98,11 +98,17 @@ BACKBONES: dict[BackboneName, Callable[[Tensor, Blocks, float], Features]] = {
     "mobilenetv3_large_100": mobile.mobilenetv3_large_100,
     "efficientnet_b0": mobile.efficientnet_b0,
 }
-# Down to stride 4, ImageNet's features suit any photo, and their gradients are the dearest part of a step.
+# Layers up to stride 4 are frozen: they transfer well, and their gradients cost most.
 EARLY_LAYERS = {
     "resnet18": ("stem", "layer1"),
     "mobilenetv3_small_100": ("stem", "stage0"),
     **dict.fromkeys(("mobilenetv2_100", "mobilenetv3_large_100", "efficientnet_b0"), ("stem", "stage0", "stage1")),
 }
-# At stride 16 these see over 200 pixels, so most objects need no later stage, which is where most of the weights are.
-FAR_SEEING = ("resnet18", "mobilenetv2_100", "mobilenetv3_small_100", "mobilenetv3_large_100", "efficientnet_b0")
+# Their receptive field is over 200 pixels at stride 16, so a detector can drop the later, heavier stages.
+LARGE_RECEPTIVE_FIELD = (
+    "resnet18",
+    "mobilenetv2_100",
+    "mobilenetv3_small_100",
+    "mobilenetv3_large_100",
+    "efficientnet_b0",
+)

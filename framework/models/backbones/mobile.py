@@ -63,8 +63,8 @@ def _sixfold(layout: list[tuple[int, int, int, int]], activation: str, squeezes:
     stages, arriving = list[tuple[int, list[Block]]](), 32
     for step, kernel, channels, repeats in layout:
         inputs, arriving = [arriving, *[channels] * (repeats - 1)], channels
-        own = [Block(kernel, 6 * n * bool(stages), channels, activation, n // 4 * squeezes) for n in inputs]
-        stages.append((step, own))
+        stage_blocks = [Block(kernel, 6 * n * bool(stages), channels, activation, n // 4 * squeezes) for n in inputs]
+        stages.append((step, stage_blocks))
     return stages
 
 

@@ -32,11 +32,12 @@ def fit_anchors(shapes: np.ndarray, strides: Sequence[int], per_level: int) -> l
     aspect = np.sqrt(np.median(shapes[:, 0] / shapes[:, 1])) if len(shapes) else 1.0
     anchors = []
     for level, stride in enumerate(strides):
-        own = shapes[levels == level]
-        if len(own) < 2 * per_level:  # too few to say much, but zooming will bring boxes here
-            own = np.concatenate([own, np.linspace(3, 6, 8)[:, None] * stride * [aspect, 1 / aspect]])
+        level_shapes = shapes[levels == level]
+        if len(level_shapes) < 2 * per_level:  # too few to say much, but zooming will bring boxes here
+            level_shapes = np.concatenate([level_shapes, np.linspace(3, 6, 8)[:, None] * stride * [aspect, 1 / aspect]])
         anchors += [
-            (stride, max(round(w, 1), 0.1), max(round(h, 1), 0.1)) for w, h in _cluster(own, per_level).tolist()
+            (stride, max(round(w, 1), 0.1), max(round(h, 1), 0.1))
+            for w, h in _cluster(level_shapes, per_level).tolist()
         ]
     return anchors
 

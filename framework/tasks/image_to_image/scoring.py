@@ -20,10 +20,10 @@ class MaskScorer:
         self._tallies: list[np.ndarray] = []  # for each record: its place, its classes, and their `totals`
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        own = Confusion(len(self._names))
-        own.add(np.asarray(example.mask), prediction["mask"])
-        self._confusion.merge(own)
-        totals = np.array(own.totals())
+        confusion = Confusion(len(self._names))
+        confusion.add(np.asarray(example.mask), prediction["mask"])
+        self._confusion.merge(confusion)
+        totals = np.array(confusion.totals())
         classes = np.flatnonzero(totals.any(0))
         self._tallies.append(np.vstack([np.full(len(classes), len(self._tallies)), classes, totals[:, classes]]))
 
@@ -40,10 +40,10 @@ class MaskScorer:
 
     def result(self) -> dict[str, Any]:
         hits, said, true = self._confusion.totals()
-        ious = [ratio(*own) if count else None for *own, count in zip(hits, said + true - hits, true, strict=True)]
+        ious = [ratio(*terms) if count else None for *terms, count in zip(hits, said + true - hits, true, strict=True)]
         per_class = self._confusion.per_class(self._names)
-        per_class = {name: {"iou": iou, **own} for iou, (name, own) in zip(ious, per_class.items(), strict=True)}
-        present = [name for name, own in per_class.items() if own["count"]]
+        per_class = {name: {"iou": iou, **scores} for iou, (name, scores) in zip(ious, per_class.items(), strict=True)}
+        present = [name for name, scores in per_class.items() if scores["count"]]
         things = [name for name in present if name != _background(self._names)]
 
         def mean(key: str, names: list[str]) -> float | None:

@@ -72,10 +72,10 @@ class Regressor(Task):
             if self.spread == "auto"
             else self.spread
         )
-        for name, middle, own in zip(names, centre, spread, strict=True):
-            if np.spacing(np.float32(abs(middle))) > own / 4:
+        for name, middle, std in zip(names, centre, spread, strict=True):
+            if np.spacing(np.float32(abs(middle))) > std / 4:
                 raise DataError(
-                    f"{name} varies by about {own:.3g} around {middle:.10g}, which is finer than float32 can hold.",
+                    f"{name} varies by about {std:.3g} around {middle:.10g}, which is finer than float32 can hold.",
                     f"Subtract {middle:.10g} from that column, and add it to the predictions.",
                 )
         return dataclasses.replace(self, centre=centre, spread=spread)

@@ -59,11 +59,11 @@ class Judge:
 
     def training(self) -> dict[int, float]:
         """Of the records that it both judges and trained on."""
-        own = {record: self.trained[record] for record in self.records.tolist() if record in self.trained}
-        excess = excess_losses(self.run, max(own.values()) + 1) if own else np.zeros(0)
-        if own and np.isnan(excess).all():
+        steps = {record: self.trained[record] for record in self.records.tolist() if record in self.trained}
+        excess = excess_losses(self.run, max(steps.values()) + 1) if steps else np.zeros(0)
+        if steps and np.isnan(excess).all():
             warn(f"{self.run} kept no loss for each example, so a label that it memorised can hide. Train it again.")
-        return {record: float(excess[number]) for record, number in own.items()}
+        return {record: float(excess[number]) for record, number in steps.items()}
 
     def examples(self, records: np.ndarray) -> Iterator[ScoredExample]:
         evaluator, state = self._model
@@ -117,8 +117,8 @@ def judges_of(runs: Sequence[Run], amend: Amend, trust: bool, scale: Scale = Non
     chosen = np.full(len(first.resolved.index), -1)
     for held_out_only in (True, False):
         for place, judge in enumerate(judges):
-            own = judge.records[~judge.seen[judge.records]] if held_out_only else judge.records
-            chosen[own[chosen[own] < 0]] = place
+            candidates = judge.records[~judge.seen[judge.records]] if held_out_only else judge.records
+            chosen[candidates[chosen[candidates] < 0]] = place
     for place, judge in enumerate(judges):
         judge.records = np.flatnonzero(chosen == place).astype(np.int32)
     if not (chosen >= 0).any():

@@ -30,7 +30,7 @@ class Shot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Item:
+class InputItem:
     pictures: Sequence[Picture]  # one for each of the model's inputs
     name: str  # of what is written for it
 
@@ -75,7 +75,7 @@ class Item:
         yield Shot(arrays)
 
 
-def items_in(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[Item]:
+def items_in(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[InputItem]:
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist.", "Give images or videos, or folders of them.")
@@ -89,10 +89,10 @@ def items_in(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[Item]:
         groups = [(paths[0], list(paths))]
     else:
         folders = [[child(path, field.name) or path / field.name for field in inputs] for path in paths]
-        indexed = [(own, list(map(files_by_key, own))) for own in folders]
+        indexed = [(group, list(map(files_by_key, group))) for group in folders]
         groups = [
-            (own[0], [files.get(key, folder / first.name) for folder, files in zip(own, by_key, strict=True)])
-            for own, by_key in indexed
+            (group[0], [files.get(key, folder / first.name) for folder, files in zip(group, by_key, strict=True)])
+            for group, by_key in indexed
             for key, first in by_key[0].items()
         ]
     if not groups:
@@ -104,7 +104,7 @@ def items_in(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[Item]:
             wanted if len(inputs) > 1 else "Give images or videos, or folders of them.",
         )
     names = _distinct([name_under(root, files[0]).rsplit(".", 1)[0] for root, files in groups])
-    yield from (Item(files, name) for (_, files), name in zip(groups, names, strict=True))
+    yield from (InputItem(files, name) for (_, files), name in zip(groups, names, strict=True))
 
 
 def _distinct(stems: list[str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from framework.io.storage import replacing
 from framework.io.video import VideoWriter, has_pyav
 from framework.reports.drawing import draw, save_picture
 from framework.tasks.predictions import ArrayFile, Entry, Prediction
-from framework.workflows.prediction.inputs import Item, Shot
+from framework.workflows.prediction.inputs import InputItem, Shot
 
 MinScore = float | Literal["best"] | None
 
@@ -29,7 +29,7 @@ class _Place(NamedTuple):
     folder: Path
     suffix: str
 
-    def path(self, item: Item, frame: int) -> Path:
+    def path(self, item: InputItem, frame: int) -> Path:
         name = f"{item.name}/{frame:06}" if item.is_moving else item.name
         return self.folder / f"{name}{self.suffix}"
 
@@ -62,7 +62,7 @@ class Labeller:
         self._shown = self._shown_at_best = 0
         self._capped: dict[str, None] = {}
 
-    def outputs(self, item: Item) -> Iterator[Path]:
+    def outputs(self, item: InputItem) -> Iterator[Path]:
         """Every file that `entries` may write. A video's length is unknown, so any frame's file there counts."""
         places = list(self._places.values())
         if self._drawn and item.is_moving and has_pyav():
@@ -75,7 +75,7 @@ class Labeller:
                 frames = (place.folder / item.name).glob(f"??????*{place.suffix}")
                 yield from (path for path in frames if path.stem.isdecimal())
 
-    def entries(self, item: Item) -> Iterator[Entry]:
+    def entries(self, item: InputItem) -> Iterator[Entry]:
         """One for each frame. Raises RecordError or OSError."""
         inference = self.inference
         with VideoWriter(self._video(item)) as video:
@@ -123,10 +123,10 @@ class Labeller:
                 places[key] = _Place(self.out / (key if places else "images"), suffix)
         return places
 
-    def _video(self, item: Item) -> Path:
+    def _video(self, item: InputItem) -> Path:
         return self._drawings.folder / f"{item.name}.mp4"
 
-    def _predicted(self, item: Item, shot: Shot) -> Prediction:
+    def _predicted(self, item: InputItem, shot: Shot) -> Prediction:
         padded, cutoff = self._predictor.found(*shot.arrays)
         if not all(np.isfinite(values).all() for values in padded.values()):
             raise NumericError(f"the prediction for {item} is not finite.", "Look for huge values in that image.")

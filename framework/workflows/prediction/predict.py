@@ -18,7 +18,7 @@ from framework.runs.run import Run
 from framework.tasks.predictions import Entry
 from framework.workflows.opening import Amend, plan_of
 from framework.workflows.prediction.image_ids import image_ids
-from framework.workflows.prediction.inputs import Item, Picture
+from framework.workflows.prediction.inputs import InputItem, Picture
 from framework.workflows.prediction.labeller import Labeller, MinScore
 
 _ENTRIES = "predictions.json"
@@ -49,7 +49,7 @@ def open_inference(
 def labelled(labeller: Labeller, images: Iterable[Picture | Sequence[Picture]]) -> list[Entry]:
     """For a program, which counts on an entry for each: what cannot be used is an error."""
     items = [
-        Item(pictures if isinstance(pictures, tuple | list) else [cast(Picture, pictures)], str(number))
+        InputItem(pictures if isinstance(pictures, tuple | list) else [cast(Picture, pictures)], str(number))
         for number, pictures in enumerate(images)
     ]
     _refuse_ahead(labeller, items)
@@ -65,14 +65,14 @@ def labelled(labeller: Labeller, images: Iterable[Picture | Sequence[Picture]]) 
     return entries
 
 
-def predict(labeller: Labeller, items: Iterable[Item]) -> list[Entry]:
+def predict(labeller: Labeller, items: Iterable[InputItem]) -> list[Entry]:
     """Writes `predictions.json`, pictures, and the task's own files. One unusable file costs no other its result."""
     inference, items, failures = labeller.inference, list(items), list[str]()
     advice = "Check that file, or copy it again."
     names = inference.predictions.documents([], inference.class_ids, list)
     _refuse_ahead(labeller, items, [labeller.out / name for name in (_ENTRIES, *names)])
 
-    def usable(item: Item) -> Iterator[Entry]:
+    def usable(item: InputItem) -> Iterator[Entry]:
         nonlocal advice
         done = 0
         try:
@@ -99,7 +99,7 @@ def predict(labeller: Labeller, items: Iterable[Item]) -> list[Entry]:
     return entries
 
 
-def _refuse_ahead(labeller: Labeller, items: Sequence[Item], documents: Sequence[Path] = ()) -> None:
+def _refuse_ahead(labeller: Labeller, items: Sequence[InputItem], documents: Sequence[Path] = ()) -> None:
     """What would spoil the whole command is refused before anything is written."""
     inference = labeller.inference
     if inference.depends_on_scale:

@@ -8,7 +8,7 @@ from pathlib import Path
 from framework.core.errors import ConfigError, join_truncated
 from framework.core.schema import Config
 from framework.io.storage import to_json
-from framework.runs.documents import Comparison, Estimate, Group, Noise
+from framework.runs.documents import Comparison, Estimate, Group, NoiseEstimate
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten, is_data_root
 from framework.runs.sweep import Sweep
@@ -153,7 +153,9 @@ def _group(members: Members, baseline: Members, differing: list[str], sign: int,
     """`sign` is 1 if more is better, and -1 if less is."""
     folds, reference = _scored(members), {} if members is baseline else _scored(baseline)
     each = [[run.score for run in seeds.values()] for seeds in folds.values()]
-    scores = list(map(statistics.fmean, each)) if by_fold else [score for own in each for score in own]
+    scores = (
+        list(map(statistics.fmean, each)) if by_fold else [score for group_scores in each for score in group_scores]
+    )
     paired = [
         pairs
         for fold, seeds in folds.items()
@@ -184,8 +186,14 @@ def _group(members: Members, baseline: Members, differing: list[str], sign: int,
         "loss": _estimate(steadier, -1),
         "rerun": max(members, key=lambda entry: (entry.score is not None, sign * (entry.score or 0))).rerun,
         "runs": [
-            {"path": own.run.folder, "seed": own.seed, "fold": own.fold, "status": own.status, "score": own.score}
-            for own in members
+            {
+                "path": entry.run.folder,
+                "seed": entry.seed,
+                "fold": entry.fold,
+                "status": entry.status,
+                "score": entry.score,
+            }
+            for entry in members
         ],
     }
 
@@ -205,9 +213,9 @@ def _differences(paired: list[list[Pair]], folds: int | None) -> tuple[Differenc
     found = [pairing.difference(pairs, pairs[0][0].criterion.metric) for pairs in paired]
     if not folds:
         return found[0], pairing.steadier_difference(paired[0])
-    steadier = [own.mean for own in map(pairing.steadier_difference, paired) if own]
+    steadier = [difference.mean for difference in map(pairing.steadier_difference, paired) if difference]
     return (
-        Difference.over_folds([own.mean for own in found], folds),
+        Difference.over_folds([difference.mean for difference in found], folds),
         Difference.over_folds(steadier, folds) if len(steadier) == len(paired) else None,
     )
 
@@ -220,7 +228,7 @@ def _estimate(found: Difference | None, sign: int) -> Estimate | None:
     return {"difference": found.mean, "interval": bounds, "verdict": verdict}
 
 
-def _noise(found: Difference) -> Noise:
+def _noise(found: Difference) -> NoiseEstimate:
     return {
         "seeds": found.seed_margin(),
         "split": None if found.split_error is None else found.split_margin(),

@@ -41,8 +41,9 @@ def advice(groups: list[Group], sweep: Run | None) -> list[str]:
         how = f": {sweep.command('resume', '--seeds', str(more))}" if sweep else "."
         lines.append(f"If the lead holds, about {count(more, 'more seed')} would settle it{how}")
     elif noise and lead["difference"]:
-        by_split = (noise["split"] or 0) >= abs(lead["difference"])
-        lines.append(f"More seeds would not settle a lead this small.{f' {_BIGGER_SPLIT}' * by_split}")
+        lines.append("More seeds would not settle a lead this small.")
+        if (noise["split"] or 0) >= abs(lead["difference"]):
+            lines[-1] += f" {_BIGGER_SPLIT}"
     if (loss := lead["loss"]) and loss["verdict"] != "within noise":
         whose = "the best setting's" if lead is groups[0] else "the next setting's"
         lines.append(f"The validation loss is steadier, and {whose} is {loss['verdict']} than the baseline's.")

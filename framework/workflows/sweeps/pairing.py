@@ -68,7 +68,7 @@ class ScoredRun:
         shared = set(self.records) & set(other.records)
         # An older run lists its whole split, of which the checks may have dropped some.
         listed = [set(one.records) for one in (self, other) if one.by_record] or [set(self.records), set(other.records)]
-        if sizes[0] != sizes[1] or any(own != shared for own in listed):
+        if sizes[0] != sizes[1] or any(records != shared for records in listed):
             alike = min(len(shared), *sizes)
             return f"{both} different records: {sizes[0]:,} and {sizes[1]:,}, with {count(alike, 'record')} in common."
         return None

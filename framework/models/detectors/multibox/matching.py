@@ -21,13 +21,13 @@ def match(
     together = tf.maximum(_MOST_PAIRS // count, 1)
 
     def add_boxes(start: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor) -> tuple[Tensor, ...]:
-        own = slice(start, start + together)
-        shared = box_math.intersection(boxes[own, None], anchors[None])
+        chunk = slice(start, start + together)
+        shared = box_math.intersection(boxes[chunk, None], anchors[None])
         touching = tf.where(tf.reduce_max(shared, 0) > 0)  # with small objects, few are; the rest is background
         near, shared = tf.gather_nd(anchors, touching), tf.gather(shared, touching[:, 0], axis=1)
         claim, owner, doubt = (
             tf.scatter_nd(touching, values, tf.shape(anchors, tf.int64)[:1])
-            for values in _claims(boxes[own], classes[own], near, shared, top_k, thresholds)
+            for values in _claims(boxes[chunk], classes[chunk], near, shared, top_k, thresholds)
         )
         owners = tf.where(claim > claims, start + owner, owners)
         return start + together, tf.maximum(claim, claims), owners, undecided | doubt
@@ -52,8 +52,8 @@ def match_batch(
     together = max(_MOST_PAIRS_ON_A_DEVICE // nothing.shape.num_elements(), 1)
 
     def add_boxes(start: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor) -> tuple[Tensor, ...]:
-        own = slice(start, start + together)
-        some, their_classes = tf.transpose(boxes[:, own], [1, 0, 2]), tf.transpose(classes[:, own])
+        chunk = slice(start, start + together)
+        some, their_classes = tf.transpose(boxes[:, chunk], [1, 0, 2]), tf.transpose(classes[:, chunk])
         shared = box_math.intersection(some[..., None, :], anchors)
         claim, owner, doubt = _claims(some, their_classes, anchors, shared, top_k, thresholds)
         owners = tf.where(claim > claims, start + owner, owners)
