@@ -41,7 +41,7 @@ def finder_for(
         best = {found[folder]: folder for folder in reversed(ranks) if ranks[folder] == max(ranks.values())}
         if len(best) > 1 or (chosen and best and label_file.parent not in best.values()):
             options = sorted(name_under(root, folder) for folder in best.values())
-            choose("data.images", options, f"where the images of {label_file.name} are", "the named images are there")
+            choose("data.images", options, f"where the images of {label_file.name} are", "most named images are there")
         if best:
             return FilesByStem([*best.values(), *_complements(found, next(iter(best)))])
     return FilesByStem([label_file.parent])

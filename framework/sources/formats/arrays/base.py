@@ -86,7 +86,9 @@ class ArraySource(ContainerSource):
             )
         first = arrays[inputs[0]]
         shape = self._row_shape(inputs[0], first)
-        channels_first = self.channels_first
+        channels_first, block = self.channels_first, self.block
+        if block == "auto" and (block := block_of(first)) > 1:
+            guess("data.block", block, "so many rows are compressed together")
         if channels_first == "auto":
             channels_first = guess("data.channels_first", has_channels_first(shape), f"an image is {list(shape)}")
         return dataclasses.replace(
@@ -96,7 +98,7 @@ class ArraySource(ContainerSource):
             task=self._task_of(target, arrays[target], math.prod(shape)) if self.task == "auto" else self.task,
             shape=shape,
             channels_first=channels_first,
-            block=block_of(first) if self.block == "auto" else self.block,
+            block=block,
         )
 
     def contents(self) -> Contents:

@@ -93,7 +93,8 @@ class Csv(TableSource):
         header, places = sheet.columns.header, sheet.columns.places
         if places.keys() - self.columns.keys():
             guess("data.columns", {role: header[place] for role, place in places.items()}, "their names and cells fit")
-        if self.targets == "auto" and (learnt := self._labels.target_columns(sheet)):
+        learnt = self._labels.target_columns(sheet)
+        if learnt and self.targets == "auto" and self._labels.kind != "classification":  # one-hot columns are one label
             guess("data.targets", [header[place] for place in learnt], "they hold numbers and have no other role")
         if self.task == "auto":
             guess("data.task", self._labels.kind, f"the labels of {sheet.table.path.name} are of that kind")
