@@ -71,7 +71,8 @@ def test_the_scan_forgets_a_failure_to_load_however_it_is_worded(source, monkeyp
 
 def test_a_dead_disk_is_not_waited_for_at_every_record(source, monkeypatch):
     pauses = []
-    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(retrying, "RETRIES", 2)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
     index = DatasetIndex(source)
     FAILURES.update(dict.fromkeys(index.names, 99))
     assert not any(map(index.read.loads, range(12))) and len(pauses) == 3
@@ -92,7 +93,8 @@ def test_recalibration_waits_for_files_that_vanish_and_gives_up_if_they_stay_awa
     steady = [batch.digest for batch in feed.first_valid(3, ())]
     Path("data").rename("away")
     assert not list(feed.first_valid(1, ()))
-    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=lambda _: Path("away").rename("data")))
+    monkeypatch.setattr(retrying, "RETRIES", 2)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda _: Path("away").rename("data")))
     assert [batch.digest for batch in feed.first_valid(3, ())] == steady and len(steady) == 3
 
 
@@ -110,7 +112,8 @@ def test_files_that_vanish_for_a_moment_change_nothing_in_training_or_evaluation
 
     monkeypatch.setattr(Loop, "run", vanishing(Loop.run))
     monkeypatch.setattr(Evaluator, "score", vanishing(Evaluator.score))
-    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=lambda _: Path("away").rename("data")))
+    monkeypatch.setattr(retrying, "RETRIES", 2)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda _: Path("away").rename("data")))
     assert not building.stopped(overrides, "shaken", step=0).incidents
     assert_same_run("steady", "shaken")
     assert capsys.readouterr().err.count("worked when it was tried again") >= 2
