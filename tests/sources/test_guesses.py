@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from framework import sources
 from framework.core.errors import DataError
 from framework.core.shell import override
+from framework.sources.formats.pairs.pairing import find_pairing
 from framework.sources.layout import vocabulary
 from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.guesses import AmbiguousError, Guess, choose, collecting
@@ -130,6 +131,16 @@ def test_pairs_without_a_telling_name_are_asked_about_and_are_no_classes(files, 
 
 def test_classes_that_are_named_like_masks_raise_no_question():
     assert best(each("with_mask/{}.png") | each("without_mask/{}.png")).labels == {"with_mask": 6, "without_mask": 6}
+
+
+@pytest.mark.parametrize(("one", "other"), [("LR", "HR"), ("noisy", "clean")])
+def test_a_target_picture_is_told_by_the_end_of_its_name(one, other):
+    found = best(each(f"a/{{}}_{one}.png") | each(f"a/{{}}_{other}.png"))
+    assert found.explains and (found.source.target, found.task) == (f"*_{other.lower()}", "regression")
+
+
+def test_one_photo_of_a_mask_among_many_suggests_no_pairs():
+    assert find_pairing(lay_out(each("n{}.png", PHOTO, range(12)) | {"ski_mask.png": PHOTO})) is None
 
 
 def test_smoothed_labels_are_asked_about():

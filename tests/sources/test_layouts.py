@@ -224,7 +224,7 @@ def test_numbers_that_are_off_by_one_do_not_pair():
 
 def test_two_folders_of_masks_are_the_users_choice():
     files = pairs("images/{}.png", "mask/{}_mask.png") | each("1st_manual/{}_manual1.png", MASK)
-    assert "data.target=1st_manual or data.target=mask" in best(files).failures[0]
+    assert """'data.target="1st_manual"' or data.target=mask""" in best(files).failures[0]
     records, _ = read(sources.PairedFolders(root="data", target="1st_manual"))
     assert records[2].files[1].endswith("1st_manual/2_manual1.png")
 

@@ -45,7 +45,9 @@ def find_pairing(root: Path, inputs: tuple[str, ...] | Auto = "auto", target: st
             if len(roles) > 1:
                 return _pair(root, roles, inputs, target)
         except _NoPairsError as error:
-            failures.append(error)
+            marked = sum(len(members) for name, members in roles.items() if "*" in name)
+            if chosen or not 0 < 10 * marked < len(roles.get(INPUT, ())):  # a few photos may be of a `ski_mask`
+                failures.append(error)
     if failures:
         raise failures[0]
     return None

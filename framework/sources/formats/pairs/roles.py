@@ -12,7 +12,7 @@ from framework.sources.layout.vocabulary import MASK, is_label_name
 
 INPUT = "image"  # the role of an image that nothing marks
 _MARKS = f"(?:{'|'.join(sorted(MASK | {'masks', 'lab'}))})"
-_MARKED_STEM = re.compile(rf".+?(?P<suffix>[\W_]{_MARKS})|(?P<prefix>{_MARKS}[\W_]?)\d.*")
+_MARKED_STEM = re.compile(rf".+?(?P<suffix>[\W_](?:{_MARKS}|hr|clean))|(?P<prefix>{_MARKS}[\W_]?)\d.*")
 _MOST_TWINS = 4
 MOST_FIGURES = 3  # so few pictures beside the data's folders illustrate a README
 
