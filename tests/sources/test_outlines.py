@@ -73,6 +73,19 @@ def test_via_asks_which_attribute_is_the_class():
     assert read(sources.Via(root="data", attribute="kind"))[0][1].box_labels == ["b"]
 
 
+def test_via_asks_about_regions_that_lack_the_one_class():
+    lay_out(each("{}.png") | {"a.json": via(lambda n: {"kind": "cat"} if n < 4 else {})})
+    with pytest.raises(DataError, match=r"data.attribute=null or data.attribute=kind"):
+        sources.Via(root="data").resolve()
+
+
+def test_coco_keypoint_files_are_read_where_there_are_no_instances():
+    lay_out(each("{}.png") | {"annotations/person_keypoints_train.json": coco(keypoints=[4, 5, 2])})
+    assert [record.keypoints for record in read(sources.Coco(root="data"))[0]] == [[[4, 5, 2]]] * 6
+    lay_out({"annotations/instances_train.json": coco()})
+    assert [record.keypoints for record in read(sources.Coco(root="data"))[0]] == [[None]] * 6
+
+
 def test_label_studio_turns_a_box_about_its_first_corner_and_has_choices():
     turned = {"x": 50, "y": 25, "width": 25, "height": 50, "rotation": 90, "rectanglelabels": ["cat"]}
     box = best(each("{}.png") | {"a.json": label_studio(turned)}).samples[0].boxes[0]

@@ -12,6 +12,7 @@ from framework.core.boxes import BoxFormat
 from framework.core.capabilities import Capability, declares
 from framework.core.console import say
 from framework.core.errors import DataError, join_truncated
+from framework.io.paths import walk
 from framework.io.tables import is_number
 from framework.io.text import number, read_json_labels, read_start, whole_number
 from framework.sources.base import Contents, Label, Record
@@ -22,7 +23,8 @@ from framework.sources.layout.file_kinds import kind_of
 from framework.sources.layout.groups import groups_in
 from framework.sources.layout.split_words import split_named
 
-_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
+_OTHER_TASKS = ("captions", "panoptic", "stuff", "image_info")
+_KEYPOINTS = "person_keypoints"
 _DETAILS = ("ignore", "difficult", "angle", "score")
 _HARMLESS_ATTRIBUTES = ("occluded", "rotation", "track_id", "keyframe")
 
@@ -37,11 +39,11 @@ class Coco(OutlineSource, LabelFileSource):
     """Neither teach nor score boxes with `iscrowd`. Some tools set it on every object that was drawn as a mask."""
 
     def is_container(self, path: Path) -> bool:
-        if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
-            return False
-        start = read_start(path)  # a damaged file still counts, so that it is named
-        mentions = any(f'"{key}"' in start for key in ("images", "annotations", "categories", "licenses"))
-        return mentions and kind_of(path) in ("COCO", ".json")
+        """Keypoint files repeat the boxes of the instances, so they are read only where there are none."""
+        if path.name.startswith(_KEYPOINTS):
+            others = (other for other in walk(self.folder, (".json",)) if not other.name.startswith(_KEYPOINTS))
+            return _is_coco(path) and not any(map(_is_coco, others))
+        return _is_coco(path)
 
     def contents(self) -> Contents:
         return Contents("detection", classes=tuple(dict.fromkeys(self._class_ids.values())), class_ids=self._class_ids)
@@ -127,6 +129,14 @@ class Coco(OutlineSource, LabelFileSource):
         if empty := [name for name in ids.values() if name in parents - used]:
             say(f"data: {join_truncated(empty)} only groups other categories, so it is no class.")
         return {key: name for key, name in sorted(ids.items()) if name not in empty}
+
+
+def _is_coco(path: Path) -> bool:
+    if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
+        return False
+    start = read_start(path)  # a damaged file still counts, so that it is named
+    mentions = any(f'"{key}"' in start for key in ("images", "annotations", "categories", "licenses"))
+    return mentions and kind_of(path) in ("COCO", ".json")
 
 
 def _document(path: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from framework.sources.formats.outlines import OutlineSource, Shape, labels_of
 from framework.sources.formats.sidecars import MALFORMED, why_malformed
 from framework.sources.layout.file_kinds import kind_of
 from framework.sources.layout.groups import groups_in
-from framework.sources.layout.guesses import choose
+from framework.sources.layout.guesses import choose, question
 
 
 @declares(Capability.CACHEABLE_SETTINGS)
@@ -32,14 +32,18 @@ class Via(OutlineSource, LabelFileSource):
 
     def resolve(self) -> Self:
         values = defaultdict[str, set[str]](set)
-        for region in (region for path in self.files() for entry in _entries(path) for region in _regions(entry)):
-            for name, value in (region.get("region_attributes") or {}).items():
+        regions = (region for path in self.files() for entry in _entries(path) for region in _regions(entry))
+        described = [region.get("region_attributes") or {} for region in regions]
+        for attributes in described:
+            for name, value in attributes.items():
                 values[name].update(filter(None, [_text(value)]))
         filled, attribute = [name for name in values if values[name]], self.attribute
         if attribute == "auto":
             varied = [name for name in filled if len(values[name]) > 1] or filled[:1]
             what, evidence = "which attribute holds the class", "no other attribute varies"
             attribute = choose("data.attribute", varied, what, evidence) if varied else None
+            if attribute and len(values[attribute]) == 1 and not all(_text(one.get(attribute)) for one in described):
+                raise question("data.attribute", [None, attribute], f"whether regions without {attribute} are objects")
         elif attribute and attribute not in filled:
             raise DataError(f"no region has the attribute {attribute}.", suggest(attribute, filled))
         return dataclasses.replace(super().resolve(), attribute=attribute)
