@@ -68,7 +68,7 @@ def test_run_lengths_that_stop_short_are_refused():
 
 def test_via_asks_which_attribute_is_the_class():
     lay_out(each("{}.png") | {"a.json": via(lambda n: {"kind": "ab"[n % 2], "quality": "xyz"[n % 3]})})
-    with pytest.raises(DataError, match="kind, quality"):
+    with pytest.raises(DataError, match=r"data.attribute=kind or data.attribute=quality"):
         sources.Via(root="data").resolve()
     assert read(sources.Via(root="data", attribute="kind"))[0][1].box_labels == ["b"]
 
