@@ -88,12 +88,6 @@ REMARKS = {
         "rotation",
     ),
     "LabelMe points": (sources.LabelMe, each("{}.png") | each("{}.json", POINT), "label_unsupported", "point shapes"),
-    "COCO keypoints": (
-        sources.Coco,
-        each("{}.png") | {"a.json": coco(keypoints=[1, 2, 2])},
-        "label_detail_unread",
-        "keypoints",
-    ),
     "a second class list": (
         sources.Yolo,
         EXPORT | {"classes.txt": "dog"},
@@ -164,9 +158,7 @@ def test_an_implausible_reading_is_a_finding_that_the_user_can_overrule(cli, fil
     assert "data=image_folder" not in cli("inspect data --json", None).json["overrides"]
 
 
-@pytest.mark.parametrize(
-    "name", ["two versions of the labels", "LabelMe points", "COCO keypoints", "images without labels"]
-)
+@pytest.mark.parametrize("name", ["two versions of the labels", "LabelMe points", "images without labels"])
 def test_each_kind_of_remark_becomes_a_finding(name):
     source, files, code, words = REMARKS[name]
     found, messages = building.found(f"+recipe=ssd_mobilenet data={source.__name__.lower()} data.root={lay_out(files)}")

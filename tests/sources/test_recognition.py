@@ -6,7 +6,7 @@ from framework import sources
 from framework.sources.auto.recognition import rank
 from framework.sources.auto.refusal import refusal
 from tests.support import building
-from tests.support.layouts import PHOTO, YOLO, best, coco, each, lay_out, read, voc
+from tests.support.layouts import MASK, PHOTO, YOLO, best, coco, each, lay_out, read, voc
 
 PETS = each("cat/a{}.png") | each("dog/b{}.png")
 PHOTOS = each("images/{}.png")
@@ -75,6 +75,7 @@ def test_nested_folders_are_the_users_choice_unless_they_are_numbered():
         ({"a.csv": "scorer,me,me\nbodyparts,snout,snout\ncoords,x,y\nimages/0.png,1,2\n"}, "DeepLabCut"),
         ({"a.json": [{"path": f"images/{n}.png", "keypoints": [1, 2]} for n in range(6)]}, "the keypoints are in no"),
         (each("marks/{}.pts", "version: 1\n1 2\n"), "6 .pts files in marks/"),
+        (each("boxes/{}_a.txt", "12 3 20 14 1\n15 13 22 20 2\n"), "corners-then-class"),
         (each("truth/{}.mat", b"1234") | {"images.rar": b"1234"}, "MATLAB"),
     ],
 )
@@ -119,4 +120,26 @@ def test_inspect_offers_nothing_that_check_refuses_as_a_whole(cli, files, code):
 def test_inspect_tells_of_single_records_at_which_check_will_stop(cli):
     lay_out(PHOTOS | each("labels/{}.txt", YOLO) | {"labels/0.txt": "4 .5 .5 .2 .2", "classes.txt": "cat"})
     document = cli("inspect data --json").json
-    assert "data=yolo" in document["overrides"] and "1 record (label_unknown)" in document["problems"][0]
+    assert "data=yolo" in document["overrides"] and "label_unknown: 1 record" in document["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (each("Dataset/0/a{}.png") | each("Dataset/1/b{}.png") | each("Examples/{}.png"), "only Dataset is divided"),
+        ({f"x{k}/{n}_{k}_{side}.png": PHOTO for k in (2, 3) for n in range(4) for side in ("HR", "LR")}, None),
+    ],
+)
+def test_folders_that_are_parts_of_a_set_are_no_classes(files, words):
+    folders = next(candidate for candidate in rank(lay_out(files)) if candidate.name == "image_folder")
+    assert not folders.explains and (words or "HR") in folders.failures[0]
+
+
+def test_a_lone_table_of_numbers_is_not_called_yolo():
+    told = cause(each("homes/{}_front.png", PHOTO, range(12)) | {"homes/info.txt": "4 4 4053 85255 869500\n" * 12})
+    assert "no labels" in told and "info.txt" in told and "yolo" not in told.lower()
+
+
+def test_a_question_about_masks_comes_before_other_files_that_are_not_read():
+    masks = each("masks/{}.png", MASK) | each("annotations/{}.png", MASK)
+    assert "data.target=" in cause(PHOTOS | masks | each("annotations/{}.yaml", "type: weed"))

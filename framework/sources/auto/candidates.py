@@ -50,6 +50,11 @@ class Candidate:
         return not self.failures
 
     @property
+    def is_only_doubted(self) -> bool:
+        """It is not chosen, but `check` accepts it from a user who names it."""
+        return bool(self.failures) and not (self.finding_codes or self.is_hopeless)
+
+    @property
     def task(self) -> str | None:
         return self.reader.contents().task if self.reader else None
 

@@ -19,6 +19,7 @@ _MANY_ROWS = 1000  # only a file's start is read, so this many may stand for any
 def images_named_in(text: str, images: FilesByStem) -> list[list[Path]]:
     """For each of the first names in a table or document, the images that it may mean."""
     names = re.findall(r"""[^\s"',;/\\<>=]+""", text)
+    names += [name for name in re.findall(r"""[^\n"',;/\\<>=]+""", text) if " " in name and is_image(name)]
     names = [name if is_image(name) else f"{name}.png" for name in names if not _is_short_number(name)]
     return list(filter(None, map(images.named, names)))[:_SAMPLED]
 

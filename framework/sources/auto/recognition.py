@@ -42,7 +42,7 @@ READERS: dict[str, tuple[type[Source], tuple[str, ...]]] = {
     "label_studio": (LabelStudio, ("Label Studio",)),
     "kitti": (Kitti, ("KITTI",)),
     "huggingface": (HuggingFace, (TABLE,)),
-    "csv": (Csv, (TABLE,)),
+    "csv": (Csv, (TABLE, "DeepLabCut")),
     "parquet": (Parquet, ("Parquet",)),
     "paired_folders": (PairedFolders, (IMAGE,)),
     "image_folder": (ImageFolder, (IMAGE, "archive")),
@@ -105,7 +105,7 @@ def _refuse_tie(ranked: list[Candidate], kinds: tuple[str, ...]) -> None:
         other
         for other in ranked[1:]
         if _merit(other, kinds) == _merit(best, kinds)
-        and READERS[other.name][1] != READERS[best.name][1]
+        and set(READERS[other.name][1]).isdisjoint(READERS[best.name][1])
         and sorted(other.labels.values()) != sorted(best.labels.values())
     ]
     if not rivals:

@@ -17,9 +17,11 @@ from framework.sources.formats.pairs.source import PairedFolders
 from framework.sources.layout import vocabulary
 from framework.sources.layout.file_kinds import CLUTTER, IMAGE, PER_IMAGE, PER_SET, UNSUPPORTED, is_unknown, kind_of
 from framework.sources.layout.files_by_stem import FilesByStem
+from framework.sources.layout.guesses import AmbiguousError
 
 FilesByKind = dict[str, list[Path]]
 _SNIFFED = 40  # files of one suffix in one folder
+HOW_TO_LABEL = "Put each class in a folder, or write a CSV with each image's file name and its label."
 _LAYOUTS = "docs/data.md lists the layouts."
 
 
@@ -35,25 +37,37 @@ def files_by_kind(path: Path) -> FilesByKind:
         else:
             files[max(dict.fromkeys(kinds), key=kinds.count)].append(file)
     files.pop(CLUTTER, None)
+    # Any table of numbers looks like YOLO's text. A few that are named after no image are not that.
+    texts, images = [file for file in files.get("YOLO", []) if file.suffix == ".txt"], files.get(IMAGE, [])
+    if texts == files.get("YOLO") and 10 * len(texts) < len(images):
+        by_stem = FilesByStem([path], images)
+        if not any(map(by_stem.named, texts)):
+            files[".txt"] += files.pop("YOLO")
     return dict(files)
 
 
 def refusal(path: Path, candidates: list[Candidate]) -> DataError:
     """A format that no reader takes is named alone, since the other readers' troubles follow from it."""
     files = files_by_kind(path)
-    if not any(map(_has_read_label_files, candidates)):
-        causes = _unread_label_formats(path, files)
-        if not causes and all(map(_goes_by_names_alone, candidates)):
-            causes = _unread_containers(path, files) or list(_home_made_labels(path, files))
-        if causes:
-            return DataError(*causes, *_ways_to_insist(path, [one for one in candidates if not one.finding_codes]))
-    if not candidates:
-        return _nothing_known(path, files)
+    if causes := _unread_label_formats(path, files, candidates):
+        return DataError(*causes)
+    # Folders that lack only the user's word to be classes are likelier than pairs that do not work out.
+    doubted = [candidate for candidate in candidates if candidate.is_only_doubted]
+    if doubted:
+        candidates = [one for one in candidates if not (one.error and _goes_by_names_alone(one))]
+    if all(_goes_by_names_alone(one) and not isinstance(one.error, AmbiguousError) for one in candidates):
+        if causes := _unread_containers(path, files) or list(_home_made_labels(path, files)):
+            return DataError(*causes, *_ways_to_insist(path, doubted))
+        if all(len(candidate.labels) == 1 for candidate in candidates):
+            return _no_labels(path, files)
     best = candidates[0]
+    if isinstance(best.error, AmbiguousError):
+        reader = f"data={best.name} {override('data.root', path)}"
+        return DataError(f"{path} can be read in several ways. With {reader}:", str(best.error))
     return DataError(
         f"no reading explains {path}. The likeliest is data={best.name}:",
         *best.failures[:3],
-        *_ways_to_insist(path, candidates),
+        *_ways_to_insist(path, list(filter(_has_read_label_files, candidates)) or [best]),
         _LAYOUTS,
     )
 
@@ -67,16 +81,23 @@ def _goes_by_names_alone(candidate: Candidate) -> bool:
 
 
 def _ways_to_insist(path: Path, candidates: list[Candidate]) -> Iterator[str]:
-    """For the readers that got furthest, the overrides under which `check` goes on."""
-    hopeful = [candidate for candidate in candidates if not candidate.is_hopeless]
-    for candidate in list(filter(_has_read_label_files, hopeful)) or hopeful[:1]:
+    """The overrides under which `check` goes on."""
+    for candidate in candidates:
+        if candidate.is_hopeless:
+            continue
         actions = [f"validate.{code}.action=warn" for code in candidate.finding_codes]
         overrides = " ".join([f"data={candidate.name}", override("data.root", path), *actions])
         yield f"To read it as {candidate.name} regardless, set {overrides}"
 
 
-def _unread_label_formats(path: Path, files: FilesByKind) -> list[str]:
-    return [_cannot_be_read(path, kind, files) for kind in UNSUPPORTED if kind in files and kind in PER_IMAGE | PER_SET]
+def _unread_label_formats(path: Path, files: FilesByKind, candidates: list[Candidate]) -> list[str]:
+    """Where a reader has read labels, its own trouble comes first, unless it had far fewer files to read."""
+    kinds = [kind for kind in files if kind in PER_IMAGE | PER_SET]
+    unread = [kind for kind in kinds if kind in UNSUPPORTED]
+    if any(map(_has_read_label_files, candidates)):
+        readable = sum(len(files[kind]) for kind in kinds if kind not in unread)
+        unread = [kind for kind in unread if len(files[kind]) > 2 * readable]
+    return [_cannot_be_read(path, kind, files) for kind in unread]
 
 
 def _unread_containers(path: Path, files: FilesByKind) -> list[str]:
@@ -113,9 +134,12 @@ def _labels_images(file: Path, images: FilesByStem) -> bool:
     return not holds_only_names(text.replace(",", " ")) and len(images_named_in(text, images)) > 1
 
 
-def _nothing_known(path: Path, files: FilesByKind) -> DataError:
+def _no_labels(path: Path, files: FilesByKind) -> DataError:
+    held = [describe_files(path, kind, alike) for kind, alike in files.items()]
+    if IMAGE in files:
+        problem = f"{path} has no labels that Interlock can match to its images. It holds {join_truncated(held, 6)}."
+        return DataError(problem, HOW_TO_LABEL, _LAYOUTS)
     problem = f"{path} is in no format that Interlock knows."
     if path.is_dir():
-        held = [describe_files(path, kind, alike) for kind, alike in files.items()]
         problem += f" It holds {join_truncated(held or [entry.name for entry in children(path)], 6) or 'nothing'}."
     return DataError(problem, f"For a label file, try the folder that holds it and its images. {_LAYOUTS}")

@@ -13,7 +13,7 @@ from framework.io.text import read_start, read_text
 from framework.sources.archives import unpacked
 from framework.sources.base import Contents, Record, Source
 from framework.sources.formats.pairs.looks import are_flat, are_related
-from framework.sources.formats.pairs.pairing import find_pairing
+from framework.sources.formats.pairs.pairing import UnclearPairsError, find_pairing
 from framework.sources.formats.pairs.roles import MOST_FIGURES
 from framework.sources.layout import vocabulary
 from framework.sources.layout.file_kinds import is_image
@@ -43,6 +43,7 @@ class ImageFolder(Source):
         root, names = self.path, self._class_names()
         inner = defaultdict[str, set[str]](set)  # the folders within each class's
         are_masks = defaultdict[Path, Counter[bool]](Counter)  # of the images in each class's folder
+        endings = defaultdict[tuple[Path, str], list[str]](list)  # of the names that differ only in their last word
         for split, folder in self._split_folders():
             has_splits_inside, figures = _has_splits_in_classes(folder), _figures(folder)
             for image in walk(folder, IMAGE_SUFFIXES):
@@ -57,12 +58,16 @@ class ImageFolder(Source):
                 if self.class_folders == "deepest":
                     top, below = "/".join([top, *below]), []
                 inner[top].update(below[:1])
+                *start, ending = vocabulary.tokens_of(image.stem) or [""]
+                if ending.isalpha():
+                    endings[image.parent, "_".join(start)].append(ending)
                 label = self.ledger.folder_classes[image.parent] = names.get(top, top.strip())
                 yield Record(name, inner_split or split, (str(image),), label=label)
         if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
         self._note_deeper_folders(inner)
         self._note_pairs()
+        self._note_pairs_by_name(list(endings.values()), sum(images.total() for images in are_masks.values()))
         self._note_samples(are_masks)
         class_words = set(" ".join(inner).split())
         for path in children(root):
@@ -101,6 +106,7 @@ class ImageFolder(Source):
         shared = {name for name in shared if not mentions(name, vocabulary.IMAGE | vocabulary.MASK)}
         finer = {top: sorted(filter(_could_name_a_class, names)) for top, names in inner.items()}
         divided = [f"{top}/{name}" for top, names in finer.items() if len(names) > 1 for name in names]
+        nested = [top for top, names in inner.items() if len(names) > 1]
         told = f"the classes are {join_truncated(inner)}, but"
         choice = "For the deepest folders as classes, set data=image_folder data.class_folders=deepest"
         if len(shared) > 1:
@@ -108,10 +114,26 @@ class ImageFolder(Source):
             self.ledger.doubt(f"{told} each holds the folders {listed}, which may be the real classes. {choice}")
         elif divided:
             self.ledger.doubt(f"{told} their subfolders may be the real classes: {join_truncated(divided)}. {choice}")
+        elif nested and not all(inner.values()):
+            self.ledger.doubt(
+                f"{told} only {join_truncated(nested)} is divided into folders, such as "
+                f"{join_truncated(sorted(inner[nested[0]]), 3)}. If those are the classes, set data.root to that folder"
+            )
+
+    def _note_pairs_by_name(self, endings: list[list[str]], records: int) -> None:
+        pairs = [words for words in endings if len(set(words)) > 1 and any(map(vocabulary.is_label_name, words))]
+        if 2 * sum(map(len, pairs)) > records:
+            self.ledger.doubt(
+                f"{len(pairs):,} sets of images have names that differ only in {join_truncated(pairs[0])}, so they "
+                "are inputs and targets, and their folders are no classes. Put the targets in a folder named targets"
+            )
 
     def _note_pairs(self) -> None:
         try:
             pairing = find_pairing(self.path)
+        except UnclearPairsError as error:
+            self.ledger.remark("labels_unused", f"these folders may be pairs, not classes: {error}")
+            return
         except DataError:
             return
         if not pairing:

@@ -37,6 +37,7 @@ FORMATS = (
     Format("Supervisely", "json", r'"classTitle"', _ONE, _EXPORT),
     Format("COCO", "json", r'\A\s*\{[\s\S]*"(images|annotations|categories|licenses)"\s*:\s*\[', _MANY),
     Format("DOTA", "txt", rf"(?m)^({_NUMBER} ){{8}}[A-Za-z]", _ONE, "Export its rotated boxes as YOLO-OBB."),
+    Format("corners-then-class text", "txt", r"\A(\s*\d{2,}([ ,]+\d+){3}[ ,]+\d\b)+\s*\Z", _ONE, _EXPORT),
     Format("YOLO", "txt", rf"\A(\s*#.*\n)*\s*\d+(\.0*)?([ \t,;]+{_NUMBER}){{4}}", _ONE),
     Format("YOLO Keras", "txt", r"(?i)\A\s*\S[^\n]*\.(png|jpe?g|bmp) +([\d.]+,){4}\d+\s", _MANY, _EXPORT),
     Format("KITTI", "txt", rf"\A\s*\S+( +{_NUMBER}){{14}}", _ONE),

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from framework import checks
-from framework.checks.base import Check, ModelView
+from framework.checks.base import Check, Fault, ModelView
 from framework.core.console import count, silenced
 from framework.core.errors import InterlockError
 from framework.index.dataset import DatasetIndex
@@ -16,6 +16,7 @@ from framework.tasks.kinds import KINDS
 
 # Indexing reads every file once. Larger data is judged by the ledger and the classes alone, as `data=auto` judges it.
 _MOST_RECORDS, _MOST_BYTES = 20_000, 1 << 30
+_MOST_MASKS = 500  # each is decoded
 # Those that decode no image. The ones that report the ledger's remarks have been answered already.
 _CHECKS: dict[str, Check] = {
     "exif_labels_unturned": checks.ExifLabelsUnturned(),
@@ -50,20 +51,31 @@ def confirm(candidate: Candidate) -> None:
         candidate.refuse(f"{code} ({share}): {index.names[record]}: {message}")
         return
     view = ModelView(np.ones((len(index), 2)), np.zeros((0, 2)), 0.0, KINDS[index.contents.task].fields)
+    errors = {}
     for code, check in _CHECKS.items():
         faults = list(check.find(index, view))
         if "error" not in check.act(index, faults)[1]:
             continue
-        records, first = {fault.record for fault in faults}, faults[0]
-        message = first.message if first.record is None else f"{index.names[first.record]}: {first.message}"
+        records = {fault.record for fault in faults}
+        errors[code] = f"{code}: {_describe(index, faults)}. {check.advice}"
         if None in records or 2 * len(records) > len(index):
-            candidate.refuse(f"{code}: {message}. {check.advice}", code)
-            return  # later checks would report its symptoms
-        candidate.notes.append(f"`check` will stop at {count(len(records), 'record')} ({code}), such as {message}")
+            for found, message in errors.items():  # the earlier ones may be its cause
+                candidate.refuse(message, found)
+            return
+    candidate.notes += [f"`check` will stop at {message}" for message in errors.values()]
+
+
+def _describe(index: DatasetIndex, faults: list[Fault]) -> str:
+    first = faults[0]
+    if first.record is None:
+        return first.message
+    records = count(len({fault.record for fault in faults}), "record")
+    return f"{records}, such as {index.names[first.record]}: {first.message}"
 
 
 def _is_small(candidate: Candidate) -> bool:
-    if not candidate.complete or candidate.records > _MOST_RECORDS:
+    most = _MOST_MASKS if candidate.task == "segmentation" else _MOST_RECORDS
+    if not candidate.complete or candidate.records > most:
         return False
     files = (path for root in candidate.source.watched() for path in walk(root))
     return sum(path.stat().st_size for path in files if path.exists()) <= _MOST_BYTES

@@ -13,7 +13,7 @@ from framework.io.paths import fold
 from framework.sources import Source
 from framework.sources.auto.candidates import Candidate
 from framework.sources.auto.recognition import rank
-from framework.sources.auto.refusal import files_by_kind, refusal
+from framework.sources.auto.refusal import HOW_TO_LABEL, files_by_kind, refusal
 from framework.sources.formats.arrays.base import ArraySource
 from framework.sources.formats.tfrecords.od import read_label_map
 from framework.sources.formats.tfrecords.shards import ShardSource
@@ -135,5 +135,6 @@ def _loose_files(path: Path) -> dict[str, Any] | None:
             "format": "images without labels",
             "splits": {"unlabelled": {"records": len(files[IMAGE])}},
             "keys": keys,
+            "problems": [f"no file holds labels, and none is read from a file's name. {HOW_TO_LABEL}"],
         }
     return None
