@@ -97,7 +97,7 @@ def test_two_sets_of_labels_that_differ_are_a_tie():
 
 def test_the_way_to_insist_gets_past_check():
     files = each("images/{}.png") | {"a.json": coco()} | each("images/x{}.png") | each("labels/x{}.txt", YOLO)
-    way = next(line for line in cause(files).splitlines() if "data=coco data.root" in line)
+    way = next(line for line in cause(files).splitlines() if "set data=coco" in line)
     found, _ = building.found("+recipe=ssd_mobilenet " + way.partition(", set ")[2])
     assert ("labels_unused", "warn", None) in found and "error" not in {action for _, action, _ in found}
 

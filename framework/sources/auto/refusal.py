@@ -61,11 +61,11 @@ def refusal(path: Path, candidates: list[Candidate]) -> DataError:
         if all(len(candidate.labels) == 1 for candidate in candidates):
             return _no_labels(path, files)
     best = candidates[0]
+    reader = f"data={best.name} {override('data.root', path)}"
     if isinstance(best.error, AmbiguousError):
-        reader = f"data={best.name} {override('data.root', path)}"
         return DataError(f"{path} can be read in several ways. With {reader}:", str(best.error))
     return DataError(
-        f"no reading explains {path}. The likeliest is data={best.name}:",
+        f"no reading explains the files. The likeliest is {reader}:",
         *best.failures[:3],
         *_ways_to_insist(path, list(filter(_has_read_label_files, candidates)) or [best]),
         _LAYOUTS,

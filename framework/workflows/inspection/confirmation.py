@@ -51,18 +51,19 @@ def confirm(candidate: Candidate) -> None:
         candidate.refuse(f"{code} ({share}): {index.names[record]}: {message}")
         return
     view = ModelView(np.ones((len(index), 2)), np.zeros((0, 2)), 0.0, KINDS[index.contents.task].fields)
-    errors = {}
+    errors = []
     for code, check in _CHECKS.items():
         faults = list(check.find(index, view))
         if "error" not in check.act(index, faults)[1]:
             continue
         records = {fault.record for fault in faults}
-        errors[code] = f"{code}: {_describe(index, faults)}. {check.advice}"
+        advice = "" if "interlock inspect" in check.advice else f". {check.advice}"
+        errors.append(f"{code}: {_describe(index, faults)}{advice}")
         if None in records or 2 * len(records) > len(index):
-            for found, message in errors.items():  # the earlier ones may be its cause
-                candidate.refuse(message, found)
+            for message in errors:  # the earlier ones may be its cause
+                candidate.refuse(message)
             return
-    candidate.notes += [f"`check` will stop at {message}" for message in errors.values()]
+    candidate.notes += [f"`check` will stop at {message}" for message in errors]
 
 
 def _describe(index: DatasetIndex, faults: list[Fault]) -> str:
