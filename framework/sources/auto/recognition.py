@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from framework.core.capabilities import Capability, declares
 from framework.core.console import silenced
 from framework.core.errors import join_truncated
 from framework.core.schema import NOT_CONFIG
@@ -116,6 +117,7 @@ def _refuse_tie(ranked: list[Candidate], kinds: tuple[str, ...]) -> None:
             candidate.failures.append(f"{options} explain the images equally well, and their labels differ")
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoDetect(Source):
     """Whichever reader explains the data, as `interlock inspect` ranks them. The saved config holds the answer."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError, join_truncated
 from framework.io.paths import IMAGE_SUFFIXES, children, fold, name_under, subfolders, walk
 from framework.io.tables import Table, unescaped
@@ -24,6 +25,7 @@ CLASS_TABLE, CLASS_TABLE_HEADER = "classes.csv", ["folder", "name"]  # for names
 _MOST_INPUTS = 4  # images of one sample
 
 
+@declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageFolder(Source):
     """`CLASS/*.jpg`, `SPLIT/CLASS/*.jpg` or `CLASS/SPLIT/*.jpg`, plain or zipped."""

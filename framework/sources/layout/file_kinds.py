@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 from framework.io.paths import IMAGE_SUFFIXES
 from framework.io.text import read_start
@@ -23,7 +23,8 @@ class Format:
     advice: str = ""  # given for a format that no source reads
 
 
-_ONE, _MANY = "one image's labels", "many images' labels"
+_ONE: Final = "one image's labels"
+_MANY: Final = "many images' labels"
 _NUMBER = r"[-+]?[\d.,]+(?:e[-+]?\d+)?"
 _EXPORT = "Export it as COCO, VOC or YOLO."
 # The first that fits a file is its format.

@@ -121,7 +121,7 @@ def _loose_files(path: Path) -> dict[str, Any] | None:
         keys = [{"key": name, "dtype": "class", "sample": f"id {number}"} for number, name, _ in read_label_map(path)]
         return {"format": "label map", "keys": keys}
     if fold(path.suffix) == ".txt" and holds_boxes(path):
-        objects = read_objects(path)[0]
+        objects = read_objects(path)
         columns = {"class": [one.label for one in objects], "boxes (cxcywh)": [one.box for one in objects]}
         return {
             "format": "one image's YOLO labels",
