@@ -136,7 +136,7 @@ class _TextLoader(yaml.CSafeLoader):
     """It knows no tag and no kind of scalar, but for the merge key `<<`."""
 
     yaml_constructors: ClassVar[Any] = {}
-    yaml_implicit_resolvers: ClassVar[Any] = {"<": yaml.CSafeLoader.yaml_implicit_resolvers["<"]}
+    yaml_implicit_resolvers: Any = {"<": yaml.CSafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012
 
 
 def read_yaml(path: Path) -> Any:
@@ -154,7 +154,8 @@ def read_yaml(path: Path) -> Any:
 
 
 def _check_yaml_limits(text: str) -> None:
-    open_collections, sizes = [], {}  # a size is the count of nodes under an anchor
+    open_collections = []
+    sizes: dict[str | None, int] = {}  # by anchor, the count of nodes under it
     nodes = aliased = 0
     for event in yaml.parse(text, _TextLoader):
         if isinstance(event, yaml.AliasEvent):

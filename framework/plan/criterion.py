@@ -52,5 +52,5 @@ def check_metrics(settings: EvalSettings, task: Task, metrics: Mapping[str, Any]
                 "Name a class with add(record, prediction, example) and result(), as docs/keras.md shows.",
             )
     names, parts = [*task.metrics, "loss", *metrics], tuple(f"{name}_" for name in metrics)  # a result may be a dict
-    if (name := _chosen(settings)) and name not in names and not name.startswith(parts):
-        raise ConfigError(f"eval.metric={name} is not a score of this run.", suggest(name, names))
+    if (chosen := _chosen(settings)) and chosen not in names and not chosen.startswith(parts):
+        raise ConfigError(f"eval.metric={chosen} is not a score of this run.", suggest(chosen, names))

@@ -82,8 +82,8 @@ class Inference:
         if self.enlargement != 1:
             extent = self._enlarged(extent)
             example = example.map_images(lambda image: tf.image.resize(image, swapped(extent)))
-        framed = _through([self._framing], example).images.values()
-        framed = [tf.ensure_shape(image, [*size, image.shape[-1]]) for image in framed]
+        planes = _through([self._framing], example).images.values()
+        framed = [tf.ensure_shape(image, [*size, image.shape[-1]]) for image in planes]
         return Framed(framed, real(self._shown(example.extent)), real(extent))
 
     def normalised(self, views: list[Tensor]) -> Tensor:

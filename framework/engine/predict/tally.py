@@ -68,7 +68,7 @@ class Tally:
         loss = float(np.mean([*self.losses.values()])) if self.losses else None
         scores = {"loss": loss, **self.scorer.result(), **(added := self._added.result())}
         self._added_names = set(added)
-        by_part = [part.result() for part in (*self._part_scorers, *self._part_metrics)]
+        by_part = [part.result() for part in self._part_scorers] + [part.result() for part in self._part_metrics]
         numbers = {name: score for name, score in scores.items() if isinstance(score, float) and math.isfinite(score)}
         intervals = {name: self._interval(name, score, by_part) for name, score in numbers.items()}
         return {"records": len(self.losses), **scores, "intervals": intervals}
