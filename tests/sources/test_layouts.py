@@ -248,7 +248,7 @@ def test_yolo_names_as_text_are_a_file_or_an_error():
 def test_keypoints_are_not_taken_for_an_outline(points, described):
     lay_out(yolo("{}") | each("labels/{}.txt", f"0 .5 .5 .25 .5 {points}") | {"data.yaml": f"names: [a]\n{described}"})
     records, remarks = read(sources.Yolo(root="data"))
-    assert records[0].boxes == [[0.5, 0.5, 0.25, 0.5]] and "keypoints" in remarks["label_detail_unread"]
+    assert records[0].boxes == [[0.5, 0.5, 0.25, 0.5]] and len(records[0].keypoints[0]) == 6 and not remarks
 
 
 def test_coco_crowds_as_floats_turned_boxes_and_parent_categories():
