@@ -151,7 +151,7 @@ def _shape(item: Element) -> Shape:
         if item.find("bndbox") is None:
             return Shape.rotated_box(label, corners)
     box = [number(_text(item, f"bndbox/{tag}")) for tag in _CORNERS]
-    return Shape(label, box, corners and [corners], corners=corners)
+    return Shape(label, box, [corners] if corners else None, corners=corners)
 
 
 def _turn_of(item: Element) -> str:

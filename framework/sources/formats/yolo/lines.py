@@ -18,7 +18,7 @@ def holds_boxes(path: Path) -> bool:
 def holds_rotated_boxes(path: Path) -> bool:
     """Or nothing that says otherwise."""
     try:
-        return all(shape.outline and len(shape.outline[0]) == 8 for shape in read_objects(path))
+        return all(isinstance(shape.outline, list) and len(shape.outline[0]) == 8 for shape in read_objects(path))
     except (DataError, ValueError):
         return True
 
