@@ -143,3 +143,8 @@ def test_a_lone_table_of_numbers_is_not_called_yolo():
 def test_a_question_about_masks_comes_before_other_files_that_are_not_read():
     masks = each("masks/{}.png", MASK) | each("annotations/{}.png", MASK)
     assert "data.target=" in cause(PHOTOS | masks | each("annotations/{}.yaml", "type: weed"))
+
+
+def test_a_partial_download_is_offered_and_its_missing_images_are_counted(cli):
+    document = cli(f"inspect {lay_out({'0.png': PHOTO, 'a.json': coco()})} --json").json
+    assert "data=coco" in document["overrides"] and "missing for 5 records" in document["problems"][0]

@@ -36,6 +36,7 @@ class Candidate:
     shapes: Counter[str] = dataclasses.field(default_factory=Counter)  # outlines, keypoints and angles
     samples: list[Record] = dataclasses.field(default_factory=list)  # spread evenly, since files are often sorted
     unreadable: list[str] = dataclasses.field(default_factory=list)  # what is wrong with each such record
+    missing: int = 0  # records whose files are not there
     complete: bool = True
     account: Account = dataclasses.field(default_factory=Account)
     guesses: list[Guess] = dataclasses.field(default_factory=list)
@@ -80,7 +81,7 @@ def attempt(name: str, source: Source, images: list[Path]) -> Candidate:
             candidate.account = reading.account(candidate.complete)
     except InterlockError as error:
         return Candidate(name, source, failures=[str(error)], is_hopeless=True, error=error)
-    candidate.reader = reading.source
+    candidate.reader, candidate.missing = reading.source, len(reading.missing)
     _judge(candidate, reading, images)
     return candidate
 

@@ -61,15 +61,20 @@ def refusal(path: Path, candidates: list[Candidate]) -> DataError:
         if all(len(candidate.labels) == 1 for candidate in candidates):
             return _no_labels(path, files)
     best = candidates[0]
-    reader = f"data={best.name} {override('data.root', path)}"
     if isinstance(best.error, AmbiguousError):
-        return DataError(f"{path} can be read in several ways. With {reader}:", str(best.error))
+        asking = [candidate for candidate in candidates if isinstance(candidate.error, AmbiguousError)]
+        questions = [f"With {_overrides(path, candidate)}: {candidate.error}" for candidate in asking]
+        return DataError(f"{path} can be read in several ways.", *questions)
     return DataError(
-        f"no reading explains the files. The likeliest is {reader}:",
+        f"no reading explains the files. The likeliest is {_overrides(path, best)}:",
         *best.failures[:3],
         *_ways_to_insist(path, list(filter(_has_read_label_files, candidates)) or [best]),
         _LAYOUTS,
     )
+
+
+def _overrides(path: Path, candidate: Candidate) -> str:
+    return f"data={candidate.name} {override('data.root', path)}"
 
 
 def _has_read_label_files(candidate: Candidate) -> bool:
@@ -86,7 +91,7 @@ def _ways_to_insist(path: Path, candidates: list[Candidate]) -> Iterator[str]:
         if candidate.is_hopeless:
             continue
         actions = [f"validate.{code}.action=warn" for code in candidate.finding_codes]
-        overrides = " ".join([f"data={candidate.name}", override("data.root", path), *actions])
+        overrides = " ".join([_overrides(path, candidate), *actions])
         yield f"To read it as {candidate.name} regardless, set {overrides}"
 
 

@@ -34,7 +34,8 @@ _CHECKS: dict[str, Check] = {
 
 def confirm(candidate: Candidate) -> None:
     """Refuses the candidate for a fault of the whole reading. Faults of a few records are the data's, and are noted."""
-    if not _is_small(candidate):
+    is_partial_copy = 2 * candidate.missing > candidate.records  # the reading is right, and a note says what is absent
+    if is_partial_copy or not _is_small(candidate):
         return
     try:
         with silenced():
