@@ -40,7 +40,7 @@ class Object:
         return cls(store, info["name"], int(info["size"]), f"{info['size']} {tag}")
 
 
-def is_passing(error: Exception) -> bool:
+def should_retry(error: Exception) -> bool:
     """A store's client raises errors of its own, so all are retried but those known to be permanent."""
     permanent = (
         isinstance(error, FileNotFoundError | PermissionError | DataError) or "Credentials" in type(error).__name__
@@ -167,11 +167,11 @@ class Mirror:
             while (start := file.tell()) < remote.size:
                 if self._stopping.is_set():
                     raise InterruptedError
-                yield file.write(retried(functools.partial(_chunk, remote, start), is_passing))
+                yield file.write(retried(functools.partial(_chunk, remote, start), should_retry))
                 file.flush()
         if (
             remote.size > _CHUNK
-            and Object.of(remote.store, retried(lambda: remote.store.info(remote.path), is_passing)) != remote
+            and Object.of(remote.store, retried(lambda: remote.store.info(remote.path), should_retry)) != remote
         ):
             part.unlink()
             raise _changed(remote)

@@ -30,9 +30,6 @@ def is_transient(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno not in (None, *PERMANENT_ERRNOS)
 
 
-may_pass = is_transient
-
-
 def retried(work: Callable[[], T], should_retry: Callable[[Exception], bool]) -> T:
     try:
         return work()  # outside tenacity, which costs more than a small read

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from framework.core.errors import DataError, InterlockError, first_line, missing_extra
 from framework.core.urls import EXTRAS, is_remote, scheme_of
 from framework.io.cache import VARIABLE, digest
-from framework.io.mirror import Mirror, Object, is_passing
+from framework.io.mirror import Mirror, Object, should_retry
 from framework.io.storage import NO_ROOM
 from framework.sources.base import Source
 from framework.sources.formats.tfrecords.od import OdTfrecord
@@ -126,7 +126,7 @@ def _explained(url: str) -> Iterator[None]:
             reason, advice = f"the cache cannot be written ({reason})", f"Set {VARIABLE} to a folder with room."
         elif isinstance(error, FileNotFoundError):
             reason, advice = f"{reason} does not exist" if "/" in reason else reason, "Check the bucket and the path."
-        elif is_passing(error):
+        elif should_retry(error):
             advice = "Check the network and the endpoint, and run the command again: it goes on where it stopped."
         else:
             advice = "Give this process credentials that may list and read it: see docs/datasets.md."

@@ -99,7 +99,7 @@ class Task:
         """For the checks: the width and height of each anchor, and the overlap at which one learns a box well."""
         return np.zeros((0, 2)), 0.0
 
-    def down_to(self, min_score: float) -> Self:
+    def with_min_score(self, min_score: float) -> Self:
         """A copy that holds back no prediction of this score or more."""
         return self
 

@@ -9,7 +9,7 @@ import xxhash
 from framework.core.errors import RecordError, first_line
 from framework.io import images
 from framework.io.masks import RawMask
-from framework.io.retrying import Retrier, may_pass
+from framework.io.retrying import Retrier, is_transient
 from framework.sources import Record, Source
 from framework.sources.base import Payload
 
@@ -32,9 +32,9 @@ def describe_failure(error: Exception) -> tuple[str, str]:
 
 
 def load_payloads(
-    source: Source, record: Record, fields: tuple[str, ...], is_passing: Callable[[Exception], bool] = may_pass
+    source: Source, record: Record, fields: tuple[str, ...], should_retry: Callable[[Exception], bool] = is_transient
 ) -> list[Payload]:
-    payloads = _retried(lambda: list(source.load(record)), is_passing)
+    payloads = _retried(lambda: list(source.load(record)), should_retry)
     if len(payloads) != len(fields):
         raise RecordError(f"expected {len(fields)} fields ({', '.join(fields)}), but {len(payloads)} were loaded")
     return [payload if isinstance(payload, bytes) else _as_image(payload) for payload in payloads]

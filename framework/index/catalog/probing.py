@@ -9,7 +9,7 @@ from framework.core.errors import RecordError, first_line
 from framework.index.catalog.loading import ImageError, describe_failure, load_payloads, raw_mask
 from framework.index.catalog.mask_census import MaskCensus, census_of
 from framework.io import images
-from framework.io.retrying import may_pass
+from framework.io.retrying import is_transient
 from framework.sources import Contents, Record, Source
 from framework.sources.base import Payload
 
@@ -25,7 +25,7 @@ class Probe:
     pixel_hash: int = 0
     answer_hash: int = 0
     problem: tuple[str, str] | None = None
-    may_pass: bool = False  # the problem is the disk's, and not the file's
+    is_transient: bool = False  # the problem is the disk's, and not the file's
 
 
 def probe(source: Source, contents: Contents, record: Record) -> Probe:
@@ -52,7 +52,7 @@ def probe(source: Source, contents: Contents, record: Record) -> Probe:
             raise RecordError(f"its input images differ in size: {sizes}")
     except (RecordError, OSError) as error:
         problem, pixel_hash = describe_failure(error), hashers[0].intdigest()
-        return Probe(record, stored=stored, pixel_hash=pixel_hash, problem=problem, may_pass=may_pass(error))
+        return Probe(record, stored=stored, pixel_hash=pixel_hash, problem=problem, is_transient=is_transient(error))
     lengths = [len(payload) if isinstance(payload, bytes) else 0 for payload in payloads]
     bounds = [bound for payload in payloads for bound in _finite_bounds(payload)]
     return Probe(record, headers, lengths, bounds, stored, census, hashers[0].intdigest(), hashers[1].intdigest())

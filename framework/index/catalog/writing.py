@@ -74,7 +74,7 @@ class CatalogWriter:
         self._add_mask(probe, position)
         if probe.problem:
             self._problems.append((position, *probe.problem))
-        if probe.may_pass:
+        if probe.is_transient:
             self._passing.append(position)
 
     def close(self, remarks: Sequence[Remark], guesses: Sequence[Guess]) -> None:

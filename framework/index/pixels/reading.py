@@ -18,7 +18,7 @@ from framework.index.labels.masks import Masks
 from framework.index.pixels.image_specs import ImageSpec
 from framework.io import images
 from framework.io.cache import cache_root, digest
-from framework.io.retrying import may_pass
+from framework.io.retrying import is_transient
 from framework.sources import Source
 from framework.sources.base import Payload
 
@@ -104,8 +104,8 @@ class ImageReader:
     def _problems(self) -> dict[int, str]:
         return {record: message for record, _, message in self.catalog.notes["problems"]}
 
-    def _load(self, record: int, is_passing: Callable[[Exception], bool] = may_pass) -> list[Payload]:
-        payloads = load_payloads(self.source, self.catalog.record(record), self._names, is_passing)
+    def _load(self, record: int, should_retry: Callable[[Exception], bool] = is_transient) -> list[Payload]:
+        payloads = load_payloads(self.source, self.catalog.record(record), self._names, should_retry)
         if self._differs(record, payloads) and list(self.catalog.touched(self.catalog.file_ids[record])):
             raise ChangedError
         return payloads
@@ -127,7 +127,7 @@ class ImageReader:
 
 def _may_come_back(error: Exception) -> bool:
     """The record was read when it was indexed, so even its absence may be a mount's passing fault."""
-    return isinstance(error, OSError) or may_pass(error)
+    return isinstance(error, OSError) or is_transient(error)
 
 
 def bgr_records(source: Source, catalog: Catalog) -> np.ndarray:

@@ -84,7 +84,7 @@ class Detection(AnchorSettings, Task):
         most = tf.maximum if tf.is_tensor(rows) else max
         return most(rows, _USUAL_CAP) * _CANDIDATES_PER_BOX
 
-    def down_to(self, min_score: float) -> Self:
+    def with_min_score(self, min_score: float) -> Self:
         return dataclasses.replace(self, min_score=min(min_score, self.min_score))
 
     def output_shape(self) -> tuple[int | None, ...]:

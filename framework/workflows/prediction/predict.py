@@ -43,7 +43,7 @@ def open_inference(
         config["task"]["max_detections"] = max_detections
     plan = plan_of(config, trust, amend, unused=("data", "metrics", "optimizer"))
     least = min_score if isinstance(min_score, int | float) else 1
-    return Inference(dataclasses.replace(plan, task=plan.task.down_to(least)), best, scale)
+    return Inference(dataclasses.replace(plan, task=plan.task.with_min_score(least)), best, scale)
 
 
 def labelled(labeller: Labeller, images: Iterable[Picture | Sequence[Picture]]) -> list[Entry]:

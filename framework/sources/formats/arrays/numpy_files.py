@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from framework.core.capabilities import Capability, declares
-from framework.io.mapping import mapped, mapped_npy
+from framework.io.mapping import mapped_npy
 from framework.io.paths import children
 from framework.sources.archives import unpacked_arrays
 from framework.sources.formats.arrays.layout import Arrays
@@ -29,11 +29,4 @@ class Numpy(SiblingArrays):
     def open(self, path: Path) -> Arrays:
         folder = path.parent if self.is_one_array(path) else unpacked_arrays(path)
         files = filter(self.is_one_array, children(folder))
-        return {file.stem: _array(file, in_cache=not self.is_one_array(path)) for file in files}
-
-
-def _array(file: Path, in_cache: bool) -> np.ndarray:
-    array = mapped_npy(file)
-    if not in_cache:
-        return np.asarray(array)
-    return np.ndarray(array.shape, array.dtype, mapped(file, "uint8"), array.offset, array.strides)
+        return {file.stem: np.asarray(mapped_npy(file)) for file in files}
