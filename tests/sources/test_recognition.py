@@ -148,3 +148,8 @@ def test_a_question_about_masks_comes_before_other_files_that_are_not_read():
 def test_a_partial_download_is_offered_and_its_missing_images_are_counted(cli):
     document = cli(f"inspect {lay_out({'0.png': PHOTO, 'a.json': coco()})} --json").json
     assert "data=coco" in document["overrides"] and "missing for 5 records" in document["problems"][0]
+
+
+def test_the_photos_that_a_set_was_made_from_are_no_second_input():
+    found = best(each("originals/{}.png") | each("set/photos/{}.png") | each("set/masks/{}.png", MASK))
+    assert found.source.inputs == ("photos",) and found.notes == ["not used: 6 images in originals/"]

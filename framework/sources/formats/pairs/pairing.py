@@ -78,7 +78,15 @@ def _pair(root: Path, roles: Roles, inputs: tuple[str, ...] | Auto, target: str)
     most = max(map(len, found.values()))
     if inputs == "auto":
         found = {name: pairs for name, pairs in found.items() if 2 * len(pairs) > most}
+        if len(found) > 1 and INPUT in found and all(_lies_apart(root, *pair) for pair in found[INPUT].items()):
+            del found[INPUT]  # these are the photos that the set was made from, and no second input
     return Pairing(roles, target, found)
+
+
+def _lies_apart(root: Path, target: Member, image: Member) -> bool:
+    """Whether the image is in no role's folder, and not beside the target's either."""
+    has_no_role = image.path.parent == root.joinpath(*image.above)
+    return has_no_role and target.above not in (image.above, image.above[:-1])
 
 
 def _target_among(roles: Roles, free: list[str]) -> str:
