@@ -36,7 +36,7 @@ def write_examples():
     for root in ("cells", "BCCD"):
         data.voc(boxes, root)
     data.yolo(["0 .5 .5 .4 .4"] * 10, "[cat]", "lights")
-    data.picture("photos/a.png")
+    data.picture("photos/a.png", 128, 224)
     rows = (",".join(map(str, [*data.noise(28, 28, 1).ravel(), row % 2])) for row in range(20))
     data.write("digits.csv.gz", gzip.compress("\n".join(rows).encode()))
     data.write("wrong.csv", "record,score\nJPEGImages/0.png,0.9")
@@ -71,7 +71,7 @@ def test_commands_and_code_run(cli, page, monkeypatch):
             if command.startswith("ablate "):
                 command += " train.steps=3"
             if re.match("ablate|train -m|resume outputs/brightness|train .*search", command):
-                patch.setattr("framework.cli.hydra_app.launch", lambda *_: None)
+                patch.setattr("framework.cli.launcher.launch", lambda *_: None)
                 patch.setattr(jobs, "run_apart", lambda *_, **__: None)
                 patch.setattr(jobs, "prepare_trunk", lambda _: None)
                 patch.setattr(search, "search", lambda sweep, trust: planned_only(sweep))

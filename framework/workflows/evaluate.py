@@ -24,7 +24,7 @@ from framework.runs.run import Run
 from framework.sources.layout.split_words import split_named
 from framework.workflows.opening import Amend, open_evaluator, plan_of
 from framework.workflows.review import Shortlist
-from framework.workflows.scoring import as_trained, index_for_trained, refuse_unlike_training
+from framework.workflows.scoring import as_trained, index_for_trained, refuse_other_classes, refuse_unlike_training
 
 
 def evaluate(
@@ -38,6 +38,7 @@ def evaluate(
     resolved = _resolved(run, plan, best.notes)
     index, changes = resolved.index, run.data_changes(resolved.index)
     split = _split(index, plan.eval.split, changes)
+    refuse_other_classes(run, best.notes, index, may_rename=True)
     refuse_unlike_training(run, resolved, best.notes, split, scale)
     _account_for_seen(run, resolved, split)
 

@@ -36,7 +36,6 @@ def index_for_trained(run: Run, plan: Plan, notes: Notes) -> DatasetIndex:
 def refuse_unlike_training(run: Run, resolved: ResolvedPlan, notes: Notes, split: str, scale: Scale = None) -> None:
     """Of the records that will be shown to the model."""
     plan, index, is_changed = resolved.plan, resolved.index, bool(run.data_changes(resolved.index))
-    _refuse_other_classes(run, notes, index)
     resolved.findings.about_scoring(split).refuse_errors("")
     records = index.indices(split)
     records = records[index.readable[records]]
@@ -46,9 +45,9 @@ def refuse_unlike_training(run: Run, resolved: ResolvedPlan, notes: Notes, split
         refuse_other_levels(plan, notes, index, records)
 
 
-def _refuse_other_classes(run: Run, notes: Notes, index: DatasetIndex) -> None:
+def refuse_other_classes(run: Run, notes: Notes, index: DatasetIndex, may_rename: bool = False) -> None:
     learnt = tuple(notes["problem"]["class_names"])
-    if index.classes.names != learnt and not _are_renamed(learnt, index.classes.names):
+    if index.classes.names != learnt and not (may_rename and _are_renamed(learnt, index.classes.names)):
         raise DataError(
             f"the data's classes are {join_truncated(index.classes.names)}, but {run} learnt {join_truncated(learnt)}.",
             f"Set {override('data.classes', learnt)}, with data.rename for those that have other names here.",

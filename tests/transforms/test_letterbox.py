@@ -32,5 +32,7 @@ def test_a_predicted_mask_is_the_scored_one_without_its_padding(cli):
     cli(f"train {UNET} data=paired_folders data.root=data {LETTERBOX} train.steps=40 hydra.run.dir=run")
     found = cli("predict run data/images --json").json
     agree = [np.equal(Image.open(one["mask"]), Image.open(one["image"].replace("images", "masks"))) for one in found]
-    assert cli("evaluate run eval.split=all --json").json["pixel_accuracy"] == pytest.approx(np.mean(agree), abs=1e-3)
+    scores = [cli(f"evaluate run eval.split={split} --json").json for split in ("train", "val")]
+    pooled = sum(one["pixel_accuracy"] * one["records"] for one in scores) / len(found)
+    assert pooled == pytest.approx(np.mean(agree), abs=1e-3)
     assert np.mean(agree) > 0.9

@@ -72,7 +72,7 @@ def test_corrected_labels_lose_their_history_and_other_classes_are_refused(cli):
     two_greys(wrong=[20])
     result = cli("audit run --trust --pictures 0 --json")
     assert ranked(result)[0] == 20
-    assert [entry["record"] for entry in result.json["records"] if entry["held_out"]] == ["set.npz#5"]
+    assert not any(entry["held_out"] for entry in result.json["records"])  # the weights did see that image
     assert "but run learnt 0, 1" in cli("audit run --trust data.classes=[dark,light]", 3).err
 
 
@@ -104,7 +104,7 @@ def test_losses_from_before_a_change_of_data_are_not_used():
 def test_folds_judge_each_record_by_the_model_that_never_saw_it(cli):
     two_greys(wrong=[5, 20])
     jobs = [Job(str(fold), {}, {}) for fold in range(2)]
-    Sweep(data.write("sweep/sweep.json", "").parent, jobs).save()
+    Sweep(Path("sweep"), jobs).save()
     assert "no job of sweep has finished" in cli("audit sweep", 2).err
     for fold, held_out in enumerate([32, 64]):
         cli(f"train {_MEMORISER} data.folds=2 data.fold={fold} train.steps=60 hydra.run.dir=sweep/{fold}")

@@ -22,7 +22,7 @@ from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.audit.history import excess_losses, trained_records, training_entries
 from framework.workflows.opening import Amend, open_evaluator, plan_of, refuse_if_data_is_elsewhere
-from framework.workflows.scoring import as_trained, index_for_trained, refuse_unlike_training
+from framework.workflows.scoring import as_trained, index_for_trained, refuse_other_classes, refuse_unlike_training
 
 
 @dataclasses.dataclass
@@ -39,6 +39,7 @@ class Judge:
         refuse_if_data_is_elsewhere(run, plan, "audit")
         resolved = ResolvedPlan.of(plan, index_for_trained(run, plan, notes))
         index, latest = resolved.index, run.checkpoints.latest()
+        refuse_other_classes(run, notes, index)
         refuse_unlike_training(run, resolved, notes, ALL, scale)
         if changes := run.data_changes(index):
             say(f"data: since {run} was trained, {changes}. New records count as held out.")
