@@ -129,7 +129,7 @@ def test_tfds_shards_of_any_length_bring_their_splits_and_class_names():
 
 def test_an_ambiguous_target_lists_the_choices(cli):
     overrides = data.shard("a.tfrecord", [{"image": data.encoded(data.noise()), "age": 1, "mood": 2}])
-    assert "age, mood" in cli(f"check {overrides}", 3).err
+    assert "data.target=age or data.target=mood" in cli(f"check {overrides}", 3).err
     assert building.index(f"{overrides} data.target=mood").classes.names == ("2",)
 
 

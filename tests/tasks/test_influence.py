@@ -54,12 +54,12 @@ def scored(make, items):
 @pytest.mark.parametrize(
     "make, draw, metrics",
     [
-        (lambda: classification._Accuracy(NAMES), classified, ["accuracy"]),
-        (lambda: multilabel._Ranking(NAMES, 0.5), tagged, ["f1", "micro_f1"]),
-        (lambda: regressor._Errors(NAMES, (0,) * 4), measured, ["mae", "rmse", "r2"]),
-        (lambda: image_to_image._Fidelity(1.0), painted, ["psnr", "mae"]),
+        (lambda: classification.ClassScorer(NAMES), classified, ["accuracy"]),
+        (lambda: multilabel.TagScorer(NAMES, 0.5), tagged, ["f1", "micro_f1"]),
+        (lambda: regressor.NumberScorer(NAMES, (0,) * 4), measured, ["mae", "rmse", "r2"]),
+        (lambda: image_to_image.PictureScorer(1.0), painted, ["psnr", "mae"]),
         (
-            lambda: image_to_image._Overlap(NAMES),
+            lambda: image_to_image.MaskScorer(NAMES),
             segmented,
             ["iou", "foreground_iou", "precision", "recall", "f1", "pixel_accuracy"],
         ),
@@ -79,7 +79,7 @@ def test_influence_is_the_derivative_of_the_score_by_a_records_weight(make, draw
 
 def test_influence_on_the_average_precision_of_tags_is_the_jackknifes():
     rng = np.random.default_rng(0)
-    items, make = [tagged(rng) for _ in range(80)], lambda: multilabel._Ranking(NAMES, 0.5)
+    items, make = [tagged(rng) for _ in range(80)], lambda: multilabel.TagScorer(NAMES, 0.5)
     left_out = [scored(make, items[:n] + items[n + 1 :]).result()["map"] for n in range(len(items))]
     assert_like_the_jackknife(scored(make, items).influence("map"), left_out)
 

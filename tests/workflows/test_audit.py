@@ -62,7 +62,7 @@ def test_memorised_labels_are_found_and_the_trimmed_table_leaves_them_out(cli):
         assert [row["record"] for row in csv.DictReader(file)] == [one["record"] for one in result.json["records"]]
     table.write_text("".join(table.read_text().splitlines(keepends=True)[:3]))
     assert building.index(f"{_MEMORISER} data.exclude={table}").excluded.tolist() == [5, 20]
-    assert "has been edited" in cli("audit run --trust --out audit", 2).err
+    assert "audit.csv would be lost" in cli("audit run --trust --out audit", 2).err
 
 
 @pytest.mark.slow

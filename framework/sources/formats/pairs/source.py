@@ -25,6 +25,8 @@ from framework.sources.layout.vocabulary import PICTURE, mentions
 
 Row = list[Member | None]  # each input, and then the target
 
+_JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
+
 
 @declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -142,7 +144,8 @@ def holds_masks(pairing: Pairing) -> bool:
 
 def _ask_if_instances(pairing: Pairing) -> None:
     """Classes leave gaps, as in an image with the third and not the second. Numbered objects never do."""
-    masks = samples(pairing.paths()[1], as_mask=True, most=64)
+    exact = [path for path in pairing.paths()[1] if path.suffix.lower() not in _JPEG]  # whose noise fills every gap
+    masks = samples(exact, as_mask=True, most=64) if exact else []
     values = [np.unique(mask[mask > 0]).tolist() for mask in masks]
     counts = set(map(len, values)) - {0}
     if len(counts) > 2 and all(numbers == list(range(1, len(numbers) + 1)) for numbers in values):
