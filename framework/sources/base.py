@@ -69,6 +69,7 @@ class Record:
     keypoints: Sequence[Sequence[float] | None] = ()  # of each object: x, y and COCO's visibility, for each point
     corners: Sequence[Sequence[float] | None] = ()  # of each rotated box: x, y, four times over
     angles: Sequence[float | None] = ()  # that the corners were worked out from, as the labels state them
+    model_labelled: bool = False  # a model drafted the labels, and nobody has checked them
 
     def object_labels(self) -> list[Label]:
         """Those of the boxes, without the regions of no class."""
