@@ -11,7 +11,8 @@ class BatchNorm(keras.layers.BatchNormalization):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         # The kernel has no cross-replica mode, and no deterministic GPU gradient while frozen.
-        if training and (self.synchronized or not self.trainable):
+        # Under cuDNN, its variance of a single value is NaN.
+        if training and (self.synchronized or not self.trainable or inputs.shape[:-1].num_elements() == 1):
             return super().call(inputs, training=training, mask=mask)
         gamma, beta = (tf.cast(weight.value, tf.float32) for weight in (self.gamma, self.beta))
         known = [tf.cast(weight.value, tf.float32) for weight in (self.moving_mean, self.moving_variance)]

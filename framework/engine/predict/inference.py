@@ -48,9 +48,11 @@ class Inference:
         self.enlargement = notes["enlargement"]
         self.task = dataclasses.replace(plan.task, problem=self.problem, model=plan.model)
         runtime = dataclasses.replace(plan.runtime, strategy="single", precision="float32")
-        self._network = Network(self.task, plan.seed, Devices.start(runtime))
+        devices = Devices.start(runtime)
+        self.device, self._network = devices.names[0], Network(self.task, plan.seed, devices)
         self.predictions, self.tiling = self.task.predictions, Tiling.of(self.task, plan.input.fit)
-        self._state = tf.nest.map_structure(np.asarray, self._network.state_from(best.arrays))
+        with tf.device(self.device):
+            self._state = tf.nest.map_structure(np.asarray, self._network.state_from(best.arrays))
         first, *self._later_stages = evaluation_stages(plan)
         self._framing = self._padding_as_in_evaluation(first)
 

@@ -1,6 +1,6 @@
 """Predictions for arrays of any size. Tiles go one at a time, so only the frame itself is ever held whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,10 @@ class Predictor:
         return self.inference.predictions.trim(self.found(*arrays).prediction)
 
     def found(self, *arrays: np.ndarray) -> Found:
+        with tf.device(self.inference.device):  # or TensorFlow would take a GPU, whatever `runtime.device` says
+            return self._found(arrays)
+
+    def _found(self, arrays: Sequence[np.ndarray]) -> Found:
         inference, cutoffs = self.inference, []
         images, shown, extent = self._framed(
             [array if array.dtype == np.uint8 else np.asarray(array, np.float32) for array in arrays]
