@@ -55,13 +55,20 @@ def default_of(field: dataclasses.Field) -> str:
 def table(kind: type, base: type | None = None) -> Iterator[str]:
     """Without the settings that are as `base` has them."""
     inherited = {name: default_of(field) for name, field in settings_of(base).items()} if base else {}
+    settings = {name: field for name, field in settings_of(kind).items() if inherited.get(name) != default_of(field)}
+    if settings:
+        yield from ["| Key | Default | Meaning |", "|---|---|---|", *rows(kind, settings), ""]
+
+
+def rows(kind: type, settings: dict[str, dataclasses.Field], prefix: str = "") -> Iterator[str]:
     meanings, hints = docstrings(kind), typing.get_type_hints(kind)
-    own = {name: field for name, field in settings_of(kind).items() if inherited.get(name) != default_of(field)}
-    yield from ["| Key | Default | Meaning |", "|---|---|---|"] if own else []
-    for name, field in own.items():
+    for name, field in settings.items():
+        if dataclasses.is_dataclass(field.default):
+            part = type(field.default)
+            yield from rows(part, settings_of(part), f"{prefix}{name}.")
+            continue
         words = ", ".join(f"`{word}`" for word in words_of(hints[name]))
-        yield f"| `{name}` | {default_of(field)} | {meanings[name]}{f' Takes {words}.' if words else ''} |"
-    yield from [""] if own else []
+        yield f"| `{prefix}{name}` | {default_of(field)} | {meanings[name]}{f' Takes {words}.' if words else ''} |"
 
 
 def family(key: str, package: ModuleType, base: type) -> list[str]:

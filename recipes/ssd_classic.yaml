@@ -12,12 +12,12 @@ model:
   head_convs: 0
   strides: [16, 32, 64, 128, 256, 512]
   anchors_per_level: 4
-
-task:
-  matching: threshold
-  class_loss: hard_negative
-  box_loss: smooth_l1
   box_scales: [10, 5]
+  matcher:
+    rule: threshold
+  criterion:
+    class_loss: hard_negative
+    box_loss: smooth_l1
 
 input:
   fit: resize

@@ -8,10 +8,10 @@ defaults:
 model:
   backbone: ${if_pretrained:auto,mobilenet_v1}
   width: auto
-
-task:
-  softmax_weight: ${if_pretrained:0.5,0}
-  box_voting: true
+  criterion:
+    softmax_weight: ${if_pretrained:0.5,0}
+  postprocessor:
+    box_voting: true
 
 train:
   epochs: 120

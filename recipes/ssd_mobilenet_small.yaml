@@ -10,11 +10,11 @@ model:
   backbone: ${if_pretrained:auto,mobilenet_fused}
   width: ${if_pretrained:auto,0.5}
   channels: ${if_pretrained:auto,32}
-
-task:
-  softmax_weight: ${if_pretrained:0.5,0}
-  box_weight: 2
-  box_voting: true
+  criterion:
+    softmax_weight: ${if_pretrained:0.5,0}
+    box_weight: 2
+  postprocessor:
+    box_voting: true
 
 input:
   max_side: ${if_pretrained:288,224}

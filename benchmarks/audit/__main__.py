@@ -27,7 +27,7 @@ from framework.workflows.audit.judges import Judge
 
 OURS = "interlock audit"
 _DETECTOR = "+recipe=ssd_mobilenet_small optimizer=adamw input.fit=resize model.strides=[16,32]"
-_DETECTOR += " task.box_weight=1 task.box_voting=false"  # the manual's figures are of this model
+_DETECTOR += " model.criterion.box_weight=1 model.postprocessor.box_voting=false"  # as for the manual's figures
 _SETS = {
     "digits": (planting.plant_digits, "digits.csv", "+recipe=classifier data=csv"),
     "cells": (planting.plant_cells, "BCCD", f"{_DETECTOR} data=voc"),

@@ -14,6 +14,8 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationE
 
 from framework.core.errors import ConfigError, first_line, suggest
 from framework.core.lazy import import_quietly
+from framework.core.moved_settings import MOVED_SETTINGS
+from framework.core.shell import override
 
 T = TypeVar("T")
 
@@ -57,12 +59,15 @@ def decided(value: T | Auto) -> T:
 
 
 def settings_of(cls: type) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name: field for field in dataclasses.fields(cls) if field.metadata.get("config", True)}
+    """A base class may hold a setting that is `only_for` some of its subclasses."""
+    fields = [field for field in dataclasses.fields(cls) if field.metadata.get("config", True)]
+    return {field.name: field for field in fields if issubclass(cls, field.metadata.get("only_for", object))}
 
 
 def build(cls: type[T], values: Any, where: str) -> T:
     values, fields = as_mapping(values, where), settings_of(cls)
     prefix = f"{where}." if where else ""
+    _refuse_moved({f"{prefix}{key}": value for key, value in values.items() if key not in fields})
     for key in values:
         if key not in fields:
             advice = REMOVED_SETTINGS.get(key) or suggest(key, fields, prefix)
@@ -77,6 +82,15 @@ def build(cls: type[T], values: Any, where: str) -> T:
         return cls(**arguments)
     except SettingError as error:
         raise ConfigError(f"{where}: {error}") from None
+
+
+def _refuse_moved(unknown: Mapping[str, Any]) -> None:
+    if moved := [key for key in unknown if key in MOVED_SETTINGS]:
+        overrides = " ".join(override(MOVED_SETTINGS[key], unknown[key]) for key in moved)
+        raise ConfigError(
+            f"{', '.join(moved)}: a detector's matching, losses and suppression are settings of the model.",
+            f"Set {overrides}",
+        )
 
 
 def build_target(base: type[T], values: Any, where: str) -> T:

@@ -88,13 +88,14 @@ class Plan:
             if key not in KEYS:
                 raise ConfigError(f"{key} is not a setting.", suggest(key, [*KEYS, "recipe"]))
         sections: dict[str, Any] = {name: build(kind, config.get(name, {}), name) for name, kind in SECTIONS.items()}
-        task = build_target(Task, config.get("task"), "task")
+        model = build_target(Model, config.get("model"), "model")
+        task = dataclasses.replace(build_target(Task, config.get("task"), "task"), model=model)
         plan = cls(
             seed=convert(Whole, config.get("seed", 0), "seed"),
             data=build_target(Source, config.get("data"), "data").for_task((*task.kinds, *task.shapes)),
             validate=build_stages(Check, config.get("validate"), "validate"),
             augment=build_augment(config.get("augment")),
-            model=build_target(Model, config.get("model"), "model"),
+            model=model,
             task=task,
             metrics=_named(config, "metrics"),
             callbacks=_named(config, "callbacks"),

@@ -2,16 +2,19 @@
 
 import copy
 import dataclasses
+import functools
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from framework.core.errors import ConfigError
+from framework.core.moved_settings import MOVED_SETTINGS, MOVED_TO_POSTPROCESSOR
 from framework.core.schema import REMOVED_SETTINGS, dump, locate, settings_of
 from framework.runs.trust import is_trusted
 
 # New settings whose default is `auto`, or is not what the release before them did. The key starts with a section of
-# the config, or with a `_target_`: "optimizer.name", "framework.sources.Coco.task". Any other gets its default.
+# the config, or with a `_target_`: "optimizer.name", "framework.models.Ssd.matcher.top_k".
+# Any other gets its default.
 OLD_VALUES: dict[str, Any] = {
     "data.mask_coding": "stored",
     "data.labels_by_position": True,
@@ -33,14 +36,20 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     _replace_old_values(config)
     for section, values, base in _parts(config):
         target = str(values.get("_target_", ""))
-        old = {
-            key.rpartition(".")[2]: value
-            for key, value in OLD_VALUES.items()
-            if key.rpartition(".")[0] in (section, target)
-        }
-        for name, value in (_defaults(_shipped_class(target) or base) | old).items():
-            values.setdefault(name, copy.deepcopy(value))
+        _fill(values, _shipped_class(target) or base, (section, target))
     return config
+
+
+def _fill(values: dict[str, Any], cls: type, owners: tuple[str, ...]) -> None:
+    """`owners` are how keys of `OLD_VALUES` for these settings may start."""
+    old = {key.rpartition(".")[2]: value for key, value in OLD_VALUES.items() if key.rpartition(".")[0] in owners}
+    for name, field in settings_of(cls).items():
+        if dataclasses.is_dataclass(field.default):  # a part with settings of its own, such as a matcher
+            part = values.setdefault(name, {})
+            if isinstance(part, dict):
+                _fill(part, type(field.default), tuple(f"{owner}.{name}" for owner in owners))
+    for name, value in (_defaults(cls) | old).items():
+        values.setdefault(name, copy.deepcopy(value))
 
 
 def _replace_old_values(config: dict[str, Any]) -> None:
@@ -59,6 +68,22 @@ def _replace_old_values(config: dict[str, Any]) -> None:
     is_detector = isinstance(task, dict) and "nms_iou" in task
     if is_detector and isinstance(evaluation, dict) and evaluation.get("metric") is None:
         evaluation["metric"] = "map50"
+    if is_detector:
+        has_anchors = "anchors_per_level" in config.get("model", {})
+        move_settings(config, MOVED_SETTINGS if has_anchors else MOVED_TO_POSTPROCESSOR)
+
+
+def move_settings(config: dict[str, Any], new_keys: Mapping[str, str] = MOVED_SETTINGS) -> None:
+    """In place. A moved setting without a new key is dropped, since this model never used it."""
+    for old_key in MOVED_SETTINGS:
+        section, name = old_key.split(".")
+        if name not in config.get(section, {}):
+            continue
+        value = config[section].pop(name)
+        if old_key in new_keys:
+            *sections, new_name = new_keys[old_key].split(".")
+            parent = functools.reduce(lambda outer, inner: outer.setdefault(inner, {}), sections, config)
+            parent.setdefault(new_name, value)
 
 
 def _parts(config: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], type]]:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from framework.core.errors import ConfigError
+from framework.core.moved_settings import MOVED_SETTINGS
 from framework.core.schema import Config
 from framework.io.outputs import SWEEP_FILES, claim
 from framework.io.storage import read_json, write_json
 from framework.runs.documents import Parent
-from framework.runs.migration import migrate
+from framework.runs.migration import migrate, move_settings
 from framework.runs.references import decoded, encoded
 from framework.runs.run import FORMAT, Run
 from framework.runs.trust import ADVICE, Setting, marked, vetted_for_training
@@ -22,6 +23,10 @@ _SUBMITIT = ".submitit"  # that launcher's scripts and logs
 
 def _opened(stored: Config) -> Config:
     return marked(migrate(stored))
+
+
+def _renamed(settings: dict[str, str]) -> dict[str, str]:
+    return {MOVED_SETTINGS.get(key, key): value for key, value in settings.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +40,11 @@ class Search(TypedDict):
     search: dict[str, Any]  # that section of the config
     config: Config  # the rest of it
     settings: dict[str, str]  # the overrides that all trials share
+
+
+def _opened_search(saved: Search) -> Search:
+    move_settings(saved["search"]["ranges"])
+    return {"search": saved["search"], "config": _opened(saved["config"]), "settings": _renamed(saved["settings"])}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +69,7 @@ class Ablation:
     def of(cls, saved: dict[str, Any]) -> "Ablation":
         looks = [Look(**look) for look in saved["looks"]]
         config = _opened(saved["config"])
-        return cls(config, saved["settings"], saved["stages"], saved["untested"], looks, saved.get("margin"))
+        return cls(config, _renamed(saved["settings"]), saved["stages"], saved["untested"], looks, saved.get("margin"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +81,7 @@ class Tuning:
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> "Tuning":
-        return cls(_opened(saved["config"]), saved["settings"], saved["budget"], saved["data_fingerprint"])
+        return cls(_opened(saved["config"]), _renamed(saved["settings"]), saved["budget"], saved["data_fingerprint"])
 
 
 @dataclasses.dataclass
@@ -98,8 +108,8 @@ class Sweep:
                     f"{folder} is in format {saved['format']}, and this Interlock reads format {FORMAT}.",
                     "Upgrade Interlock to open it.",
                 )
-            jobs = [Job(job["folder"], job["settings"], _opened(job["config"])) for job in saved["jobs"]]
-            search = saved["search"] and saved["search"] | {"config": _opened(saved["search"]["config"])}
+            jobs = [Job(job["folder"], _renamed(job["settings"]), _opened(job["config"])) for job in saved["jobs"]]
+            search = _opened_search(saved["search"]) if saved["search"] else None
             ablation = Ablation.of(saved["ablation"]) if saved.get("ablation") else None
             tuning = Tuning.of(saved["tuning"]) if saved.get("tuning") else None
             return cls(folder, jobs, saved["flags"], search, ablation, saved.get("origin"), tuning)

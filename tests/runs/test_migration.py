@@ -8,6 +8,7 @@ from framework.config.composer import Composer
 from framework.plan.plan import Plan
 from framework.runs import migration, saved_config
 from framework.runs.run import Run
+from framework.runs.sweep import Job, Sweep
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -59,3 +60,29 @@ def test_the_first_rule_for_copies_becomes_todays(data, checks, copies):
 @pytest.mark.parametrize(("stored", "metric"), [({}, "map50"), ({"metric": None}, "map50"), ({"metric": "map"}, "map")])
 def test_a_stored_detector_keeps_the_score_that_chose_its_checkpoint(stored, metric):
     assert migration.migrate({"task": {"nms_iou": 0.5}, "eval": stored})["eval"]["metric"] == metric
+
+
+def test_a_stored_detector_has_its_matching_and_suppression_in_the_model():
+    config = Run.open(FIXTURE.parent / "00266f9" / "detector").config
+    assert config["model"]["criterion"]["box_weight"] == 1 and config["model"]["postprocessor"]["box_voting"]
+    assert saved_config.differences(config, Plan.of(config).config()) == {}
+
+
+def test_a_stored_detector_of_the_users_keeps_its_suppression_and_gets_no_anchor_settings():
+    config = migration.migrate({"task": {"nms_iou": 0.3, "top_k": 7}, "model": {"_target_": "mine.Detector"}})
+    assert config["model"]["postprocessor"] == {"nms_iou": 0.3}
+    assert "matcher" not in config["model"] and "top_k" not in config["task"]
+
+
+def test_a_stored_search_over_a_moved_setting_goes_on_under_its_new_key(tmp_path):
+    span, settings = {"low": 1, "high": 3}, {"task.nms_iou": "0.4"}
+    search = {"search": {"ranges": {"task": {"box_weight": span}}}, "config": {}, "settings": settings}
+    Sweep(tmp_path, [Job("0", settings, {})], search=search).save()
+    sweep = Sweep.open(tmp_path)
+    assert sweep.search["search"]["ranges"]["model"] == {"criterion": {"box_weight": span}}
+    assert sweep.jobs[0].settings == sweep.search["settings"] == {"model.postprocessor.nms_iou": "0.4"}
+
+
+def test_a_moved_setting_that_is_typed_gives_the_line_to_type(cli):
+    advice = cli("check +recipe=ssd_mobilenet task.matching=threshold task.thresholds=[0.4,0.6]", 2).err
+    assert "Set model.matcher.rule=threshold 'model.matcher.thresholds=[0.4,0.6]'" in advice

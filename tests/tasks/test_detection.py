@@ -11,7 +11,9 @@ from framework.core.lazy import tf
 from framework.models import Problem, Ssd
 from framework.models.detectors.anchors import anchor_boxes, fit_strides
 from framework.models.detectors.multibox import coding, losses
-from framework.models.detectors.multibox.matching import match
+from framework.models.detectors.multibox.criterion import AnchorCriterion
+from framework.models.detectors.multibox.matching import match_rows
+from framework.models.detectors.postprocessing import PostProcessor
 from framework.tasks.detection.scoring import ImageResult, bosch_scores, coco_scores
 from framework.tasks.detection.task import Detection
 from tests.support import DEMO, DETECTOR, building, data, read
@@ -152,7 +154,7 @@ def test_box_coding_is_reversible():
 @pytest.mark.parametrize("thresholds", [None, (0.5, 0.5)])
 def test_a_tiny_box_is_matched_and_a_crowd_is_neither_taught_nor_background(thresholds):
     anchors = anchor_boxes([(8, 16, 16)], 64, 64)
-    classes, boxes = match(
+    classes, boxes, _ = match_rows(
         tf.constant([[10.0, 10, 13, 16], [32, 32, 64, 64]]), tf.constant([2, -1]), anchors, 7, thresholds
     )
     assert (classes.numpy() == 2).sum() >= (1 if thresholds else 3) and classes[-10] == -2 and classes[7] == -1
@@ -178,10 +180,11 @@ def test_focal_loss_agrees_with_keras():
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_softmax_term_is_kerass_cross_entropy_on_objects_alone(count):
-    rng, model, image = np.random.RandomState(0), Ssd(anchors=((8, 10, 10),)), tf.zeros([2, 32, 32, 3])
+    rng, image = np.random.RandomState(0), tf.zeros([2, 32, 32, 3])
     outputs, classes = np.float32(rng.normal(0, 2, (2, 16, 4 + count))), rng.randint(-2, count, (2, 16))
     targets = {"classes": classes, "boxes": random_boxes(rng, 32).reshape(2, 16, 4)}
-    plain, added = (model.losses(outputs, targets, image, Detection(softmax_weight=w))["class"] for w in (0, 0.5))
+    models = [Ssd(anchors=((8, 10, 10),), criterion=AnchorCriterion(softmax_weight=weight)) for weight in (0, 0.5)]
+    plain, added = (model.losses(outputs, targets, image, Detection())["class"] for model in models)
     each = tf.keras.losses.sparse_categorical_crossentropy(classes.clip(0), outputs[..., 4:], from_logits=True)
     np.testing.assert_allclose(added - plain, 0.5 * np.sum(each * (classes >= 0), 1), atol=1e-4)
 
@@ -192,7 +195,8 @@ def test_voting_averages_a_box_with_those_of_its_class_that_it_suppresses(seed, 
     boxes = np.float32(np.tile(random_boxes(rng, 4) + np.array([9, 9, 39, 39]), (10, 1)) + rng.uniform(-9, 9, (40, 4)))
     scores, classes = np.float32(rng.uniform(0.1, 1, 40)), rng.randint(2, size=40)
     monkeypatch.setattr(Detection, "_candidates", lambda *_: (boxes, scores, classes))
-    plain, voted = (Detection(box_voting=flag).predict(None, tf.zeros([400, 400, 3])) for flag in (False, True))
+    tasks = [Detection(model=Ssd(postprocessor=PostProcessor(box_voting=flag))) for flag in (False, True)]
+    plain, voted = (task.predict(None, tf.zeros([400, 400, 3])) for task in tasks)
     assert all(np.array_equal(plain[name], voted[name]) for name in ("scores", "classes"))
     kept = np.asarray(plain["scores"]) > 0
     overlaps = coco_mask.iou(list(map(xywh, plain["boxes"].numpy()[kept])), list(map(xywh, boxes)), [0] * 40)
@@ -201,13 +205,28 @@ def test_voting_averages_a_box_with_those_of_its_class_that_it_suppresses(seed, 
     assert np.abs(voted["boxes"] - plain["boxes"]).max() > 1 and not voted["boxes"].numpy()[~kept].any()
 
 
+def test_voting_holds_no_matrix_product_for_tf32_to_round():
+    boxes = tf.constant(random_boxes(np.random.RandomState(0), 30))
+    candidates = {"boxes": boxes, "scores": tf.ones(30), "classes": tf.zeros(30, tf.int32), "encoded": boxes}
+    voting = tf.function(lambda: PostProcessor(box_voting=True)(candidates, [400.0, 400.0], 10, 0.1), autograph=False)
+    kinds = {op.type for op in voting.get_concrete_function().graph.get_operations()}
+    assert "Sum" in kinds and not [kind for kind in kinds if "MatMul" in kind or "Einsum" in kind]
+
+
+@pytest.mark.parametrize("nms_iou, scores", [(0.5, [0.9, 0.7, 0]), (None, [0.9, 0.8, 0.7])])
+def test_overlaps_are_suppressed_unless_the_detector_says_not_to(nms_iou, scores, monkeypatch):
+    candidates = np.float32([[0, 0, 9, 9]] * 4), np.float32([0.8, 0.9, 0.7, 0.001]), [0, 0, 1, 2]
+    monkeypatch.setattr(Detection, "_candidates", lambda *_: candidates)
+    task = Detection(model=Ssd(postprocessor=PostProcessor(nms_iou=nms_iou)), max_detections=4)
+    np.testing.assert_allclose(task.predict(None, tf.zeros([20, 20, 3]))["scores"], [*scores, 0])
+
+
 @pytest.mark.parametrize("loss", ["quality_focal", "hard_negative"])
 def test_no_boxes_still_teach_and_500_are_not_capped(loss):
     crowded = [("cat", x, y, x + 8, y + 8) for x in range(0, 250, 10) for y in range(0, 200, 10)]
     overrides = data.voc([[], crowded], size=(256, 256))
-    train_step, *two = building.step_and_batches(
-        f"{DETECTOR} {overrides} augment=none input.size=[256,256] train.batch_size=1 task.class_loss={loss}", 2
-    )
+    overrides += f" augment=none input.size=[256,256] train.batch_size=1 model.criterion.class_loss={loss}"
+    train_step, *two = building.step_and_batches(f"{DETECTOR} {overrides}", 2)
     batches = {batch.records[0]: batch for batch in two}
     empty = train_step.step(batches[0], 1e-3)
     assert empty.is_valid and empty.terms["class"] > 0 and empty.terms["box"] == 0 and empty.gradient_norm > 0

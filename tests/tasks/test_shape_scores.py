@@ -15,8 +15,8 @@ from framework.core.lazy import tf
 from framework.core.rotated import rotated_iou
 from framework.fields import outlines
 from framework.models.detectors.heads.sampling import grid_over, sampled
+from framework.models.detectors.postprocessing import PostProcessor
 from framework.sources.formats.outlines import rectangle, rotated
-from framework.tasks import RotatedBoxes
 from framework.tasks.shapes.masks import pasted
 from tests.support import building
 from tests.support.layouts import lay_out
@@ -191,16 +191,16 @@ def test_rotated_iou_equals_shapelys(dtype, tolerance):
 
 @pytest.mark.parametrize("rows", [5, 200])
 def test_rotated_suppression_is_greedy_on_the_polygons(rows):
-    rng, task, expected = np.random.RandomState(1), RotatedBoxes(nms_iou=0.31, min_score=0.1), []
+    rng, expected = np.random.RandomState(1), []
     corners, scores, classes = random_boxes(rng, 80), rng.rand(80), rng.randint(2, size=80)
     ious = shapely_ious(corners, corners) * (classes[:, None] == classes)
     for row in np.argsort(-scores):
         if scores[row] > 0.1 and not (ious[row, expected] > 0.31).any():
             expected.append(row)
-    apart = np.array(list(map(bounds, corners))) + 100 * classes[:, None]
-    candidates = {"corners": corners, "scores": scores, "apart": apart}
-    kept, _ = task.suppress({name: tf.constant(values, tf.float32) for name, values in candidates.items()}, rows)
-    assert kept.numpy().tolist() == expected[:rows]
+    columns = {"corners": corners, "scores": scores, "boxes": list(map(bounds, corners)), "classes": classes}
+    candidates = {name: tf.constant(np.float32(values)) for name, values in columns.items()} | {"row": tf.range(80)}
+    kept = PostProcessor(nms_iou=0.31)(candidates, [99.0, 99.0], rows, 0.1)
+    assert kept["row"].numpy().tolist() == expected[:rows]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -22,8 +22,8 @@ IMPORTED = "--config-dir my +recipe=x"
 
 def test_a_focal_loss_without_alpha_is_unweighted(cli):
     cli(f"import {data.write('pipeline.config', PIPELINE.replace('alpha: 0.75', ''))} --out my/recipe/x.yaml")
-    task = Plan.of(Composer("my").compose(["+recipe=x"])).task
-    assert (task.class_loss, task.focal_alpha) == ("focal", None)
+    criterion = Plan.of(Composer("my").compose(["+recipe=x"])).model.criterion
+    assert (criterion.class_loss, criterion.focal_alpha) == ("focal", None)
 
 
 def test_settings_are_carried_over_and_the_rest_is_listed(cli):
@@ -41,7 +41,7 @@ def test_settings_are_carried_over_and_the_rest_is_listed(cli):
         (32, 64, 16),
         (32, 45.3, 45.3),
     )
-    assert (plan.input.size, plan.task.class_loss, plan.task.focal_alpha, plan.train.steps) == (
+    assert (plan.input.size, plan.model.criterion.class_loss, plan.model.criterion.focal_alpha, plan.train.steps) == (
         (64, 96),
         "focal",
         0.75,

@@ -15,7 +15,7 @@ from framework.core.shell import override
 from framework.models.backbones.blocks import Blocks, add, scaled, upsample
 from framework.models.backbones.builders import LARGE_RECEPTIVE_FIELD, Features
 from framework.models.base import Backboned, Problem
-from framework.models.detectors.anchors import Anchor, Stride, by_stride, fit_anchors, fit_strides
+from framework.models.detectors.anchors import Stride, by_stride, fit_anchors, fit_strides
 from framework.models.detectors.multibox.detector import AnchorDetector
 
 _RARE = -math.log(99)  # the logit of 1%: nearly every anchor is background, and starting there keeps early steps calm
@@ -24,7 +24,7 @@ _FINEST_MAP = 4  # its stride
 
 @declares(Capability.VALID_NETWORK)
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Ssd(Backboned, AnchorDetector):
+class Ssd(AnchorDetector, Backboned):
     """A backbone, a light feature pyramid, and a head on each level. Its output is [batch, anchors, 4 + classes].
 
     For masks, keypoints or rotated boxes, that is `anchors` in a dict with each anchor's `values` and any fine `maps`.
@@ -42,8 +42,6 @@ class Ssd(Backboned, AnchorDetector):
     """The levels that anchors are fitted on."""
     anchors_per_level: Count = 2
     """How many are fitted on each."""
-    anchors: Annotated[tuple[Anchor, ...], Field(min_length=1)] | Auto = "auto"
-    """A `[stride, width, height]` for each, in pixels of the input."""
 
     head_layers = ("predict", "head", "lateral", "extra")
     class_free_outputs = 4

@@ -7,27 +7,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from framework.core import boxes as box_math
 from framework.core.capabilities import Capability, declares
 from framework.core.console import count, warn
 from framework.core.coordinates import corners, real, swapped
 from framework.core.errors import ConfigError
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.schema import NOT_CONFIG, Auto, Count, Fraction, decided
+from framework.core.schema import NOT_CONFIG, Auto, Count, Fraction
 from framework.index.dataset import DatasetIndex
 from framework.models import Detector, Model
 from framework.models.detectors.detector import Candidates
-from framework.models.detectors.multibox.detector import AnchorDetector, AnchorSettings
+from framework.models.detectors.heads.base import Head
+from framework.models.detectors.postprocessing import PostProcessor
 from framework.tasks.auditing.base import Auditor
 from framework.tasks.auditing.boxes import BoxAuditor
 from framework.tasks.base import Direction, Scorer, Task
 from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.scoring import DetectionScorer
-from framework.tasks.detection.voting import voted
 from framework.tasks.predictions import Tensors
 
-_MOVED_BY_VOTING = 0.15  # in IoU: two boxes on the verge of suppression may end this much further apart
 _COLUMNS = ("boxes", "scores", "classes")
 _GREATEST_CAP = 10_000  # for one pass of the model, unless the user sets more
 _CANDIDATES_PER_BOX, _FEWEST_CANDIDATES = 10, 1000
@@ -35,13 +33,9 @@ _CANDIDATES_PER_BOX, _FEWEST_CANDIDATES = 10, 1000
 
 @declares(Capability.SCORES_WITHOUT_PIXELS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Detection(AnchorSettings, Task):
-    """Scored by COCO's mAP, in the pixels of the original files. The model, a `Detector`, owns targets and losses."""
+class Detection(Task):
+    """Scored by COCO's mAP, in the pixels of the original files. The model, a `Detector`, owns the rest."""
 
-    nms_iou: Fraction = 0.5
-    """A box that overlaps a better one of its class by more is suppressed."""
-    box_voting: bool = False
-    """Average each box that is kept with those that it suppresses, weighted by their score and overlap."""
     min_score: Fraction = 0.01
     """Lower scores are not evaluated."""
     max_detections: Count | Auto = "auto"
@@ -59,19 +53,23 @@ class Detection(AnchorSettings, Task):
 
     @property
     def predictions(self) -> BoxPredictions:
-        return self.predictions_type(self.problem, self.min_score, self.nms_iou - _MOVED_BY_VOTING * self.box_voting)
+        return self.predictions_type(self.problem, self.min_score, self._postprocessor.rival_iou)
+
+    @property
+    def head(self) -> Head | None:
+        """What each object has besides its box and its class."""
+        return None
 
     @property
     def least_count(self) -> float:
-        return float(self.top_k)  # or frames without a box would always have the highest loss
+        """That of one object, or frames without any would always have the highest loss."""
+        return float(getattr(self.model, "positives_per_object", 1))
 
     def accepts(self, model: Model) -> bool:
         return isinstance(model, Detector)
 
     def anchor_view(self) -> tuple[np.ndarray, float]:
-        if not isinstance(self.model, AnchorDetector):
-            return super().anchor_view()
-        return np.array([anchor[1:] for anchor in decided(self.model.anchors)]), self.match_iou
+        return getattr(self.model, "anchor_view", super().anchor_view)()
 
     def resolve(self, index: DatasetIndex) -> Self:
         if self.max_detections != "auto":
@@ -91,10 +89,10 @@ class Detection(AnchorSettings, Task):
         return dataclasses.replace(self, min_score=min(min_score, self.min_score))
 
     def output_shape(self) -> tuple[int | None, ...]:
-        return None, 4 + self.problem.outputs
+        return tuple(self.model.output_shape(self.problem.outputs))  # type: ignore[attr-defined]
 
     def check_model(self, network: Any, outputs: Any) -> None:
-        if isinstance(self.model, AnchorDetector):
+        if hasattr(self.model, "output_shape"):
             super().check_model(network, outputs)
         image = tf.zeros([*self.problem.size, self.problem.channels])
         decoded = self._candidates(tf.nest.map_structure(lambda x: x[0], outputs), image)
@@ -112,7 +110,7 @@ class Detection(AnchorSettings, Task):
 
     @property
     def batch_targets(self) -> Callable[[Example], Tensors] | None:
-        ours = type(self).targets is Detection.targets and type(self._detector).targets is AnchorDetector.targets
+        ours = type(self).targets is Detection.targets and getattr(self.model, "targets_take_batches", False)
         return self.targets if ours and not self.head else None
 
     def losses(self, outputs: Any, targets: Tensors, image: Tensor) -> Tensors:
@@ -127,27 +125,13 @@ class Detection(AnchorSettings, Task):
             return tf.maximum(tf.minimum(boxes, corners(extent)), 0.0)
 
         candidates |= {"boxes": in_frame(candidates["boxes"]), "classes": classes}
-        apart = {"apart": candidates["boxes"] + real(classes)[:, None] * (tf.reduce_max(extent) + 1)}
-        kept, scores = self.suppress(candidates | apart, rows)
-        found = {name: tf.gather(values, kept) for name, values in candidates.items()} | {"scores": scores}
-        if self.box_voting:
-            found |= voted(candidates | apart, kept, self.nms_iou, self.iou)
+        found = self._postprocessor(candidates, extent, rows, self.min_score)
         if refine := getattr(self.model, "refine", None):
             # Known shapes need no loop in an export. A cap that grows with the image is mostly unused rows.
-            refined = tf.maximum(tf.size(kept), 1) if tf.is_tensor(rows) else rows
+            refined = tf.maximum(tf.size(found["scores"]), 1) if tf.is_tensor(rows) else rows
             found = refine({name: _padded(values, refined) for name, values in found.items()}, outputs, image, self)
             found["boxes"] = in_frame(found["boxes"]) * real(found["scores"] > 0)[:, None]
         return {name: _padded(values, rows) for name, values in found.items()}
-
-    def suppress(self, candidates: Tensors, rows: Any) -> tuple[Tensor, Tensor]:
-        """The rows and scores of the best that do not overlap. `apart` holds boxes moved so that classes never do."""
-        return tf.image.non_max_suppression_with_scores(
-            candidates["apart"], candidates["scores"], rows, self.nms_iou, self.min_score
-        )
-
-    def iou(self, some: Tensors, others: Tensors) -> Tensor:
-        """Of candidates, as suppression measures it. Leading dimensions broadcast."""
-        return box_math.iou(some["boxes"], others["boxes"])
 
     def cutoff(self, outputs: Any, image: Tensor, prediction: Tensors) -> Tensor:
         scores = _named(self._candidates(outputs, image))["scores"]
@@ -191,6 +175,10 @@ class Detection(AnchorSettings, Task):
 
     def _candidates(self, outputs: Any, image: Tensor) -> Candidates:
         return self._detector.decode(outputs, image, self)
+
+    @property
+    def _postprocessor(self) -> PostProcessor:
+        return getattr(self.model, "postprocessor", PostProcessor())
 
     @property
     def _detector(self) -> Detector:

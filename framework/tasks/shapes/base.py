@@ -60,7 +60,8 @@ class ShapeTask(Detection):
         if self.taught_anchors != "auto":
             return task
         crowd = math.ceil(np.percentile(counts[counts > 0], 90)) if counts.any() else 0
-        return dataclasses.replace(task, taught_anchors=min(max(crowd * self.top_k, _FEWEST_TAUGHT), self.most_taught))
+        taught = max(math.ceil(crowd * self.least_count), _FEWEST_TAUGHT)
+        return dataclasses.replace(task, taught_anchors=min(taught, self.most_taught))
 
     def problem_for(self, index: DatasetIndex, size: Size) -> Problem:
         problem = super().problem_for(index, size)

@@ -6,18 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from framework.core import boxes as box_math
 from framework.core.capabilities import Capability, declares
-from framework.core.coordinates import real
 from framework.core.example import Example
-from framework.core.lazy import Tensor, tf
+from framework.core.lazy import tf
 from framework.core.rotated import rotated_area, rotated_iou
 from framework.models.detectors.heads.corners import CornerHead
 from framework.tasks.base import Direction
 from framework.tasks.detection.ranking import ShapeOverlaps
 from framework.tasks.detection.scoring import Truth
 from framework.tasks.kinds import DefaultFraming
-from framework.tasks.predictions import Entry, Prediction, Tensors
+from framework.tasks.predictions import Entry, Prediction
 from framework.tasks.shapes.base import ShapePredictions, ShapeTask, metrics_of
 
 
@@ -54,29 +52,6 @@ class RotatedBoxes(ShapeTask):
     @property
     def head(self) -> CornerHead:
         return CornerHead(**self.head_settings)
-
-    def iou(self, some: Tensors, others: Tensors) -> Tensor:
-        return rotated_iou(some["corners"], others["corners"])
-
-    def suppress(self, candidates: Tensors, rows: Any) -> tuple[Tensor, Tensor]:
-        """Greedy, as for upright boxes. Each winner is held only against the candidates whose boxes it touches."""
-        apart, corners, scores = (candidates[name] for name in ("apart", "corners", "scores"))
-
-        def keep_best(count: Tensor, alive: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            best = tf.argmax(alive, output_type=tf.int32)
-            is_best = real(tf.range(tf.size(scores)) == best)
-            near = tf.where(box_math.intersection(tf.gather(apart, best), apart) * alive + is_best > 0)
-            overlaps = rotated_iou(tf.gather(corners, best)[None], tf.gather_nd(corners, near))
-            beaten = tf.tensor_scatter_nd_update(0 * alive, near, real(overlaps > self.nms_iou))
-            return count + 1, alive * (1 - beaten) * (1 - is_best), kept + is_best * scores
-
-        count, _, kept = tf.while_loop(
-            lambda count, alive, _: (count < rows) & (tf.reduce_sum(alive) > 0),
-            tf.autograph.experimental.do_not_convert(keep_best),
-            (tf.constant(0), scores * real(scores > self.min_score), 0 * scores),
-        )
-        ranked = tf.math.top_k(kept, tf.minimum(rows, tf.size(kept)))
-        return ranked.indices[:count], ranked.values[:count]
 
     def overlaps(self, truth: Truth, found: Prediction) -> ShapeOverlaps:
         """An upright object has the corners of its box."""

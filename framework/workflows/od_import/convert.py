@@ -40,7 +40,7 @@ def import_config(file: Path, out: Path, overwrite: bool = False) -> str:
     framing = import_input(ssd, approximated)
     body = {
         "model": import_model(ssd, framing["size"], approximated),
-        "task": import_task(ssd, approximated),
+        "task": import_task(ssd),
         "input": framing,
     }
     body |= import_schedule(config["train_config"], ssd, approximated)

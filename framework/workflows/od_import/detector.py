@@ -39,6 +39,10 @@ def import_model(ssd: Node, size: list[int], notes: list[str]) -> dict[str, Any]
         "head_convs": predictor.get("num_layers_before_predictor", 0),
         "norm_momentum": extractor["conv_hyperparams"]["batch_norm"].get("decay", 0.999),
         "anchors": _anchors(ssd["anchor_generator"], min(size), notes),
+        "box_scales": _box_scales(ssd["box_coder"]["faster_rcnn_box_coder"], notes),
+        "matcher": _matcher(ssd),
+        "criterion": _criterion(ssd, notes),
+        "postprocessor": {"nms_iou": _suppression(ssd).get("iou_threshold", 0.6)},
     }
 
 
@@ -88,37 +92,55 @@ def _ssd_shapes(generator: Node, ratios: list[float], notes: list[str]) -> list[
     return shapes
 
 
-def import_task(ssd: Node, notes: list[str]) -> dict[str, Any]:
-    loss, matcher, coder = ssd["loss"], ssd["matcher"]["argmax_matcher"], ssd["box_coder"]["faster_rcnn_box_coder"]
+def _box_scales(coder: Node, notes: list[str]) -> list[float]:
+    scales = [coder.get("x_scale", 10.0), coder.get("width_scale", 5.0)]
+    if scales != [coder.get("y_scale", 10.0), coder.get("height_scale", 5.0)]:
+        notes.append("the box coder's scales for x are used for y too")
+    return scales
+
+
+def _matcher(ssd: Node) -> dict[str, Any]:
+    ssd["similarity_calculator"].messages("iou_similarity")
+    matcher = ssd["matcher"]["argmax_matcher"]
+    thresholds = [matcher.get("unmatched_threshold", 0.5), matcher.get("matched_threshold", 0.5)]
+    return {"rule": "threshold", "thresholds": thresholds}
+
+
+def _criterion(ssd: Node, notes: list[str]) -> dict[str, Any]:
+    loss = ssd["loss"]
     (class_kind, class_loss), box_kind = loss["classification_loss"].choice(), loss["localization_loss"].choice()[0]
-    task: dict[str, Any] = {
-        "matching": "threshold",
-        "thresholds": [matcher.get("unmatched_threshold", 0.5), matcher.get("matched_threshold", 0.5)],
-    }
+    criterion: dict[str, Any]
     if class_kind == "weighted_sigmoid_focal":
-        task |= {
+        criterion = {
             "class_loss": "focal",
             "focal_alpha": next(iter(class_loss.values("alpha", float)[-1:]), None),
             "focal_gamma": class_loss.get("gamma", 2.0),
         }
     elif "hard_example_miner" in loss:
-        task |= {
+        criterion = {
             "class_loss": "hard_negative",
             "negatives_per_positive": loss["hard_example_miner"].get("max_negatives_per_positive", 0.0) or 3,
         }
     else:
-        task |= {"class_loss": "focal", "focal_alpha": None, "focal_gamma": 0}
+        criterion = {"class_loss": "focal", "focal_alpha": None, "focal_gamma": 0}
     notes += [] if class_kind.startswith("weighted_sigmoid") else [f"{class_kind} becomes a sigmoid loss"]
-    task["box_loss"] = "giou" if "iou" in box_kind else "smooth_l1"
-    notes += [] if box_kind in ("weighted_smooth_l1", "weighted_giou") else [f"{box_kind} becomes {task['box_loss']}"]
+    criterion["box_loss"] = "giou" if "iou" in box_kind else "smooth_l1"
+    if box_kind not in ("weighted_smooth_l1", "weighted_giou"):
+        notes.append(f"{box_kind} becomes {criterion['box_loss']}")
     per_coordinate = 4 if ssd.get("normalize_loc_loss_by_codesize", False) else 1
-    task["box_weight"] = (
+    criterion["box_weight"] = (
         loss.get("localization_weight", 1.0) / (loss.get("classification_weight", 1.0) or 1) / per_coordinate
     )
-    task["box_scales"] = [coder.get("x_scale", 10.0), coder.get("width_scale", 5.0)]
-    if task["box_scales"] != [coder.get("y_scale", 10.0), coder.get("height_scale", 5.0)]:
-        notes.append("the box coder's scales for x are used for y too")
-    ssd["similarity_calculator"].messages("iou_similarity")
-    suppression = ssd["post_processing"]["batch_non_max_suppression"]
-    task |= {"nms_iou": suppression.get("iou_threshold", 0.6), "min_score": suppression.get("score_threshold", 0.0)}
-    return task | {"max_detections": suppression.get("max_total_detections", 100)}
+    return criterion
+
+
+def _suppression(ssd: Node) -> Node:
+    return ssd["post_processing"]["batch_non_max_suppression"]
+
+
+def import_task(ssd: Node) -> dict[str, Any]:
+    suppression = _suppression(ssd)
+    return {
+        "min_score": suppression.get("score_threshold", 0.0),
+        "max_detections": suppression.get("max_total_detections", 100),
+    }

@@ -1,28 +1,52 @@
 """Which anchors learn which box."""
 
+import dataclasses
+from typing import Literal
+
 from framework.core import boxes as box_math
 from framework.core.lazy import Tensor, tf
+from framework.core.schema import Count, Interval
 
 BACKGROUND, UNDECIDED = -1, -2
 _MOST_PAIRS = 2**20  # of a box and an anchor, in memory at a time
 _MOST_PAIRS_ON_A_DEVICE = 2**23
 
 
-def match(
-    boxes: Tensor, classes: Tensor, anchors: Tensor, top_k: int, thresholds: tuple[float, float] | None
-) -> tuple[Tensor, Tensor]:
-    """Each anchor's class and box. An anchor without a box gets itself, so that every later formula stays finite.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnchorMatcher:
+    """Matches by overlap, in the input pipeline or on the device."""
 
-    A box takes its `top_k` best anchors, however small it is. With `thresholds` (background, object) it takes
-    those above the second instead, and always its best one.
-    """
-    return match_rows(boxes, classes, anchors, top_k, thresholds)[:2]
+    rule: Literal["top_k", "threshold"] = "top_k"
+    """`top_k` gives a tiny box as many anchors as a large one. `threshold` is the classic rule."""
+    top_k: Count = 7
+    """Anchors per box."""
+    thresholds: Interval = (0.5, 0.5)
+    """With `threshold`: background below the first IoU, an object from the second."""
+
+    @property
+    def match_iou(self) -> float:
+        """The overlap at which an anchor learns a box well."""
+        return self.thresholds[1] if self.rule == "threshold" else 0.25
+
+    def for_example(self, boxes: Tensor, classes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return match_rows(boxes, classes, anchors, self.top_k, self._thresholds)
+
+    def for_batch(self, boxes: Tensor, classes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        return match_batch(boxes, classes, anchors, self.top_k, self._thresholds)
+
+    @property
+    def _thresholds(self) -> tuple[float, float] | None:
+        return self.thresholds if self.rule == "threshold" else None
 
 
 def match_rows(
     boxes: Tensor, classes: Tensor, anchors: Tensor, top_k: int, thresholds: tuple[float, float] | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`match`, and the row of each anchor's box. That means nothing for an anchor without one."""
+    """Each anchor's class, box and that box's row. One without a box gets itself, so that later formulas stay finite.
+
+    A box takes its `top_k` best anchors, however small it is. With `thresholds` (background, object) it takes
+    those above the second instead, and always its best one.
+    """
     boxes, classes = tf.concat([boxes, tf.zeros([1, 4])], 0), tf.concat([classes, [-1]], 0)  # never an empty list
     count = tf.shape(anchors)[0]
     together = tf.maximum(_MOST_PAIRS // count, 1)
@@ -52,7 +76,7 @@ def match_rows(
 def match_batch(
     boxes: Tensor, classes: Tensor, anchors: Tensor, top_k: int, thresholds: tuple[float, float] | None
 ) -> tuple[Tensor, Tensor]:
-    """`match` for a batch that is padded with -1. It weighs every anchor: picking some would stall an accelerator."""
+    """The same for a batch that is padded with -1. It weighs every anchor: picking some would stall an accelerator."""
     boxes = tf.pad(boxes, [[0, 0], [0, 1], [0, 0]])
     classes = tf.pad(classes, [[0, 0], [0, 1]], constant_values=-1)
     nothing = tf.zeros([classes.shape[0], anchors.shape[0]])

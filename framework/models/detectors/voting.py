@@ -5,15 +5,17 @@ from collections.abc import Callable
 from framework.core import boxes as box_math
 from framework.core.coordinates import real
 from framework.core.lazy import Tensor, tf
-from framework.tasks.predictions import Tensors
+from framework.models.detectors.heads.base import Columns
 
 _VOTERS = 1000  # candidates that are asked about each box
 _CLOSE_VOTERS = 12  # and about what a head has encoded, which is far more numbers
 
 
-def voted(candidates: Tensors, kept: Tensor, nms_iou: float, iou: Callable[[Tensors, Tensors], Tensor]) -> Tensors:
+def voted(
+    candidates: Columns, apart: Tensor, kept: Tensor, nms_iou: float, iou: Callable[[Columns, Columns], Tensor]
+) -> Columns:
     """A vote's weight falls to 0 at `nms_iou`, so that another runtime's rounding cannot make a box jump."""
-    apart, scores = candidates["apart"], candidates["scores"]
+    scores = candidates["scores"]
     voters = _neighbours(apart, kept)
     overlaps = box_math.iou(tf.gather(apart, kept)[:, None], tf.gather(apart, voters))
     weights = tf.nn.relu(overlaps - nms_iou) * tf.gather(scores, voters)
@@ -31,6 +33,7 @@ def voted(candidates: Tensors, kept: Tensor, nms_iou: float, iou: Callable[[Tens
 
 
 def _mean(values: Tensor, kept: Tensor, voters: Tensor, weights: Tensor) -> Tensor:
+    """Not a matrix product: with TF32, a GPU would round its coordinates to whole pixels."""
     total = tf.reduce_sum(weights[:, :, None] * tf.gather(values, voters), 1)
     return (total + 1e-9 * tf.gather(values, kept)) / (tf.reduce_sum(weights, 1, keepdims=True) + 1e-9)
 
