@@ -1,6 +1,5 @@
 """Images of other sizes than a run knows: refused or scaled, and the same in `predict` and in every export."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,8 @@ from framework.config.composer import Composer
 from framework.core.lazy import tf
 from framework.engine.predict import tiling
 from framework.engine.predict.predictor import Predictor
+from framework.models import Ssd
+from framework.models.detectors.postprocessing import PostProcessor
 from framework.pipeline.framing import WholeFrame
 from framework.runs.run import Run
 from framework.tasks import Detection
@@ -114,10 +115,10 @@ def test_voting_in_a_crowd_hears_every_overlapping_candidate(monkeypatch):
     corners = np.tile(np.mgrid[0:400:20, 0:400:20].reshape(2, -1).T, (8, 1)) + rng.uniform(0, 2, (3200, 2))
     boxes, scores = np.float32(np.hstack([corners, corners + 14])), np.float32(rng.uniform(0.1, 1, 3200))
     monkeypatch.setattr(Detection, "_candidates", lambda *_: (boxes, scores, np.zeros(3200, int)))
-    task = Detection(max_detections=400)
+    models = [Ssd(postprocessor=PostProcessor(box_voting=flag)) for flag in (False, True)]
     plain, voted = (
-        dataclasses.replace(task, box_voting=flag).predict(None, tf.zeros([400, 400, 3]))["boxes"].numpy()
-        for flag in (False, True)
+        Detection(model=model, max_detections=400).predict(None, tf.zeros([400, 400, 3]))["boxes"].numpy()
+        for model in models
     )
     sized = [np.hstack([rows[:, :2], rows[:, 2:] - rows[:, :2]]).tolist() for rows in (plain, boxes)]
     weights = (coco_mask.iou(*sized, [0] * 3200) - 0.5).clip(0) * scores
