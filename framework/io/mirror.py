@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterator, Mapping
@@ -33,18 +34,29 @@ class Object:
     path: str  # bucket/key
     size: int
     version: str
+    is_encoded: bool = False  # GCS serves it unpacked, so neither its size nor a range applies
 
     @classmethod
     def of(cls, store: Any, info: Mapping[str, Any]) -> "Object":
         tag = next((info[key] for key in ("ETag", "generation", "mtime") if info.get(key)), "")
-        return cls(store, info["name"], int(info["size"]), f"{info['size']} {tag}")
+        return cls(
+            store, info["name"], int(info["size"]), f"{info['size']} {tag}", info.get("contentEncoding") == "gzip"
+        )
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether the store wants other credentials. Only S3's client always says so with a PermissionError."""
+    return (
+        isinstance(error, PermissionError)
+        or getattr(error, "code", None) in (401, 403)
+        or bool(re.search("Credential|Token|Refresh|Profile", type(error).__name__))
+        or str(error).startswith(("Forbidden", "Bucket is requester pays"))
+    )
 
 
 def should_retry(error: Exception) -> bool:
     """A store's client raises errors of its own, so all are retried but those known to be permanent."""
-    permanent = (
-        isinstance(error, FileNotFoundError | PermissionError | DataError) or "Credentials" in type(error).__name__
-    )
+    permanent = isinstance(error, FileNotFoundError | DataError) or is_refusal(error)
     return not permanent and getattr(error, "errno", None) not in NO_ROOM
 
 
@@ -163,6 +175,16 @@ class Mirror:
     def _fetch(self, remote: Object) -> Iterator[int]:
         """Gives the length of each chunk as it arrives. A file gets its name only once it is whole."""
         part, target = self._part_of(remote), self.files / remote.path
+        if remote.is_encoded:  # in one request: gcsfs would split a large object into ranges
+            retried(lambda: remote.store.get_file(remote.path, str(part), concurrency=1), should_retry)
+            yield remote.size
+        else:
+            yield from self._in_chunks(remote, part)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        part.replace(target)
+
+    def _in_chunks(self, remote: Object, part: Path) -> Iterator[int]:
+        """Unlike `get_file`, this goes on where a killed copy stopped."""
         with part.open("ab") as file:
             while (start := file.tell()) < remote.size:
                 if self._stopping.is_set():
@@ -175,8 +197,6 @@ class Mirror:
         ):
             part.unlink()
             raise _changed(remote)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        part.replace(target)
 
 
 def _chunk(remote: Object, start: int) -> bytes:
