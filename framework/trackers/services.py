@@ -1,15 +1,19 @@
 """MLflow, and Weights & Biases."""
 
 import dataclasses
+import posixpath
+import re
 import time
 from pathlib import Path
 
+from framework.io.cache import digest
 from framework.io.storage import plain
 from framework.runs.run import Run
 from framework.runs.saved_config import flatten
 from framework.trackers.base import Point, TrackedRun, Tracker
 
 _MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
+_LONGEST_KEY = 250
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,14 +48,18 @@ class _MlflowRun:
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
-        metrics = [Metric(name, value, now, step) for step, numbers in points for name, value in numbers.items()]
+        metrics = [
+            Metric(mlflow_key(name), value, now, step) for step, numbers in points for name, value in numbers.items()
+        ]
         self._client.log_batch(self.id, metrics)
 
     def close(self, scores: dict[str, float]) -> None:
-        self.log([(self._run.metrics.get("step", 0), scores)])
-        for path in _documents(self._run):
-            self._client.log_artifact(self.id, str(path))
-        self._client.set_terminated(self.id, _MLFLOW_STATUS.get(self._run.manifest["status"], "FAILED"))
+        try:
+            self.log([(self._run.metrics.get("step", 0), scores)])
+            for path in _documents(self._run):
+                self._client.log_artifact(self.id, str(path))
+        finally:
+            self._client.set_terminated(self.id, _MLFLOW_STATUS.get(self._run.manifest["status"], "FAILED"))
 
     def _created(self, project: str) -> str:
         from mlflow.entities import Param
@@ -59,10 +67,22 @@ class _MlflowRun:
         experiment = self._client.get_experiment_by_name(project)
         experiment_id = experiment.experiment_id if experiment else self._client.create_experiment(project)
         run_id = str(self._client.create_run(experiment_id, run_name=self._run.folder.resolve().name).info.run_id)
-        self._client.log_batch(
-            run_id, params=[Param(key, str(value)) for key, value in flatten(self._run.config).items()]
-        )
+        params = [Param(mlflow_key(key), str(value)) for key, value in flatten(self._run.config).items()]
+        try:
+            self._client.log_batch(run_id, params=params)
+        except Exception:
+            self._client.set_terminated(run_id, "FAILED")
+            raise
         return run_id
+
+
+def mlflow_key(name: str) -> str:
+    """Keys hold the user's class and set names. One that MLflow would refuse gets a digest, which keeps it apart."""
+    is_plain_path = posixpath.normpath(name) == name and not name.startswith((".", "/"))
+    if re.fullmatch(r"[\w.\- :/]+", name) and is_plain_path and len(name) <= _LONGEST_KEY:
+        return name
+    readable = re.sub(r"[^\w.\- ]", "_", name).lstrip(".")
+    return f"{readable[: _LONGEST_KEY - 9]}_{digest(name)[:8]}"
 
 
 class _WandbRun:

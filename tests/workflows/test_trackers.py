@@ -5,10 +5,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from framework.runs.run import Run
 from framework.trackers import Mlflow
 from framework.trackers.base import _Copier, tracking
+from framework.trackers.services import mlflow_key
 from tests.support import building, read, tiny
 
 
@@ -26,7 +29,8 @@ def test_a_resumed_run_carries_on_in_the_same_tracked_runs(cli):
     import mlflow
     import wandb
 
-    building.stopped(f"{tiny()} callbacks=[mlflow,wandb]")
+    odd_key = "'+metrics={top@2:{_target_:keras.metrics.TopKCategoricalAccuracy,k:2}}'"
+    building.stopped(f"{tiny()} callbacks=[mlflow,wandb] {odd_key}")
     client, known_as = mlflow.MlflowClient(), read("run/mlflow.json")["id"]
     assert client.get_run(known_as).info.status == "KILLED"
     assert "is behind" not in cli("resume run --trust").err
@@ -37,12 +41,23 @@ def test_a_resumed_run_carries_on_in_the_same_tracked_runs(cli):
     assert curve == [(line["step"], line["loss"]) for line in read("run/steps.jsonl")]
     assert (tracked.info.status, tracked.data.params["train.steps"]) == ("FINISHED", "6")
     assert tracked.data.metrics["best_accuracy"] == read("run/metrics.json")["accuracy"]
+    assert tracked.data.metrics[mlflow_key("best_top@2")] == read("run/metrics.json")["top@2"]
     assert "report.html" in [artifact.path for artifact in client.list_artifacts(known_as)]
 
     first, second = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"))
     assert first.name == second.name == f"run-{read('run/wandb.json')['id']}.wandb"
     assert b"grad_norm" in first.read_bytes() and b"best_accuracy" in second.read_bytes()
     assert list(second.parent.rglob("report*.html"))
+
+
+@pytest.mark.slow
+@given(st.sets(st.text("a. /:(é\n", min_size=1) | st.text("ab", min_size=249, max_size=252), max_size=8))
+def test_mlflow_takes_every_key_and_no_two_become_one(names):
+    from mlflow.utils.validation import _validate_param
+
+    for key in map(mlflow_key, names):
+        _validate_param(key, "")
+    assert len(set(map(mlflow_key, names))) == len(names) and mlflow_key("val_a/b: c.d") == "val_a/b: c.d"
 
 
 def test_a_tracker_that_fails_refuses_the_start_but_never_ends_a_run(copy_of, monkeypatch, capsys):
