@@ -8,16 +8,17 @@ from pathlib import Path
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from framework.config.composer import Composer
-from framework.config.overrides import is_hydras, quoted
+from framework.config.overrides import is_hydras, key_of, quoted
 from framework.config.variables import secrets_by_reference
 from framework.core.lazy import environment
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs
 
 HYDRA_VERSION = "1.3"
+_REQUEUES = 20  # Hydra's default for Slurm is none, which ends every job at its time limit
 
 
 def launch(composer: Composer, arguments: list[str]) -> None:
@@ -32,7 +33,10 @@ def launch(composer: Composer, arguments: list[str]) -> None:
 
 
 def launch_sweep(composer: Composer, sweep: Sweep, overrides: Sequence[str], flags: Sequence[str]) -> None:
-    with secrets_by_reference(composer.load(overrides, RunMode.MULTIRUN), overrides) as kept:
+    config, limit = composer.load(overrides, RunMode.MULTIRUN), "hydra.launcher.max_num_timeout"
+    if OmegaConf.select(config, limit) == 0 and limit not in map(key_of, overrides):
+        overrides = [*overrides, f"{limit}={_REQUEUES}"]
+    with secrets_by_reference(config, overrides) as kept:
         launch(composer, [*kept, pinned_folder(sweep), *flags])
 
 

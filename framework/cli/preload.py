@@ -6,9 +6,10 @@ import signal
 import sys
 
 from framework.core.lazy import logs_held_back
+from framework.engine.train.signals import STOP_SIGNALS
 
 # Signals to the whole group are for the sweep and its job, which unblocks them. The server ends with the sweep.
-signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 gc.set_threshold(50_000)
 with logs_held_back():
     for name in ("tensorflow", "keras", "framework.cli.commands", "matplotlib.figure", "jinja2"):

@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -76,14 +77,26 @@ def test_jobs_equal_lone_runs_and_an_interrupted_sweep_finishes(cli):
 
 
 @pytest.mark.slow
-def test_a_launcher_runs_the_jobs_elsewhere():  # joblib runs an ablation's, in test_ablation.py
-    process = start(f"train -m {tiny('linear')} seed=1,2 hydra/launcher=submitit_local hydra.sweep.dir=sweep")
+def test_a_launchers_job_saves_when_its_time_is_up_and_goes_on_once_requeued():  # joblib: see test_ablation.py
+    warner = "+callbacks.warn={_target_:keras.callbacks.LambdaCallback,on_epoch_end:tests.support.launchers.warn_once}"
+    launcher = "hydra/launcher=submitit_local hydra.sweep.dir=sweep"
+    process = start(f"train -m {tiny('linear')} eval.every=2 {warner} seed=1 {launcher}")
     output = process.communicate()
     assert process.returncode == 0, output
     assert [(run["seed"], run["status"]) for run in read("sweep/compare.json")["groups"][0]["runs"]] == [
-        (1, "finished"),
-        (2, "finished"),
+        (1, "finished")
     ]
+    log = "".join(path.read_text() for path in Path("sweep/job-logs").iterdir())
+    (saved,) = re.findall(r"stopped after step (\d), and saved", log)
+    assert f"from step {saved}" in log and Path("sweep/0/steps.jsonl").read_text().count("\n") == 6
+
+
+@pytest.mark.parametrize(("typed", "passed"), [([], 20), (["hydra.launcher.max_num_timeout=0"], 0)])
+def test_slurm_jobs_may_be_requeued_unless_the_user_says_otherwise(cli, monkeypatch, typed, passed):
+    launched = []
+    monkeypatch.setattr("framework.cli.launcher.launch", lambda _, arguments: launched.extend(arguments))
+    cli(f"train -m {BASE} seed=1 hydra/launcher=submitit_slurm {' '.join(typed)}", 3)
+    assert [one for one in launched if "max_num_timeout" in one] == [f"hydra.launcher.max_num_timeout={passed}"]
 
 
 @pytest.mark.charts

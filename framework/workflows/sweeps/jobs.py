@@ -7,6 +7,7 @@ from pathlib import Path
 from framework.core.console import say, silenced
 from framework.core.errors import ConfigError, DataError, InterlockError
 from framework.core.schema import Config
+from framework.engine.train.signals import STOP_SIGNALS
 from framework.io.storage import to_json
 from framework.plan.inherited_code import with_inherited_code
 from framework.plan.plan import Plan
@@ -20,7 +21,7 @@ from framework.workflows.sweeps.messages import log_of, report_ending, say_error
 from framework.workflows.sweeps.processes import run_process
 from framework.workflows.train import train
 
-_ENDINGS = {0: None, 2: "refused", 3: "refused", 4: None, 130: None, 143: None}
+_ENDINGS = {0: None, 2: "refused", 3: "refused", 4: None} | {128 + number: None for number in STOP_SIGNALS}
 RunJobs = Callable[[list[int]], None]
 
 

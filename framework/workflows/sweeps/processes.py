@@ -22,7 +22,7 @@ import numpy as np
 
 from framework.core.lazy import environment, find_devices_quietly
 from framework.core.schema import Config
-from framework.engine.train.signals import stop_requests
+from framework.engine.train.signals import STOP_SIGNALS, stop_requests
 from framework.plan.environment import variables_for
 
 _POLL = 0.5  # seconds
@@ -111,7 +111,7 @@ def _run_job(arguments: list[str], variables: dict[str, str], log: Path | None) 
     np.random.seed()
     find_devices_quietly()
     if sys.platform == "linux":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         runpy.run_module("framework", run_name="__main__")
     finally:
