@@ -43,7 +43,14 @@ def check_keras_parts(optimizer: Any, callbacks: Mapping[str, Any]) -> None:
 
 
 def make_optimizer(values: Mapping[str, Any], rate: float) -> Any:
-    return _call(_optimizer_class(values), {"learning_rate": float(rate), **values}, "optimizer.keras")
+    defaults = {"learning_rate": float(rate)} if takes_a_rate(values) else {}
+    return _call(_optimizer_class(values), {**defaults, **values}, "optimizer.keras")
+
+
+def takes_a_rate(optimizer: Mapping[str, Any]) -> bool:
+    """`MultiOptimizer` does not: each optimizer inside it comes with its own."""
+    parameters = inspect.signature(_optimizer_class(optimizer)).parameters.values()
+    return any(one.name == "learning_rate" or one.kind is one.VAR_KEYWORD for one in parameters)
 
 
 def make_callback(values: Mapping[str, Any], where: str, run_folder: Path) -> Any:
