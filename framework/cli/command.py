@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from framework.cli.habits import refuse_habits
 from framework.cli.process import resolved_after_setup, set_up_process
+from framework.cli.syntax import Syntax
 from framework.config.composer import Composer
 from framework.config.overrides import ENV_SET, key_of, normalised, parse, variables_set_by
 from framework.core.errors import ConfigError
@@ -61,10 +63,15 @@ class Command:
     arguments: tuple[Argument, ...]
     run: Callable[[Options], Result]
 
-    def parse(self, arguments: Sequence[str]) -> Options:
+    def parser(self) -> Parser:
         parser = Parser(f"interlock {self.name}", description=self.summary, allow_abbrev=False)
         for name, settings in self.arguments:
             parser.add_argument(name, **settings)
+        return parser
+
+    def parse(self, arguments: Sequence[str]) -> Options:
+        parser = self.parser()
+        refuse_habits(Syntax.of(parser), arguments)
         return parser.parse_intermixed_args(arguments)
 
     def __call__(self, options: Options) -> Result:

@@ -13,10 +13,13 @@ from omegaconf import DictConfig
 
 from framework.cli import wording
 from framework.cli.command import TRUST, Parser
+from framework.cli.habits import refuse_habits
+from framework.cli.help import USAGE, train_help
 from framework.cli.launcher import HYDRA_VERSION, launch, launch_numbered, launch_sweep
 from framework.cli.origin import FROM, Origin
 from framework.cli.process import resolved_after_setup, set_up_process
 from framework.cli.sweeps import conclude
+from framework.cli.syntax import Syntax
 from framework.config.composer import Composer
 from framework.config.grid import Grid, expand, expand_on, settings_in
 from framework.config.hydra_internals import get_args_parser, run_single_job
@@ -35,9 +38,13 @@ from framework.workflows.train import train
 _AS_IN_OUR_CONFIG = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 
 
+def train_parser() -> Parser:
+    return Parser("train", USAGE, parents=[get_args_parser(), _our_flags()], add_help=False)
+
+
 def run_app(arguments: Sequence[str]) -> None:
-    parser = get_args_parser()
-    parser.prog = "train"
+    parser = train_parser()
+    refuse_habits(Syntax.of(parser), arguments)
     own_options, arguments = _our_flags().parse_known_args(arguments)
     options = parser.parse_intermixed_args(arguments)
     if options.experimental_rerun:
@@ -51,10 +58,13 @@ def run_app(arguments: Sequence[str]) -> None:
         "--config-path",
         str(composer.home),
     ]
-    if options.shell_completion or options.hydra_help or (options.help and not options.overrides):
+    if options.help:
+        show_result(train_help(composer.groups()))
+        return
+    if options.shell_completion or options.hydra_help:
         launch(composer, [*options.overrides, *flags])
         return
-    origin, only_looks = Origin.of(own_options), options.help or options.cfg or options.info
+    origin, only_looks = Origin.of(own_options), options.cfg or options.info
     if origin and not (options.multirun or "hydra.mode=MULTIRUN" in options.overrides):
         raise ConfigError("--from starts the jobs of a sweep.", "Add -m, which runs a single job too.")
     if base := origin and composer.is_ours and not only_looks and origin.base_for(options.overrides):

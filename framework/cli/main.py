@@ -15,8 +15,14 @@ from framework.runs.provenance import versions
 if TYPE_CHECKING:
     from framework.cli.command import Command
 
-_TRAIN = ("train", "Plan, scan, train, evaluate and report. -m sweeps.")
+_TRAIN = ("train", "Check the data, train a model, score it and write a report. -m sweeps.")
 _WATCH = ("watch", "Run a Keras script unchanged, and say why its models do not learn.")
+_COMPLETION = ("completion", "Print a script that completes commands, flags, recipes and keys in bash.")
+_HELP = """usage: interlock COMMAND ...
+
+{commands}
+
+Begin with `interlock inspect FOLDER`, or with docs/tutorial.md. Each command has its own --help."""
 
 
 def interlock() -> None:
@@ -65,6 +71,10 @@ def _dispatch(name: str, *arguments: str) -> None:
             from framework.cli.watch import watch
 
             watch(arguments)
+        elif name == "completion":
+            from framework.cli.completion import completion
+
+            show_result(completion(arguments))
         else:
             from framework.cli.commands import COMMANDS
             from framework.engine.devices.devices import memory_advice
@@ -85,14 +95,18 @@ def _dispatch(name: str, *arguments: str) -> None:
 
 def _run(commands: "dict[str, Command]", name: str, arguments: Sequence[str]) -> None:
     if name in ("-h", "--help", "help"):
-        rows = [_TRAIN, _WATCH, *((command.name, command.summary) for command in commands.values())]
-        show_result(
-            f"usage: interlock COMMAND ...\n\n{table(('command', 'does'), rows)}\n\nEach command has its own --help."
-        )
+        rows = [_TRAIN, _WATCH, *((command.name, command.summary) for command in commands.values()), _COMPLETION]
+        show_result(_HELP.format(commands=table(("command", "does"), rows)))
     elif name == "--version":
         show_result(str(versions()["interlock-train"]))
     elif name not in commands:
-        raise ConfigError(f"{name} is not a command.", suggest(name, ["train", "watch", *commands], "interlock "))
+        from framework.cli.habits import COMMAND_FOR, refuse_habits
+        from framework.cli.syntax import Syntax
+
+        if name in COMMAND_FOR:
+            refuse_habits(Syntax.of(commands[COMMAND_FOR[name]].parser()), arguments, typed_as=name)
+        names = ["train", "watch", "completion", *commands]
+        raise ConfigError(f"{name} is not a command.", suggest(name, names, "interlock "))
     else:
         options = commands[name].parse(arguments)
         result = commands[name](options)

@@ -14,12 +14,17 @@ from framework.io.outputs import claim
 from framework.reports.findings_page import FindingsPage
 
 
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
+def watch_parser() -> Parser:
     parser = Parser("interlock watch", description="Run a script with every Keras `fit` guarded.", allow_abbrev=False)
     parser.add_argument("--out", type=Path, help="the folder for findings.json and findings.html")
     parser.add_argument("--check", action="append", default=[], help="a TrainingCheck of your own, as module.Class")
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
+    return parser
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = watch_parser()
     options = parser.parse_args(arguments)
     if not options.script.is_file():
         raise ConfigError(f"there is no script at {options.script}.", parser.format_usage().strip())

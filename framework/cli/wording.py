@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.core.console import count, score_text, table
-from framework.core.errors import join_truncated
+from framework.core.errors import join_truncated, missing_extra
 from framework.core.scores import basis_text, scored_text
 from framework.io.text import read_yaml
 from framework.reports.audit_page import in_words, suspects_by_kind
@@ -120,7 +120,7 @@ def audit(document: dict[str, Any], folder: Path) -> str:
     if unranked:
         lines += [f"  not ranked  {len(unranked):,} excluded, dropped or quarantined: {join_truncated(unranked, 3)}"]
     lines += [f"  pictures    {folder / 'audit.html'}", f"  table       {folder / 'audit.csv'}"]
-    return "\n".join([*lines, "  next        keep the rows that are wrong, and train with data.exclude=FILE"])
+    return "\n".join([*lines, "  next        keep the rows that you agree with, then: interlock convert --apply FILE"])
 
 
 def conversion(document: dict[str, Any]) -> str:
@@ -169,12 +169,21 @@ def inspection(document: dict[str, Any]) -> str:
     if "sheet" in document:
         lines.append(f"contact sheet: {document['sheet']}")
     if document["overrides"]:
-        lines.append(f"Read it with:\n  interlock check {shlex.join(document['overrides'])}")
-        for other in document.get("alternatives", ()):
-            lines.append(f"Or, for {other['task']}:\n  interlock check {shlex.join(other['overrides'])}")
+        lines += _next_commands(document)
     elif document["candidates"]:
         lines.append("No reading explains it.")
     return "\n".join(lines)
+
+
+def _next_commands(document: dict[str, Any]) -> list[str]:
+    overrides = shlex.join(document["suggested"])
+    lines = [f"Check it, and then train. This suits a machine with {document['machine']}:"]
+    lines += [f"  interlock check {overrides}", f"  train {overrides}"]
+    for other in document["alternatives"]:
+        lines += [f"Or, for {other['task']}:", f"  train {shlex.join(other['suggested'])}"]
+    if extra := document["missing_extra"]:
+        lines.append(str(missing_extra("Starting from pretrained weights", extra)))
+    return lines
 
 
 def _candidate_row(candidate: dict[str, Any]) -> tuple[str, ...]:

@@ -63,6 +63,11 @@ class Composer:
             prepared.insert(0, f"+recipe={recipe}")
         return prepared
 
+    def groups(self) -> dict[str, list[str]]:
+        """What each GROUP=NAME can choose from, the user's own configs included."""
+        names = sorted(set(self.loader.list_groups("")) - {"hydra"})
+        return {name: self.loader.get_group_options(name) for name in names}
+
     def load(self, prepared: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """Unresolved, and with Hydra's own settings."""
         with self.explaining():

@@ -26,6 +26,7 @@ from framework.workflows.inspection.confirmation import confirm
 from framework.workflows.inspection.contents import SAMPLED, look_in_arrays, look_in_shards
 from framework.workflows.inspection.facts import describe_key
 from framework.workflows.inspection.samples import describe_fields, dump_record, load_samples, save_sheet
+from framework.workflows.inspection.suggestion import has_pretrained_extra, suggested, this_machine
 
 
 def inspect(path: str | Path, wanted: int | None = None, sheet: Path | None = None) -> dict[str, Any]:
@@ -35,7 +36,8 @@ def inspect(path: str | Path, wanted: int | None = None, sheet: Path | None = No
     document = _inspect(Path(str(local_copy(Source(root=str(path))).root)), wanted, sheet)
     document["path"] = path
     for reading in (document, *document["candidates"], *document["alternatives"]):
-        reading["overrides"][2:] = [f"data.root={path}"] if reading["overrides"] else []
+        for overrides in filter(None, (reading["overrides"], reading.get("suggested"))):
+            overrides[2] = f"data.root={path}"
     return document
 
 
@@ -51,6 +53,7 @@ def _inspect(path: Path, wanted: int | None, sheet: Path | None) -> dict[str, An
         "problems": [],
         "guesses": [],
         "overrides": [],
+        "suggested": [],
         "alternatives": [],
     }
     candidates = rank(path)
@@ -77,9 +80,17 @@ def _offer(candidate: Candidate, path: Path, problems: list[str]) -> dict[str, A
     others: dict[str | None, str] = {other: RECIPE_FOR_SHAPE[other].replace("_", " ") for other in dropped}
     if shape:
         others[None] = "plain detection"
+    holds_photos = not isinstance(candidate.source, ArraySource)  # arrays mostly hold tiny pictures, or measurements
+
+    def commands(taught: str | None) -> dict[str, list[str]]:
+        overrides = _overrides(candidate, path, taught)
+        return {"overrides": overrides, "suggested": suggested(overrides, pretrained=holds_photos)}
+
     return {
-        "overrides": _overrides(candidate, path, shape),
-        "alternatives": [{"task": task, "overrides": _overrides(candidate, path, one)} for one, task in others.items()],
+        **commands(shape),
+        "alternatives": [{"task": task, **commands(other)} for other, task in others.items()],
+        "machine": this_machine(),
+        "missing_extra": "pretrained" if holds_photos and not has_pretrained_extra() else None,
         "shapes": dict(candidate.shapes),
         "problems": [*problems, dropped_shapes(dropped)] if dropped else problems,
     }
