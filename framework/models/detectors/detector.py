@@ -32,7 +32,7 @@ class Detector(Protocol):
     - `refine(kept, outputs, image, task)`: the final columns of the rows that were picked;
     - `positives_per_object`: what one object adds to `count`, if that is not 1;
     - `targets_take_batches`: true if `targets` also takes a batch whose objects are padded with -1;
-    - `anchor_view()`, for the checks, and `output_shape(classes)`, to which its network is then held.
+    - `anchor_view()`, for the checks. Its network must then yield [batch, anchors, 4 + classes].
     """
 
     def targets(self, example: Example, task: Any) -> dict[str, Tensor]:

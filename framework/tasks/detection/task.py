@@ -89,10 +89,10 @@ class Detection(Task):
         return dataclasses.replace(self, min_score=min(min_score, self.min_score))
 
     def output_shape(self) -> tuple[int | None, ...]:
-        return tuple(self.model.output_shape(self.problem.outputs))  # type: ignore[attr-defined]
+        return None, 4 + self.problem.outputs
 
     def check_model(self, network: Any, outputs: Any) -> None:
-        if hasattr(self.model, "output_shape"):
+        if hasattr(self.model, "anchor_view"):  # other detectors may yield any tensors
             super().check_model(network, outputs)
         image = tf.zeros([*self.problem.size, self.problem.channels])
         decoded = self._candidates(tf.nest.map_structure(lambda x: x[0], outputs), image)
