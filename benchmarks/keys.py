@@ -76,7 +76,7 @@ GROUPS: list[tuple[int, list[Key]]] = [
         [
             Key(
                 "accelerator_busy",
-                "The share of time inside a stand-in step that sleeps for 20 ms, in the real loop, with a checkpoint",
+                "The share of time that a stand-in GPU works, at 20 ms a step, in the real loop, with a checkpoint",
                 "The whole time",
                 "ours.accelerator_busy",
                 (),

@@ -3,13 +3,13 @@
 import itertools
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.inputs import BATCH, CROP, FRAMES, PASSES, ROWS, SMALL_STEPS
 from benchmarks.side import Done, Round
+from benchmarks.stand_in import ACCELERATOR, Stream, waiting_like_a_gpu
 from framework.cli.process import set_up_process
 from framework.config.composer import Composer
 from framework.core.lazy import tf
@@ -35,11 +35,7 @@ CROPS = f"{SMALL} ~augment.zoom input.fit=crop input.size=[{CROP},{CROP}] train.
 BOSCH = f"+recipe=ssd_mobilenet model.width=1 input.fit=crop input.size=[{CROP},{CROP}] train.batch_size=32"
 STEP = "+recipe=ssd_mobilenet model.width=0.5 input.fit=crop input.size=[256,256] train.batch_size=8"
 SMALLEST = f"+recipe=classifier model.width=0.25 augment=none train.batch_size=2 train.steps={SMALL_STEPS} data=numpy"
-_STEP_MS = 20
-
-
-class Accelerator(Devices):
-    on_gpu = True
+_STEP_SECONDS = 0.02
 
 
 def resolve(folder: Path, overrides: str) -> ResolvedPlan:
@@ -56,10 +52,14 @@ def pipeline_for(resolved: ResolvedPlan, training: bool = False) -> pipelines.Tr
     return training_pipeline(resolved, open_reader(resolved, training))
 
 
+def feed_for(resolved: ResolvedPlan, devices: Devices, training: bool) -> Feed:
+    task = resolved.plan.task
+    return Feed(pipeline_for(resolved, training), task.targets, devices, task.batch_targets)
+
+
 def step_and_feed(resolved: ResolvedPlan, training: bool = False) -> tuple[TrainStep, Feed]:
     devices = Devices.start(resolved.plan.runtime)
-    feed = Feed(pipeline_for(resolved, training), resolved.plan.task.targets, devices)
-    return TrainStep(resolved.plan, devices), feed
+    return TrainStep(resolved.plan, devices), feed_for(resolved, devices, training)
 
 
 def loop_for(resolved: ResolvedPlan, step: TrainStep, feed: Feed, folder: Path) -> Loop:
@@ -101,49 +101,29 @@ def pipeline_cached(folder: Path) -> Round:
 def host_feed(folder: Path) -> Round:
     """What `Feed` makes on the host for a GPU. The device's own work, which starts from these bytes, is left out."""
     resolved = resolve(folder, BOSCH)
-    task, devices = resolved.plan.task, Accelerator(("CPU:0",), False, "float32", False)
-    feed = Feed(pipeline_for(resolved, training=True), task.targets, devices, task.batch_targets)
+    feed = feed_for(resolved, ACCELERATOR, training=True)
     return handing_over(feed.on_the_host(1, ()), 40, lambda batch: [batch[name] for name in SENT if name in batch])
 
 
 def accelerator_busy(folder: Path) -> Round:
     """From the first step's start to the last one's end. The batches are small, so that two cores keep up."""
+    set_up_process({})
+    two = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+    tf.config.set_visible_devices([], "GPU")
     resolved = resolve(folder, f"{BOSCH} input.size=[64,64] train.batch_size=4 train.steps=250 eval.recalibrate=0")
-    step, feed = step_and_feed(resolved, training=True)
-    report, calls = step.launch(step.arguments(next(feed.batches(1, ())), 0.0)).report, []
-    ticks = tf.data.Dataset.from_tensors(0).repeat()
-    asleep = tf.raw_ops.SleepDataset(
-        input_dataset=ticks._variant_tensor, sleep_microseconds=_STEP_MS * 1000, **ticks._flat_structure
-    )
-    sleeper = iter(tf.data.experimental.from_variant(asleep, ticks.element_spec).with_options(_no_prefetch()))
+    feed, step = feed_for(resolved, ACCELERATOR, training=True), TrainStep(resolved.plan, ACCELERATOR)
+    report = step.launch(step.arguments(next(feed.batches(1, ())), 0.0)).report
 
-    @called_directly
-    @tf.function(autograph=False)
-    def stand_in(states: tuple[State, ...], _shares: tuple, _controls: tf.Tensor) -> tuple:
-        """It is a graph, so that the cost of calling one counts as idle time. Like a device, it needs no GIL."""
-        sleeper.get_next()
-        return states, report
-
-    def timed(*arguments: object) -> tuple:
-        began, result = time.perf_counter(), stand_in(*arguments)
-        calls.append((began, time.perf_counter()))
-        return result
+    # It computes nothing, but it is a graph, so that calling it costs what calling the step does.
+    step._call_step = called_directly(tf.function(lambda states, *_: (states, report), autograph=False))
 
     def one_round() -> Done:
-        calls.clear()
-        loop_for(resolved, step, feed, folder).run()
-        if min(end - start for start, end in calls) < _STEP_MS / 1000:
-            raise RuntimeError("the stand-in did not wait inside its step")
-        return Done(len(calls) * _STEP_MS / 1000, calls[-1][1] - calls[0][0])
+        with waiting_like_a_gpu(step, stream := Stream(_STEP_SECONDS)):
+            loop_for(resolved, step, feed, folder).run()
+        return Done(resolved.steps * _STEP_SECONDS, stream.ends - stream.began)
 
-    step._call_step = timed
     return one_round
-
-
-def _no_prefetch() -> "tf.data.Options":
-    options = tf.data.Options()
-    options.autotune.enabled, options.experimental_optimization.inject_prefetch = False, False
-    return options
 
 
 def small_step(folder: Path) -> Round:

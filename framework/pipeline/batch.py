@@ -24,6 +24,7 @@ class BatchTensors(TypedDict):
     image: Tensor  # float32, in the model's range
     targets: NotRequired[dict[str, Tensor]]  # the task's
     weight: Tensor  # 0 for a slot that is blank because its record is quarantined
+    device_weight: NotRequired[Tensor]  # its copy on a GPU, since the host reads it too
     records: Tensor  # the example's own, then those mixed into it, then -1
     is_valid: Tensor
     lost: Tensor  # objects, per stage
@@ -72,6 +73,7 @@ def pixel_stats(images: Tensor) -> Tensor:
 class Batch:
     tensors: BatchTensors
     share: "Batch | None" = None  # with several workers, the part whose pixels this one has
+    made_at: float | None = None  # for one that was then uploaded: when the pipeline had it ready
 
     def __getitem__(self, name: str) -> np.ndarray:
         return np.asarray(self.by_name[name])
@@ -112,6 +114,12 @@ class Batch:
     def records(self) -> list[int]:
         return list(self["records"][:, 0].tolist())
 
+    def with_pixel_stats(self, parts: Sequence[np.ndarray]) -> "Batch":
+        """With the host's copy of the statistics that devices have made, if any."""
+        if not parts:
+            return self
+        return dataclasses.replace(self, tensors=self.tensors | {"pixels": np.concatenate(parts)})
+
     def summary(self) -> "Batch":
         """Without its pixels and labels, so that it is cheap to keep."""
         return Batch(cast(BatchTensors, {name: tensor for name, tensor in self.by_name.items() if name in _SUMMARY}))
@@ -131,7 +139,7 @@ def model_inputs(batch: Batch) -> dict[str, Any]:
     inputs, weight = {name: batch.tensors[name] for name in ("image", "targets")}, batch["weight"]
     if not weight.all():
         inputs = take(inputs, np.where(weight > 0, np.arange(len(weight)), weight.argmax()))
-    return {**inputs, "weight": batch.tensors["weight"]}
+    return {**inputs, "weight": batch.tensors.get("device_weight", batch.tensors["weight"])}
 
 
 def take(inputs: Inputs, slots: np.ndarray) -> Inputs:

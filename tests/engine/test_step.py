@@ -1,15 +1,20 @@
 """The fault flag on the device, a host that reads it late, and models of the user's own."""
 
+import contextlib
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks.stand_in import ACCELERATOR, Stream, waiting_like_a_gpu
 from framework.core.errors import ConfigError
 from framework.core.lazy import tf
+from framework.engine.devices.devices import Devices
+from framework.engine.train.loop import Loop
 from framework.pipeline.batch import Batch, model_inputs
 from framework.runs.run import Run
-from tests.support import assert_same_run, building, read, tiny
+from tests.support import CLASSIFIER, assert_same_run, building, data, read, tiny
 
 AHEAD = "runtime.steps_ahead=3"
 
@@ -58,6 +63,45 @@ def test_reading_late_skips_the_same_records_and_saves_the_batch_and_state_that_
         assert Path("late/incidents", name).exists()
         one, other = (np.load(f"{run}/incidents/{name}") for run in ("late", "lockstep"))
         np.testing.assert_equal(dict(one), dict(other))
+
+
+def test_on_a_gpu_reports_come_many_at_a_time_and_the_launching_thread_never_copies(cli, monkeypatch):
+    linear = "model=custom model.fn=tests.support.keras_code.linear model.input_range=[0,1]"
+    overrides = f"{CLASSIFIER.replace('model.width=0.25', linear)} {data.folders()} augment=none validate=none"
+    overrides += " data.val_fraction=0 train.steps=64"
+    stream, take_step = Stream(0), Loop._step
+
+    def watched(loop, ahead):
+        if loop.progress.step == 1:  # by now, all is traced
+            patches.enter_context(waiting_like_a_gpu(loop._train_step, stream))
+        if loop.progress.step == 63:
+            patches.close()
+        return take_step(loop, ahead)
+
+    monkeypatch.setattr(Devices, "start", lambda *_: ACCELERATOR)
+    with contextlib.ExitStack() as patches, monkeypatch.context() as patch:
+        patch.setattr(Loop, "_step", watched)
+        cli(f"train {overrides} hydra.run.dir=late")
+    assert stream.steps == 63 and stream.waits.pop(("upload", "uploads")) >= 60
+    assert stream.waits.pop(("download", "downloads")) <= 8
+    assert stream.waits.pop(("upload", "MainThread")) <= 8  # the rates, and the limits whenever they change
+    assert not stream.waits
+
+    monkeypatch.setattr(Devices, "start", lambda *_: dataclasses.replace(ACCELERATOR, steps_ahead=0))
+    cli(f"train {overrides} hydra.run.dir=lockstep")
+    assert_same_run("late", "lockstep")
+
+
+def test_a_spike_that_the_limits_of_steps_ahead_refuse_is_taken_again_under_its_own(cli):
+    overrides = f"{tiny('linear')} data.val_fraction=0 train.batch_size=2 train.steps=8"
+    x, y = np.load("tiny.npz")["x"], np.arange(24) % 2
+    y[building.pipeline(overrides).sampler.records_at(range(8, 9))[0]] = 2  # in step 5
+    np.savez("spiky.npz", x=x, y=y)
+    overrides += " data.root=spiky.npz task.loss=tests.support.code.spiky_loss"
+    cli(f"train {overrides} runtime.steps_ahead=0 hydra.run.dir=lockstep")
+    cli(f"train {overrides} {AHEAD} hydra.run.dir=late")
+    assert [line["step"] for line in read("late/steps.jsonl") if line["loss"] > 100] == [5]
+    assert_same_run("late", "lockstep")
 
 
 @pytest.mark.slow

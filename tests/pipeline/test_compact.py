@@ -5,19 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.stand_in import ACCELERATOR
 from framework.core.lazy import tf
-from framework.engine.devices.devices import Devices
 from framework.engine.train.feed import Feed
 from framework.models.detectors.anchors import anchor_boxes
 from framework.models.detectors.multibox import matching
 from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, data, stage
-
-
-class Accelerator(Devices):
-    on_gpu = True
-
-
-ACCELERATOR = Accelerator(("/device:CPU:1",), False, "float32", False)
 
 
 @pytest.mark.parametrize(

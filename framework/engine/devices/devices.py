@@ -18,7 +18,7 @@ from framework.engine.devices.isolation import set_op_determinism
 from framework.engine.devices.workers import WorkerGroup
 from framework.plan.settings import RuntimeSettings
 
-_GPU_STEPS_AHEAD = 2
+GPU_STEPS_AHEAD = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Devices:
         # As Keras decides: under determinism XLA does not autotune cuDNN, and lacks some ops.
         suits_xla = bool(gpus) and len(local) == 1 and not cluster and not runtime.deterministic
         on_cpus = 0 if cluster else 1
-        steps_ahead = _GPU_STEPS_AHEAD if gpus else on_cpus
+        steps_ahead = GPU_STEPS_AHEAD if gpus else on_cpus
         return cls(
             names=tuple(cluster.extended.worker_devices) if cluster else local,
             cluster=cluster,
@@ -100,11 +100,16 @@ def _mirrored(names: tuple[str, ...]) -> Any:
 
 @functools.cache  # once in a process
 def _warn_of_an_unused_gpu() -> None:
-    if shutil.which("nvidia-smi") and not _gpus_are_hidden() and not tf.config.list_physical_devices("GPU"):
+    if expects_gpu() and not tf.config.list_physical_devices("GPU"):
         warn(
             "this machine has an NVIDIA driver, but TensorFlow sees no GPU, so the work runs on the CPU.\n"
             f"  {why_no_gpu()}\n  If the CPU is what you want, set runtime.device=cpu"
         )
+
+
+def expects_gpu() -> bool:
+    """As far as can be told without starting TensorFlow."""
+    return bool(shutil.which("nvidia-smi")) and not _gpus_are_hidden()
 
 
 def _gpus_are_hidden() -> bool:

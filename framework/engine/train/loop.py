@@ -129,7 +129,8 @@ class Loop:
         progress.note_weight_norm(self._train_step)
         while True:
             last = self._last_to_launch() if ahead else step
-            batch, outcome = self.launcher.take(step, last, progress.limits(self._plan.guard), progress.quarantined)
+            limits, tightest = progress.limits(self._plan.guard), progress.tightest_limits(self._plan.guard)
+            batch, outcome = self.launcher.take(step, last, limits, tightest, progress.quarantined)
             if batch and outcome and outcome.is_valid:
                 break
             whole = batch and self._whole(step, batch, progress.quarantined)
@@ -150,9 +151,9 @@ class Loop:
         return line
 
     def _last_to_launch(self) -> int:
-        """The device must not pass a step whose state the host needs, or one whose limits are not known yet."""
+        """The device must not pass a step whose state the host needs."""
         step, plan = self.progress.step + 1, self._plan
-        ahead = min(self._train_step.devices.steps_ahead, self.progress.steps_ahead(plan.guard))
+        ahead = min(self.launcher.steps_ahead, self.progress.steps_ahead())
         to_pauses = (-step % every for every in (self._epoch_steps, plan.train.checkpoint_every))
         return min(step + min(ahead, *to_pauses), self._total)
 

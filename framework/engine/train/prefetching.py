@@ -1,13 +1,15 @@
 """Batches that are ready, and on the device, before the step asks for them."""
 
+import collections
 import dataclasses
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from framework.core.lazy import tf
+from framework.core.lazy import Tensor, tf
 from framework.engine.devices.dispatch import elements
 from framework.engine.devices.replicas import divided
 from framework.pipeline.batch import Batch
@@ -15,6 +17,7 @@ from framework.pipeline.compact import COMPACT, SENT
 
 Delivery = Callable[[Any], Batch]
 _TRAVELLING = ("image", "targets", *COMPACT)
+_UPLOADS_AT_ONCE = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,24 +42,39 @@ class SplitBatch(Batch):
 
 
 def prefetched(dataset: Any, deliver: Delivery | None) -> Iterator[Batch]:
-    """`deliver` works one batch ahead, in a thread."""
+    """`deliver` works a few batches ahead, in a thread for each.
+
+    An upload waits for the steps that are queued when it starts. If it had to wait for the upload before it as well,
+    it would start behind the step just before its own, and the device would run dry.
+    """
     batches = elements(dataset.prefetch(2))
     if deliver is None:
         yield from map(Batch, batches)
         return
-    with ThreadPoolExecutor(1, "prefetch") as pool:
-        coming = pool.submit(lambda: deliver(next(batches)))
+
+    def upload(made: Future[Any]) -> Batch:
+        tensors, made_at = made.result(), time.perf_counter()
+        return dataclasses.replace(deliver(tensors), made_at=made_at)
+
+    with ThreadPoolExecutor(1, "prefetch") as reader, ThreadPoolExecutor(_UPLOADS_AT_ONCE, "uploads") as uploaders:
+        coming: collections.deque[Future[Batch]] = collections.deque()
         while True:
-            batch, coming = coming.result(), pool.submit(lambda: deliver(next(batches)))
-            yield batch
+            coming.append(uploaders.submit(upload, reader.submit(next, batches)))
+            if len(coming) > _UPLOADS_AT_ONCE:
+                yield coming.popleft().result()
 
 
 def copying_to(device: str) -> Delivery:
     """Only what the model takes is copied. `prefetch_to_device` would also move what the host is about to read."""
 
+    @tf.function(autograph=False)  # a graph starts all its copies at once, so that they wait together
+    def copy(image: Tensor, targets: dict[str, Tensor], weight: Tensor) -> dict[str, Any]:
+        with tf.device(device):
+            return tf.nest.map_structure(tf.identity, {"image": image, "targets": targets, "device_weight": weight})
+
     def deliver(tensors: Any) -> Batch:
         with tf.device(device):
-            return Batch(tensors | tf.nest.map_structure(tf.identity, {n: tensors[n] for n in ("image", "targets")}))
+            return Batch(tensors | copy(tensors["image"], tensors["targets"], tensors["weight"]))
 
     return deliver
 
@@ -64,7 +82,12 @@ def copying_to(device: str) -> Delivery:
 def expanding_on(device: str, expansion: Callable[[Any], Any], specs: dict[str, Any]) -> Delivery:
     """For compact batches with these specs."""
     names = [name for name in SENT if name in specs]
-    expand = tf.function(expansion, autograph=False).get_concrete_function({name: specs[name] for name in names})
+
+    def on_the_device(sent: dict[str, Any]) -> dict[str, Any]:
+        with tf.device(device):  # or what only passes through might stay on the host
+            return tf.nest.map_structure(tf.identity, expansion(sent) | {"device_weight": sent["weight"]})
+
+    expand = tf.function(on_the_device, autograph=False).get_concrete_function({name: specs[name] for name in names})
 
     def deliver(tensors: Any) -> Batch:
         with tf.device(device):

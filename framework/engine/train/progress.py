@@ -1,7 +1,6 @@
 """The part of a run's state that lives on the host. It is saved in every checkpoint."""
 
 import dataclasses
-import itertools
 import math
 import statistics
 from collections.abc import Mapping
@@ -77,14 +76,15 @@ class Progress:
     def limits(self, guard: GuardSettings) -> Limits:
         return Limits(self.loss_limit(guard), guard.weight_growth * self.weight_norm)
 
-    def steps_ahead(self, guard: GuardSettings) -> int:
-        """How many steps after the next are sure to have the same limits as it, whatever their losses."""
-        if self.best_loss is None:
+    def tightest_limits(self, guard: GuardSettings) -> Limits:
+        """No step that `steps_ahead` allows has lower limits than these, whatever the losses before it."""
+        return Limits(self._least_high_loss, guard.weight_growth * self.weight_norm)
+
+    def steps_ahead(self) -> int:
+        """How many steps after the next may be launched with it. None while they would likely have to be retaken."""
+        if self.best_loss is None or max(self.losses[-_SMOOTHED:]) > self._least_high_loss:
             return 0
-        limit = self._high_loss(guard)
-        streak = len(list(itertools.takewhile(lambda loss: loss > limit, reversed(self.losses))))
-        needed = min(guard.divergence_steps - 1, _REMEMBERED)
-        return max(min(needed - streak - 1, -(self.step + 1) % _NOTE_NORM_EVERY), 0)
+        return -(self.step + 1) % _NOTE_NORM_EVERY
 
     def is_spike(self, loss: float, guard: GuardSettings) -> bool:
         """Late in training a batch with one hard example is many times the median, and no news."""
@@ -106,4 +106,9 @@ class Progress:
         return limit if len(self.losses) >= needed and all(loss > limit for loss in recent) else math.inf
 
     def _high_loss(self, guard: GuardSettings) -> float:
-        return max(guard.divergence_factor * (self.best_loss or 0), 3 * self.usual_loss, _UNTRAINED_LOSS)
+        return max(guard.divergence_factor * (self.best_loss or 0), self._least_high_loss)
+
+    @property
+    def _least_high_loss(self) -> float:
+        """After the first update, this never falls."""
+        return max(3 * self.usual_loss, _UNTRAINED_LOSS)

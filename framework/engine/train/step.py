@@ -69,7 +69,7 @@ class Outcome:
 class Report(NamedTuple):
     """What the device says of a step."""
 
-    figures: Tensor  # in one transfer: whether the forward pass was valid and all was finite; rate; two norms
+    figures: Tensor  # whether the forward pass was valid and all was finite; rate; two norms
     terms: dict[str, Tensor]
 
 
@@ -130,12 +130,17 @@ class TrainStep:
         return self.read(self.launch(self.arguments(batch, rate, limits)))
 
     def arguments(self, batch: Batch, rate: float, limits: Limits | None = None) -> Arguments:
+        return Arguments(self.shares(batch), self.controls([rate], limits or Limits())[0])
+
+    def shares(self, batch: Batch) -> tuple[dict[str, Any], ...]:
         if isinstance(batch, SplitBatch):
-            shares = tuple(map(model_inputs, batch.parts))
-        else:
-            shares = self.replicas.shares(model_inputs(batch))
+            return tuple(map(model_inputs, batch.parts))
+        return self.replicas.shares(model_inputs(batch))
+
+    def controls(self, rates: Sequence[float], limits: Limits) -> list[Tensor]:
+        """For a step at each rate, in one upload."""
         with tf.device(self.devices.names[0]):
-            return Arguments(shares, tf.constant([rate, *(limits or Limits())], tf.float32))
+            return list(tf.unstack(tf.constant([[rate, *limits] for rate in rates], tf.float32)))
 
     def launch(self, arguments: Arguments) -> Launched:
         """On a GPU, this returns once the step's kernels are queued."""
@@ -159,7 +164,7 @@ class TrainStep:
             drain()
             self._set(faulted=False)
             return Outcome(False, False, {}, np.zeros(0, np.float32), math.nan, error=launched.report)
-        forward_valid, finite, norm, rate, weight_norm = launched.report.figures.numpy().tolist()
+        forward_valid, finite, norm, rate, weight_norm = np.asarray(launched.report.figures).tolist()
         is_valid = updated = bool(forward_valid and finite)
         if not updated:
             drain()
@@ -167,7 +172,7 @@ class TrainStep:
             if forward_valid and self._only_overflowed(launched):
                 self._set(loss_scale=float(self.state.loss_scale) / 2)
                 is_valid = True
-        terms = {name: values.numpy() for name, values in launched.report.terms.items()}
+        terms = {name: np.asarray(values) for name, values in launched.report.terms.items()}
         with np.errstate(all="ignore"):
             sums = {name: float(values.sum()) for name, values in terms.items()}
             return Outcome(is_valid, updated, sums, np.sum(list(terms.values()), 0), norm, rate, weight_norm)
