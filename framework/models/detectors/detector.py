@@ -32,6 +32,8 @@ class Detector(Protocol):
     - `refine(kept, outputs, image, task)`: the final columns of the rows that were picked;
     - `positives_per_object`: what one object adds to `count`, if that is not 1;
     - `targets_take_batches`: true if `targets` also takes a batch whose objects are padded with -1;
+    - `queries`: the most objects that it can find in one image;
+    - `needs_whole_images`: true if it cannot learn from crops;
     - `anchor_view()`, for the checks. Its network must then yield [batch, anchors, 4 + classes].
     """
 

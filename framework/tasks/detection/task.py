@@ -24,6 +24,7 @@ from framework.tasks.auditing.boxes import BoxAuditor
 from framework.tasks.base import Direction, Scorer, Task
 from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.scoring import DetectionScorer
+from framework.tasks.kinds import DefaultFraming
 from framework.tasks.predictions import Tensors
 
 _COLUMNS = ("boxes", "scores", "classes")
@@ -54,6 +55,12 @@ class Detection(Task):
     @property
     def predictions(self) -> BoxPredictions:
         return self.predictions_type(self.problem, self.min_score, self._postprocessor.rival_iou)
+
+    @property
+    def framing(self) -> DefaultFraming:
+        if getattr(self.model, "needs_whole_images", False):
+            return dataclasses.replace(super().framing, fit="letterbox", can_crop=False)
+        return super().framing
 
     @property
     def head(self) -> Head | None:
@@ -164,7 +171,12 @@ class Detection(Task):
         return tf.cast(tf.minimum(frames * self._cap, float(max(self._cap, _GREATEST_CAP))), tf.int32)
 
     def warn_if_capped(self, index: DatasetIndex, scales: np.ndarray) -> None:
-        counts, caps = box_counts(index), self._cap
+        counts, caps, queries = box_counts(index), self._cap, getattr(self.model, "queries", None)
+        if isinstance(queries, int) and (crowded := int((counts > queries).sum())):
+            warn(
+                f"model.queries={queries} holds recall down on {count(crowded, 'image')}, with up to "
+                f"{counts.max():,} objects. Train with more."
+            )
         if self.frame_area:
             caps = self._caps(real(scales.prod(1) * index.sizes.prod(1))).numpy()
         if capped := int((counts > caps).sum()):
