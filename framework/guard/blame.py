@@ -9,6 +9,7 @@ import numpy as np
 from framework.core.console import plural
 from framework.core.errors import join_truncated
 from framework.core.lazy import Tensor, tf
+from framework.core.refused_ops import IN_KERAS, raise_if_refused
 from framework.guard.culprits import bad_rows, find_culprits, is_repeatable
 from framework.guard.places import Place, Raised, frames_of, place_of
 from framework.guard.values import bad_value
@@ -88,6 +89,7 @@ def gather_evidence(step: FailedStep) -> Evidence:
 
 def explain(step: FailedStep, evidence: Evidence, raised: Exception | None = None) -> Verdict:
     """`raised` is what the step raised in training, if anything."""
+    raise_if_refused(raised, IN_KERAS)  # our own loop has done so already
     origin, error = evidence.origin, evidence.error
     if origin and origin.field:
         return _bad_input(step, origin.field)

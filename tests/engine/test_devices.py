@@ -16,7 +16,7 @@ from framework.engine.devices.cluster import slurm_addresses
 from framework.engine.devices.devices import Devices, memory_advice
 from framework.engine.devices.isolation import op_settings_restored
 from framework.engine.devices.rendezvous import rendezvous
-from framework.engine.train.prefetching import copying_to, prefetched
+from framework.engine.train.prefetching import as_it_is, prefetched, sending_to, traced_for
 from framework.engine.train.step import TrainStep
 from framework.index.pixels import scan as pixels
 from framework.pipeline.batch import Batch, model_inputs
@@ -74,8 +74,7 @@ def ended(processes, status=0):
 
 
 def traced(train_step, batch):
-    shares = train_step.replicas.shares(model_inputs(batch))
-    return train_step._step.get_concrete_function(train_step.states, shares, tf.ones(3)).graph.get_operations()
+    return train_step.traced(train_step.replicas.shares(model_inputs(batch))).graph.get_operations()
 
 
 def asserting_loss(truth, logits):
@@ -368,7 +367,8 @@ def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
 def test_batches_are_prefetched_to_the_device():
     pipeline = building.pipeline(f"{CLASSIFIER} {DEMO}")
     dataset = pipeline.batches(1, lambda example: {"label": example.label})
-    copied = prefetched(dataset, copying_to("/device:CPU:1"))
+    specs = {name: dataset.element_spec[name] for name in ("image", "targets", "weight")}
+    copied = prefetched(dataset, sending_to("/device:CPU:1", traced_for("/device:CPU:1", as_it_is, specs)))
     for moved, plain, _ in zip(copied, prefetched(dataset, None), range(3), strict=False):
         assert moved.tensors["image"].device.endswith("CPU:1") and moved.tensors["records"].device.endswith("CPU:0")
         assert np.array_equal(moved["image"], plain["image"])

@@ -7,9 +7,17 @@ from typing import Any
 from framework.core.lazy import tf
 from framework.core.schema import decided
 from framework.engine.devices.devices import Devices, is_out_of_memory
-from framework.engine.train.prefetching import Delivery, copying_to, expanding_on, prefetched, splitting_among
+from framework.engine.train.prefetching import (
+    UPLOADED,
+    Delivery,
+    as_it_is,
+    prefetched,
+    sending_to,
+    splitting_among,
+    traced_for,
+)
 from framework.pipeline.batch import Batch
-from framework.pipeline.compact import SENT, BatchTargets
+from framework.pipeline.compact import BatchTargets
 from framework.pipeline.frames import cached_frames
 from framework.pipeline.pipeline import EvaluationPipeline, Targets, TrainingPipeline
 from framework.pipeline.reader import Reader
@@ -74,7 +82,7 @@ class Feed:
         self._expansion = pipeline.expansion(batch_targets) if self._gpus else None
         self._targets = None if self._expansion and batch_targets else targets
         self._traced: dict[frozenset[int], Any] = {}
-        self._deliveries: dict[tuple[int, int], Delivery] = {}
+        self._deliveries: dict[tuple[int, int], Any] = {}
 
     def batches(self, first_step: int, quarantine: Collection[int]) -> Iterator[Batch]:
         """This worker's share of each."""
@@ -105,16 +113,17 @@ class Feed:
 
         return valid_batches(batches_from, range(1, steps + 1))
 
-    def _delivery(self, dataset: Any, place: int = 0, parts: int = 1) -> Delivery:
+    def traced_delivery(self, dataset: Any, place: int = 0, parts: int = 1) -> Any:
         """Of one of so many parts of each batch, to the GPU at `place`."""
-        if not self._expansion:
-            return copying_to(self._gpus[place]) if self._gpus else Batch
         size = dataset.element_spec["weight"].shape[0] // parts
         if (place, size) not in self._deliveries:
-            sent = {name: spec for name, spec in dataset.element_spec.items() if name in SENT}
+            sent = {name: spec for name, spec in dataset.element_spec.items() if name in UPLOADED}
             specs = tf.nest.map_structure(lambda spec: tf.TensorSpec([size, *spec.shape[1:]], spec.dtype), sent)
-            self._deliveries[place, size] = expanding_on(self._gpus[place], self._expansion, specs)
+            self._deliveries[place, size] = traced_for(self._gpus[place], self._expansion or as_it_is, specs)
         return self._deliveries[place, size]
+
+    def _delivery(self, dataset: Any, place: int = 0, parts: int = 1) -> Delivery:
+        return sending_to(self._gpus[place], self.traced_delivery(dataset, place, parts)) if self._gpus else Batch
 
     def _from_the_start(self, quarantine: Collection[int]) -> Any:
         """Traced once, for training and for recalibration."""

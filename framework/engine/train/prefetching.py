@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.lazy import Tensor, tf
+from framework.core.lazy import tf
 from framework.engine.devices.dispatch import elements
 from framework.engine.devices.replicas import divided
 from framework.pipeline.batch import Batch
@@ -17,6 +17,7 @@ from framework.pipeline.compact import COMPACT, SENT
 
 Delivery = Callable[[Any], Batch]
 _TRAVELLING = ("image", "targets", *COMPACT)
+UPLOADED = ("image", *SENT)
 _UPLOADS_AT_ONCE = 3
 
 
@@ -64,35 +65,29 @@ def prefetched(dataset: Any, deliver: Delivery | None) -> Iterator[Batch]:
                 yield coming.popleft().result()
 
 
-def copying_to(device: str) -> Delivery:
-    """Only what the model takes is copied. `prefetch_to_device` would also move what the host is about to read."""
+def traced_for(device: str, finish: Callable[[Any], dict[str, Any]], specs: dict[str, Any]) -> Any:
+    """From what is sent of a batch to what the step takes. A graph starts all its copies at once, so they wait as one.
 
-    @tf.function(autograph=False)  # a graph starts all its copies at once, so that they wait together
-    def copy(image: Tensor, targets: dict[str, Tensor], weight: Tensor) -> dict[str, Any]:
-        with tf.device(device):
-            return tf.nest.map_structure(tf.identity, {"image": image, "targets": targets, "device_weight": weight})
-
-    def deliver(tensors: Any) -> Batch:
-        with tf.device(device):
-            return Batch(tensors | copy(tensors["image"], tensors["targets"], tensors["weight"]))
-
-    return deliver
-
-
-def expanding_on(device: str, expansion: Callable[[Any], Any], specs: dict[str, Any]) -> Delivery:
-    """For compact batches with these specs."""
-    names = [name for name in SENT if name in specs]
+    Only that is copied. `prefetch_to_device` would also move what the host is about to read.
+    """
 
     def on_the_device(sent: dict[str, Any]) -> dict[str, Any]:
         with tf.device(device):  # or what only passes through might stay on the host
-            return tf.nest.map_structure(tf.identity, expansion(sent) | {"device_weight": sent["weight"]})
+            return dict(tf.nest.map_structure(tf.identity, finish(sent) | {"device_weight": sent["weight"]}))
 
-    expand = tf.function(on_the_device, autograph=False).get_concrete_function({name: specs[name] for name in names})
+    return tf.function(on_the_device, autograph=False).get_concrete_function(specs)
 
+
+def as_it_is(sent: dict[str, Any]) -> dict[str, Any]:
+    """The finish of a batch that the host has made whole."""
+    return {"image": sent["image"], "targets": sent["targets"]}
+
+
+def sending_to(device: str, traced: Any) -> Delivery:
     def deliver(tensors: Any) -> Batch:
         with tf.device(device):
-            expanded = expand({name: tensors[name] for name in names})
-        return Batch({name: tensor for name, tensor in tensors.items() if name not in COMPACT} | expanded)
+            finished = traced({name: tensor for name, tensor in tensors.items() if name in UPLOADED})
+        return Batch({name: tensor for name, tensor in tensors.items() if name not in COMPACT} | finished)
 
     return deliver
 
@@ -102,9 +97,7 @@ def splitting_among(deliveries: Sequence[Delivery]) -> Delivery:
 
     def deliver(tensors: Any) -> Batch:
         with tf.device("CPU:0"):
-            rows = divided(
-                {name: tensors[name] for name in (*_TRAVELLING, "weight") if name in tensors}, len(deliveries)
-            )
+            rows = divided({name: tensors[name] for name in UPLOADED if name in tensors}, len(deliveries))
         staying: Any = {name: tensor for name, tensor in tensors.items() if name not in _TRAVELLING}
         return SplitBatch(
             staying, parts=[send(device_rows) for send, device_rows in zip(deliveries, rows, strict=True)]

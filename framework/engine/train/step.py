@@ -16,6 +16,7 @@ from framework.core.capabilities import Capability, has_capability
 from framework.core.console import say
 from framework.core.errors import ConfigError, InterlockError
 from framework.core.lazy import Tensor, tf
+from framework.core.refused_ops import raise_if_refused
 from framework.core.schema import decided
 from framework.engine.devices.devices import Devices, is_out_of_memory
 from framework.engine.devices.dispatch import called_directly
@@ -126,6 +127,10 @@ class TrainStep:
         inputs = {name: specs[name] for name in ("image", "targets", "weight")}
         refuse_stateful_draws("the loss", lambda inputs: self.gradients.terms(self.state.model, inputs, 1.0)[0], inputs)
 
+    def traced(self, shares: Sequence[dict[str, Any]]) -> Any:
+        """The step's graph function. The shares may be specs."""
+        return self._step.get_concrete_function(self.states, tuple(shares), tf.TensorSpec([3]))
+
     def step(self, batch: Batch, rate: float, limits: Limits | None = None) -> Outcome:
         return self.read(self.launch(self.arguments(batch, rate, limits)))
 
@@ -148,6 +153,7 @@ class TrainStep:
             try:
                 self.states, report = self._call_step(self.states, *arguments)
             except Exception as error:
+                raise_if_refused(error)
                 # The other workers would not hear of it.
                 if isinstance(error, InterlockError) or is_out_of_memory(error) or self.devices.cluster:
                     raise
