@@ -22,7 +22,7 @@ CHECK_FILES = ("check.json", "check.html")
 RUN_FILES = (
     *CHECK_FILES,
     *("config.yaml", "manifest.json", "records.jsonl", "seen.npz", "steps.jsonl", "evaluations.jsonl"),
-    *("metrics.json", "validation.csv", "report.html", "ending.json", "mlflow.json", "wandb.json"),
+    *("metrics.json", "validation.csv", "curves.npz", "report.html", "ending.json", "mlflow.json", "wandb.json"),
     *("checkpoints", "lineage", "snapshots", "incidents", "replays", "tensorboard"),
 )
 COMPARISON_FILES = ("compare.json", "compare.csv", "compare.html")

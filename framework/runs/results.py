@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from framework.core.errors import ConfigError
 from framework.index.dataset import DatasetIndex
 from framework.io.storage import write_text
 from framework.io.tables import to_csv
+from framework.runs.curves import write_curves
 from framework.runs.records import RECORDS, read_records
+from framework.tasks.curves import Curve
 
 NAME = "validation.csv"
 
@@ -19,6 +22,8 @@ NAME = "validation.csv"
 class RecordResults:
     records: np.ndarray
     scores: dict[str, np.ndarray]  # a value for each record. Their mean is the split's score
+    curves: Sequence[Curve] = ()  # one for each class, where the task has thresholds
+    step: int = 0  # of the weights
 
     def save(self, folder: Path, index: DatasetIndex) -> None:
         rows = [
@@ -26,6 +31,8 @@ class RecordResults:
             for record, place in sorted(zip(self.records.tolist(), range(len(self.records)), strict=True))
         ]
         write_text(folder / NAME, to_csv([("index", "record", *self.scores), *rows]))
+        if self.curves:
+            write_curves(folder, self.step, self.curves)
 
     @classmethod
     def load(cls, folder: Path) -> "RecordResults | None":

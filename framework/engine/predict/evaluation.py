@@ -17,6 +17,7 @@ from framework.engine.predict.record_predictor import EvaluationError, RecordPre
 from framework.engine.predict.tally import Tally
 from framework.runs.documents import Scores
 from framework.runs.results import RecordResults
+from framework.tasks.curves import Curve
 
 Observer = Callable[[ScoredExample], None]
 
@@ -50,7 +51,11 @@ class Evaluator(RecordPredictor):
         if influence is not None:
             values = score + len(losses) * influence
             results[metric] = np.where(np.abs(values) < 1e-12 * np.abs(values).max(), 0, values)
-        return RecordResults(np.array([*losses]), results)
+        return RecordResults(np.array([*losses]), results, self.curves(), scores.get("step", 0))
+
+    def curves(self) -> list[Curve]:
+        """Of the latest evaluation: one for each class, where the task has thresholds."""
+        return list(getattr(self._latest.scorer, "score_curves", ())) if self._latest else []
 
     def rehearse(self, state: ModelState) -> None:
         """Score two records, so that a metric that cannot work is refused now and not an hour into the run."""

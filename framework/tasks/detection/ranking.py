@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from framework.core.boxes import areas, pairwise_intersection
+from framework.core.boxes import areas, pairwise_intersection, pairwise_iou
+from framework.tasks.curves import Curve
 
 MISS, HIT, IGNORED = 0, 1, 2
 ANY_CLASS = -1  # of a crowd that excuses detections of every class
 IOUS = np.linspace(0.5, 0.95, 10)
 SIZES = np.array([[0, np.inf], [0, 32**2], [32**2, 96**2], [96**2, np.inf]])  # areas: all, small, medium, large
+LEAST_IOU = 0.1  # below it, a detection has nothing to do with an object
+_RECALLS = np.linspace(0, 1, 101)
 _MOST_PAIRS = 2**18  # of a detection and a box, in memory at a time
 
 
@@ -42,7 +45,7 @@ class ShapeOverlaps:
             return cls(sparse.csr_array((len(areas), len(truth_areas))), areas, truth_areas, unscored)
         together = max(_MOST_PAIRS // 8 // len(truth_areas), 1)
         parts = (overlap(slice(start, start + together)) for start in range(0, len(areas), together))
-        counted = [sparse.csr_array(np.where(part >= IOUS[0], part, 0)) for part in parts]
+        counted = [sparse.csr_array(np.where(part >= LEAST_IOU, part, 0)) for part in parts]
         return cls(sparse.vstack(counted, "csr"), areas, truth_areas, unscored)
 
 
@@ -69,6 +72,17 @@ class ImageResult:
         """The crowds that are not single objects."""
         return self.crowds if self.difficult is None else self.crowds & ~self.difficult
 
+    def in_parts(self, detections: np.ndarray) -> Iterator[np.ndarray]:
+        """Each is few enough to be held against all the labels at once."""
+        together = max(_MOST_PAIRS // max(len(self.truth), 1), 1)
+        return (detections[start : start + together] for start in range(0, len(detections), together))
+
+    def ious(self, detections: np.ndarray) -> np.ndarray:
+        """Of these detections with each label, whatever its class."""
+        if self.shapes is not None:
+            return np.asarray(self.shapes.overlaps[detections].toarray())
+        return pairwise_iou(self.boxes[detections].astype(np.float64), self.truth.astype(np.float64))
+
     def overlaps(self, detections: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of these detections with each box of their class: the IoU, and COCO's overlap.
 
@@ -76,7 +90,7 @@ class ImageResult:
         """
         applies = (self.classes[detections, None] == self.truth_classes) | (self.truth_classes == ANY_CLASS)
         if self.shapes is not None:
-            overlaps = self.shapes.overlaps[detections].toarray() * applies
+            overlaps = self.ious(detections) * applies
             return overlaps * ~self.regions, overlaps
         boxes, truth = self.boxes[detections].astype(np.float64), self.truth.astype(np.float64)
         shared, area = pairwise_intersection(boxes, truth) * applies, areas(boxes)[:, None]
@@ -112,6 +126,12 @@ class Ranking:
     counts: np.ndarray  # [sizes]: the boxes that there are to find
     images: np.ndarray  # [detections]: the place of each one's image
 
+    def curve(self) -> Curve:
+        """At IoU 0.5, for objects of any size."""
+        outcomes = self.coco[:, 0, 0]
+        counted = outcomes != IGNORED
+        return Curve(self.scores[counted], outcomes[counted] == HIT, int(self.counts[0]))
+
     def pascal_hits(self) -> tuple[np.ndarray, np.ndarray, int]:
         counted = self.pascal != IGNORED
         return self.scores[counted], self.pascal[counted] == HIT, int(self.counts[0])
@@ -134,6 +154,24 @@ def rankings(frames: Sequence[ImageResult], classes: int) -> Iterator[Ranking]:
     for number in range(classes):
         own = order[starts[number] : starts[number + 1]]
         yield Ranking(scores[own], coco[own], pascal[own], counts[number], images[own])
+
+
+def precision_at_recalls(hits: np.ndarray, count: int) -> np.ndarray:
+    """The best that can be had at each of COCO's 101 recalls or beyond. `hits` is of detections, best first."""
+    ranks = np.flatnonzero(hits) + 1
+    found = np.arange(1, len(ranks) + 1)
+    envelope = np.maximum.accumulate((found / ranks)[::-1])[::-1]
+    return np.append(envelope, 0.0)[np.searchsorted(found / count, _RECALLS)]
+
+
+def matches(frame: ImageResult) -> Iterator[tuple[int, int]]:
+    """Each detection that takes a label by COCO's rules at IoU 0.5, with that label. It may be an ignored one."""
+    is_free, is_wanted = np.ones(len(frame.truth), bool), ~frame.ignored
+    for detection, _, overlaps in _candidates(frame):
+        if len(near := np.flatnonzero(is_free & (overlaps >= IOUS[0]))):
+            label = near[np.lexsort((overlaps[near], is_wanted[near]))[-1]]
+            is_free[label] = frame.crowds[label]
+            yield detection, label
 
 
 def _outcomes(frame: ImageResult, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -165,9 +203,7 @@ def _candidates(frame: ImageResult) -> Iterator[tuple[int, np.ndarray, np.ndarra
     order = np.argsort(-frame.scores, kind="stable")
     if ANY_CLASS not in frame.truth_classes:
         order = order[np.isin(frame.classes[order], frame.truth_classes)]
-    together = max(_MOST_PAIRS // max(len(frame.truth), 1), 1)
-    for start in range(0, len(order), together):
-        detections = order[start : start + together]
+    for detections in frame.in_parts(order):
         ious, overlaps = frame.overlaps(detections)
         for row in np.flatnonzero(overlaps.max(1) >= IOUS[0]):
             yield detections[row], ious[row], overlaps[row]

@@ -13,13 +13,24 @@ from framework.index.dataset import DatasetIndex
 from framework.sources import Bosch
 from framework.tasks.base import NO_GROUND_TRUTH
 from framework.tasks.confusion import Confusion
+from framework.tasks.curves import Curve
+from framework.tasks.detection.errors import Breakdown
 from framework.tasks.detection.influence import influence_on
 from framework.tasks.detection.pairs import pair_up
 from framework.tasks.detection.predictions import BoxPredictions, best_thresholds
-from framework.tasks.detection.ranking import ANY_CLASS, HIT, IGNORED, IOUS, SIZES, ImageResult, ShapeOverlaps, rankings
+from framework.tasks.detection.ranking import (
+    ANY_CLASS,
+    HIT,
+    IGNORED,
+    IOUS,
+    SIZES,
+    ImageResult,
+    ShapeOverlaps,
+    precision_at_recalls,
+    rankings,
+)
 from framework.tasks.predictions import Prediction, Predictions
 
-_RECALLS = np.linspace(0, 1, 101)
 _MEANS = ("map50", "map", "map75")
 
 
@@ -30,11 +41,11 @@ class Detections(TypedDict):
 
 
 def in_file_pixels(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> Detections:
-    boxes, found = _boxes_in_file(prediction, scale, size)
+    boxes, found = boxes_in_file(prediction, scale, size)
     return {"boxes": boxes[found], "classes": prediction["classes"][found], "scores": prediction["scores"][found]}
 
 
-def _boxes_in_file(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def boxes_in_file(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """And which of them are detections."""
     boxes = (prediction["boxes"] / np.tile(scale, 2)).clip(0, np.tile(size[::-1], 2))
     return boxes, (prediction["scores"] > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
@@ -53,15 +64,19 @@ class DetectionScorer:
         self._index, self._scales = index, scales
         self._frames: dict[int, ImageResult] = {}
         self._thresholds: dict[str, float | None] | None = None
+        self.score_curves: list[Curve] = []  # once there is a result
 
     def use_thresholds(self, per_class: Mapping[str, Mapping[str, Any]]) -> None:
         """Take each class's threshold from the validation split's `per_class`, and fit none to these records."""
         self._thresholds = {name: scores.get("threshold") for name, scores in per_class.items()}
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
+        self._frames[record] = self.frame(record, prediction)
+
+    def frame(self, record: int, prediction: Prediction) -> ImageResult:
         index, objects = self._index, self._index.objects.of_records(record, record + 1)
         scored, dont_care = _scored(objects)
-        self._frames[record] = ImageResult(
+        return ImageResult(
             truth=objects.boxes[scored],
             truth_classes=np.where(dont_care, ANY_CLASS, objects.classes)[scored],
             crowds=(objects.crowds | dont_care)[scored],
@@ -72,12 +87,20 @@ class DetectionScorer:
 
     def result(self) -> dict[str, Any]:
         frames, names = [self._frames[record] for record in sorted(self._frames)], self._index.classes.names
-        scores = coco_scores(frames, names, self._thresholds)
-        scores |= confusion_scores(frames, best_thresholds(scores["per_class"], names))
+        scores = self._coco_scores(frames)
         return {**scores, **bosch_scores(frames, names)} if isinstance(self._index.source, Bosch) else scores
 
     def influence(self, metric: str) -> np.ndarray | None:
         return influence_on(metric, list(self._frames.values()), len(self._index.classes.names))
+
+    def _coco_scores(self, frames: list[ImageResult]) -> dict[str, Any]:
+        """With the confusions and the errors by kind."""
+        names = self._index.classes.names
+        scores = coco_scores(frames, names, self._thresholds)
+        thresholds = best_thresholds(scores["per_class"], names)
+        breakdown = Breakdown.of(frames, thresholds)
+        self.score_curves = breakdown.curves()
+        return scores | confusion_scores(_by_boxes(frames), thresholds) | {"errors": breakdown.errors()}
 
 
 class Truth(NamedTuple):
@@ -102,30 +125,31 @@ class ShapeScorer(DetectionScorer):
     ) -> None:
         super().__init__(index, scales)
         self._prefix, self._predictions, self._overlap = f"{prefix}_", predictions, overlap
-        self._shapes: dict[int, ImageResult] = {}
 
-    def add(self, record: int, prediction: Prediction, example: Example) -> None:
-        super().add(record, prediction, example)
-        frame, scale, size = self._frames[record], self._scales[record], self._index.sizes[record]
+    def frame(self, record: int, prediction: Prediction) -> ImageResult:
+        frame, scale, size = super().frame(record, prediction), self._scales[record], self._index.sizes[record]
         objects = self._index.objects.of_records(record, record + 1)
-        is_found = _boxes_in_file(prediction, scale, size)[1]
+        is_found = boxes_in_file(prediction, scale, size)[1]
         truth = Truth(objects, np.flatnonzero(_scored(objects)[0]), frame.regions, (int(size[0]), int(size[1])))
         found = self._predictions.scaled({name: values[is_found] for name, values in prediction.items()}, *1 / scale)
-        self._shapes[record] = dataclasses.replace(frame, shapes=self._overlap(truth, found))
+        return dataclasses.replace(frame, shapes=self._overlap(truth, found))
 
     def result(self) -> dict[str, Any]:
-        records, names = sorted(self._frames), self._index.classes.names
-        boxes = [self._frames[record] for record in records]
-        scores = coco_scores([self._shapes[record] for record in records], names, self._thresholds)
+        frames, names = [self._frames[record] for record in sorted(self._frames)], self._index.classes.names
+        scores = self._coco_scores(frames)
         of_shapes = {self._prefix + name: scores.pop(name) for name in _MEANS}
-        of_boxes = {name: score for name, score in coco_scores(boxes, names).items() if name in _MEANS}
-        return of_shapes | of_boxes | scores | confusion_scores(boxes, best_thresholds(scores["per_class"], names))
+        of_boxes = {name: score for name, score in coco_scores(_by_boxes(frames), names).items() if name in _MEANS}
+        return of_shapes | of_boxes | scores
 
     def influence(self, metric: str) -> np.ndarray | None:
-        if not metric.startswith(self._prefix):
-            return super().influence(metric)
-        frames, classes = list(self._shapes.values()), len(self._index.classes.names)
-        return influence_on(metric.removeprefix(self._prefix), frames, classes)
+        frames, classes = list(self._frames.values()), len(self._index.classes.names)
+        if metric.startswith(self._prefix):
+            return influence_on(metric.removeprefix(self._prefix), frames, classes)
+        return influence_on(metric, _by_boxes(frames), classes)
+
+
+def _by_boxes(frames: list[ImageResult]) -> list[ImageResult]:
+    return [dataclasses.replace(frame, shapes=None) for frame in frames]
 
 
 def coco_scores(
@@ -141,12 +165,13 @@ def coco_scores(
                 per_class[name]["threshold"] = thresholds.get(name)
             continue
         for size in np.flatnonzero(ranking.counts):
-            averages[number, size] = [_precision(own, ranking.counts[size]).mean() for own in ranking.coco[:, size].T]
+            averages[number, size] = [_average(outcomes, ranking.counts[size]) for outcomes in ranking.coco[:, size].T]
         entry = {"ap50": _mean(averages[number, 0, :1]), "ap": _mean(averages[number, 0]), "count": count}
-        ranked = ranking.pascal_hits()
-        threshold = _best_threshold(*ranked) if thresholds is None else thresholds.get(name)
-        per_class[name] = entry | _at_threshold(threshold, *ranked)
-        curves[name] = _precision(ranking.coco[:, 0, 0], count)[::5].round(4).tolist()
+        curve = ranking.curve()
+        threshold = curve.for_best_f1() if thresholds is None else thresholds.get(name)
+        precision, recall = curve.at(threshold or Predictions.min_score)
+        per_class[name] = entry | {"threshold": threshold, "precision": precision or 0.0, "recall": recall}
+        curves[name] = precision_at_recalls(curve.hits, count)[::5].round(4).tolist()
     sizes = {size: _mean(averages[:, band]) for band, size in enumerate(("small", "medium", "large"), 1)}
     return {
         "map50": _mean(averages[:, 0, 0]),
@@ -163,29 +188,8 @@ def _mean(averages: np.ndarray) -> float | None:
     return float(scored.mean()) if scored.size else None
 
 
-def _precision(outcomes: np.ndarray, count: int) -> np.ndarray:
-    """The best that can be had at each of COCO's 101 recalls or beyond."""
-    ranks = np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1
-    found = np.arange(1, len(ranks) + 1)
-    envelope = np.maximum.accumulate((found / ranks)[::-1])[::-1]
-    return np.append(envelope, 0.0)[np.searchsorted(found / count, _RECALLS)]
-
-
-def _best_threshold(scores: np.ndarray, hits: np.ndarray, count: int) -> float | None:
-    if not hits.any():
-        return None
-    half_f1 = hits.cumsum() / (np.arange(1, len(hits) + 1) + count)
-    can_cut = np.append(scores[1:] < scores[:-1], True)  # no threshold divides equal scores
-    last_kept = scores[(half_f1 * can_cut).argmax()]
-    # Halfway to the next score keeps the same boxes here, and leaves a margin for new images.
-    first_cut = scores[scores < last_kept].max(initial=0)
-    return float(max((last_kept + first_cut) / 2, np.nextafter(first_cut, last_kept)))
-
-
-def _at_threshold(threshold: float | None, scores: np.ndarray, hits: np.ndarray, count: int) -> dict[str, Any]:
-    said = hits[scores >= (threshold or Predictions.min_score)]
-    found = int(said.sum())
-    return {"threshold": threshold, "precision": found / max(len(said), 1), "recall": found / count}
+def _average(outcomes: np.ndarray, count: int) -> float:
+    return float(precision_at_recalls(outcomes[outcomes != IGNORED] == HIT, count).mean())
 
 
 def confusion_scores(frames: list[ImageResult], thresholds: np.ndarray) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from framework.tasks.base import (
     NO_GROUND_TRUTH,
     ratio,
 )
+from framework.tasks.curves import Curve
 from framework.tasks.influence import of_average_precision, of_ratio
 from framework.tasks.predictions import Prediction
 
@@ -23,8 +24,14 @@ class TagScorer:
         self._truth.append(np.asarray(example.tags) > 0.5)
         self._chances.append(prediction["probabilities"])
 
+    @property
+    def score_curves(self) -> list[Curve]:
+        truth, chances = self._columns()
+        orders = np.argsort(-chances, 0, kind="stable").T
+        return [Curve(chances[order, n], truth[order, n], int(truth[:, n].sum())) for n, order in enumerate(orders)]
+
     def influence(self, metric: str) -> np.ndarray | None:
-        truth, chances = np.array(self._truth), np.array(self._chances)
+        truth, chances = self._columns()
         chosen, shown = chances >= self._threshold, np.flatnonzero(truth.any(0))
         parts, wholes = 2.0 * (truth & chosen), 1.0 * truth + chosen
         if metric == "micro_f1":
@@ -37,8 +44,7 @@ class TagScorer:
 
     def result(self) -> dict[str, Any]:
         """A label that the split never shows has no score, and is left out of the means."""
-        shape = len(self._truth), len(self._names)
-        truth, chances = np.array(self._truth, bool).reshape(shape), np.array(self._chances).reshape(shape)
+        truth, chances = self._columns()
         chosen = chances >= self._threshold
         hits, said, true = (truth & chosen).sum(0), chosen.sum(0), truth.sum(0)
         per_class: dict[str, dict[str, Any]] = {
@@ -60,6 +66,11 @@ class TagScorer:
             "micro_f1": ratio(2 * hits.sum(), said.sum() + true.sum()),
             "per_class": per_class,
         }
+
+    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The truth and the probabilities, with a row for each record."""
+        shape = len(self._truth), len(self._names)
+        return np.array(self._truth, bool).reshape(shape), np.array(self._chances).reshape(shape)
 
 
 def _average_precision(truth: np.ndarray, chances: np.ndarray) -> float:
