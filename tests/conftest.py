@@ -15,6 +15,7 @@ from framework.cli.main import main
 from framework.core.lazy import tf
 from framework.io import retrying
 from framework.reports import charts
+from framework.workflows import check
 
 pytest.register_assert_rewrite("tests.support")
 from tests.support import shared_run  # noqa: E402
@@ -58,6 +59,7 @@ def _isolated(tmp_path, monkeypatch, request):
     monkeypatch.setattr(retrying, "RETRIES", 1)
     if not request.node.get_closest_marker("charts"):
         monkeypatch.setattr(charts, "_chart", lambda *_: "")
+    monkeypatch.setattr(check, "estimate_duration", lambda *_: None)  # it builds the model, and has tests of its own
     if request.node.get_closest_marker("gpu") and not tf.config.list_physical_devices("GPU"):
         pytest.skip("there is no GPU")
 

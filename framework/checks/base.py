@@ -21,6 +21,7 @@ class Fault:
     box: int | None = None  # its place in the index's `boxes`
     split: str | None = None  # when it is about one split as a whole
     set_name: str | None = None  # when it was found in one set of a mixture
+    advice: str = ""  # in place of the check's own
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,8 @@ class ModelView:
     anchors: np.ndarray  # [anchors, 2]: widths and heights; empty for a model without any
     match_iou: float  # the overlap at which an anchor learns a box well
     fields: tuple[Field, ...] = ()  # the labels that the task takes
+    # In training. A plain default would be a class attribute, which would hide a deferred view's own value.
+    takes_crops: bool = dataclasses.field(default_factory=bool)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,9 @@
 """What the checks found, as `check.json` and as a short table."""
 
 import dataclasses
+import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from framework.checks.base import Action, Check, Fault
@@ -72,41 +74,45 @@ class Findings:
         return {**about, "splits": self.split_counts(), "findings": list(map(entry, self.all))}
 
     def describe(self, fault: Fault) -> str:
-        return fault.message if fault.record is None else f"{self.index.names[fault.record]}: {fault.message}"
+        """It names the record once, and a file in the working folder by its path from there."""
+        if fault.record is None:
+            return fault.message
+        name, message = self.index.names[fault.record], fault.message
+        if re.search(rf"/{re.escape(name)}(?![^\s:])", message):
+            return re.sub(rf"(?<!\S){re.escape(str(Path.cwd()))}/", "", message)
+        return f"{name}: {message}"
 
     def advice(self, code: str, action: Action, faults: list[Fault]) -> str:
         check = self.checks[code]
         if action in ("fix", "drop"):
             return ""
+        lines = [faults[0].advice or check.advice]
         if faults[0].record is not None and check.can_drop:
-            return f"{check.advice} To go on without them, set validate.{code}.action=drop"
-        return check.advice + (f" To go on regardless, set validate.{code}.action=warn" if action == "error" else "")
+            lines.append(f"To go on without them, set validate.{code}.action=drop")
+        elif action == "error":
+            lines.append(f"To go on regardless, set validate.{code}.action=warn")
+        return "\n".join(filter(None, lines))
 
     def summary(self) -> str:
         rows: list[tuple[str, ...]] = []
         for (code, action), faults in self.grouped().items():
-            shown = faults[: 3 if action == "error" else 1]
-            rows.append((code, f"{len(faults):,}", action, self.describe(shown[0])))
-            rows += [
-                ("", "", "", text)
-                for text in [*map(self.describe, shown[1:]), self.advice(code, action, faults)]
-                if text
-            ]
-        return table(("finding", "count", "action", "examples and fix"), rows) if rows else "  no findings"
+            first, *rest = self._examples_and_fix(code, action, faults)
+            rows += [(code, f"{len(faults):,}", action, first), *(("", "", "", line) for line in rest)]
+        return table(("finding", "count", "action", "examples and fix"), rows) if rows else "checks: no findings."
+
+    def _examples_and_fix(self, code: str, action: Action, faults: list[Fault]) -> list[str]:
+        examples = map(self.describe, faults[: 3 if action == "error" else 1])
+        return [*examples, *self.advice(code, action, faults).splitlines()]
 
     def errors(self) -> dict[str, list[Fault]]:
         return {code: faults for (code, action), faults in self.grouped().items() if action == "error"}
 
     def refuse_errors(self, details: str) -> None:
         if errors := self.errors():
-            lines = [
-                line
-                for code, faults in errors.items()
-                for line in (
-                    f"{code} ({len(faults):,}): {self.describe(faults[0])}",
-                    f"  {self.advice(code, 'error', faults)}",
-                )
-            ]
+            lines = []
+            for code, faults in errors.items():
+                first, *rest = self._examples_and_fix(code, "error", faults)
+                lines += [f"{code} ({len(faults):,}): {first}", *(f"  {line}" for line in rest)]
             if all(self.checks[code].refusal is ConfigError for code in errors):
                 raise ConfigError("the model or a stage was refused.", *lines, details, document=self.document())
             raise DataError("the data was refused.", *lines, details, document=self.document())

@@ -33,13 +33,21 @@ class BoxTiny(Check):
     """In pixels of the model's input."""
 
     usual_action = "warn"
-    advice = "If these matter, raise input.size, or train on crops with input.fit=crop."
+    advice = "Boxes this small in the files themselves are mostly slips of the mouse. Correct the labels."
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         shapes, judged = seen_shapes(index, view)
         tiny = judged & (shapes.min(1) < self.min_side)
         share = tiny.sum() / max(judged.sum(), 1)
-        return box_faults(index, tiny, f"is under {self.min_side:g} px across for the model, like {share:.1%} of all")
+        reason = f"is under {self.min_side:g} px across for the model, like {share:.1%} of all"
+        sides_in_files = (index.boxes[tiny, 2:] - index.boxes[tiny, :2]).min(1)
+        if (sides_in_files < self.min_side).all():
+            advice = self.advice
+        elif view.takes_crops:
+            advice = "If these matter, raise input.scale, which shows the images larger."
+        else:
+            advice = "If these matter, raise input.size, or train on crops with input.fit=crop."
+        return (dataclasses.replace(fault, advice=advice) for fault in box_faults(index, tiny, reason))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +58,7 @@ class AnchorCoverage(Check):
     """Report when more than this share is left without a match."""
 
     usual_action = "warn"
-    advice = "Fit the anchors to the data with model.anchors=auto."
+    advice = "Fit the anchors to the data with model.anchors=auto. If they are fitted, raise model.anchors_per_level."
     can_drop = False
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:

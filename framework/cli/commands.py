@@ -34,14 +34,12 @@ from framework.engine.predict.predictor import Predictor
 from framework.io.cache import KINDS, cache_root, clear, entries_in, folder_bytes
 from framework.io.tables import to_csv
 from framework.plan.plan import Plan
-from framework.plan.resolved import ResolvedPlan
 from framework.plan.scale import Scale
 from framework.reports.comparison_page import comparison_rows, write_comparison
-from framework.runs.run import Run
 from framework.runs.sweep import Sweep
 from framework.workflows.audit.audit import PICTURED, audit
 from framework.workflows.audit.judges import runs_at
-from framework.workflows.check import preflight
+from framework.workflows.check import check
 from framework.workflows.convert.convert import DATA_FORMATS, convert
 from framework.workflows.doctor import doctor
 from framework.workflows.evaluate import evaluate
@@ -83,15 +81,14 @@ SCALE = argument(
 )
 
 
-@command(OVERRIDES, CONFIG_DIR, OUT, JSON)
+@command(
+    OVERRIDES, argument("--no-timing", "take no steps to time the training", action="store_true"), CONFIG_DIR, OUT, JSON
+)
 def check_command(options: Options) -> Result:
-    """Plan, scan the data and dry-run the pipeline, without training."""
+    """Check the config and every record, and say how long the training will be."""
     plan, folder = plan_from(options), output_folder(options, "check")
-    Run(folder).refuse_if_taken()
-    resolved = ResolvedPlan.of(plan)
-    preflight(resolved, folder)
-    findings = resolved.findings
-    return Result(f"{findings.summary()}\npassed. With pictures: {folder / 'check.html'}", findings.document())
+    result = check(plan, folder, timed=not options.no_timing)
+    return Result(wording.checked(result, folder), result.document())
 
 
 @command(OVERRIDES, CONFIG_DIR, OUT, argument("--samples", "how many", type=at_least(1), default=6))

@@ -36,7 +36,7 @@ _SYNONYMS = {
     "data.val_fraction": ("val_split", "validation_split"),
     "model.weights": ("weights", "checkpoint", "pretrain_weights"),
     "model": ("arch",),
-    "task.nms_iou": ("iou", "iou_thres"),
+    "model.postprocessor.nms_iou": ("iou", "iou_thres"),
     "--min-score": ("conf", "conf_thres", "threshold"),
     "--max-detections": ("max_det",),
     "--out": ("out", "output", "output_dir", "out_dir", "save_dir", "project", "name"),
@@ -51,6 +51,7 @@ _YOLO_TASKS = {  # by the name of the task, with the end of its models' names an
     "classify": ("-cls", "classifier"),
     "detect": ("", "ssd_mobilenet"),
 }
+_OF_STAGES = ("augment.", "validate.", "callbacks.")
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
@@ -170,7 +171,7 @@ class _Line:
             return _Rewrite([], "choose a preset such as augment=strong, or a stage from docs/augmentation.md")
         if name in _SYNONYMS and not name.startswith("--"):
             return _Rewrite([f"{name}={value}"])
-        keys = [key for key in known_settings() if key.partition(".")[2] == name] if name.isidentifier() else []
+        keys = [key for key in known_settings() if key.endswith(f".{name}") and not key.startswith(_OF_STAGES)]
         return _Rewrite([f"{keys[0]}={value}"]) if len(keys) == 1 else None
 
     def _folder(self, value: str) -> _Rewrite | None:

@@ -18,6 +18,7 @@ from framework.runs.documents import AblatedStage, AblationReport, Comparison, S
 from framework.runs.run import Run
 from framework.runs.trust import needs_trust
 from framework.sources.layout.guesses import Guess
+from framework.workflows.check import Checked
 
 
 def training(run: Run) -> str:
@@ -38,6 +39,14 @@ def training(run: Run) -> str:
         lines[-1] += "; the slowest stage is {}, at {:.1f} ms an example".format(*manifest["slowest_stage"])
     lines += [f"  report     {run.folder / 'report.html'}", f"  weights    {run.checkpoints.best}"]
     return "\n".join([*lines, f"  next       {run.command('predict', 'IMAGES')}"])
+
+
+def checked(result: Checked, folder: Path) -> str:
+    resolved = result.resolved
+    lines = [resolved.findings.summary(), f"training: {resolved.describe_schedule()}."]
+    if result.duration:
+        lines.append(f"  That takes {result.duration}. train.epochs or train.steps makes it shorter or longer.")
+    return "\n".join([*lines, f"passed. With pictures: {folder / 'check.html'}"])
 
 
 def scores(metrics: Scores) -> str:

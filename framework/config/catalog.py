@@ -42,9 +42,12 @@ def _of_targets(values: Any, where: str) -> Settings:
 
 
 def _of_class(kind: type, where: str) -> Settings:
-    if dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        yield from ((f"{where}.{name}", _words_of(hints[name])) for name in settings_of(kind))
+    hints = typing.get_type_hints(kind)
+    for name in settings_of(kind):
+        if isinstance(hints[name], type) and dataclasses.is_dataclass(hints[name]):
+            yield from _of_class(hints[name], f"{where}.{name}")
+        else:
+            yield f"{where}.{name}", _words_of(hints[name])
 
 
 def _words_of(hint: Any) -> list[str]:

@@ -103,7 +103,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def plural(number: int, noun: str) -> str:
     if number == 1:
         return noun
-    return noun + ("es" if noun.endswith(("x", "s", "ch")) else "s")
+    hisses = noun.endswith(("x", "s", "ch")) and noun != "epoch"
+    return noun + ("es" if hisses else "s")
 
 
 def count(number: int, noun: str) -> str:

@@ -38,6 +38,8 @@ class Framing:
     """Round 8-bit images to whole levels before the closing colour stages, so that they reach a GPU as bytes.
     It does not apply to a chain that holds a stage of your own."""
 
+    reason: str = dataclasses.field(default="", compare=False, metadata=NOT_CONFIG)  # for its size, in words
+
     # For a trained model at another scale. They are as in `WholeFrame`.
     stretch: float = dataclasses.field(default=1.0, metadata=NOT_CONFIG)
     area: float | None = dataclasses.field(default=None, metadata=NOT_CONFIG)

@@ -103,6 +103,7 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
     shrink = min(1.0, framing.max_side / math.sqrt(typical.prod()))
     fitted = _rounded(typical * shrink, usual.multiple or (1 if uniform and shrink == 1 else 8), multiple)
     size = fitted if framing.size == "auto" else framing.size
+    reason = _why_given(plan, framing) or _why_fitted(typical, shrink, framing.max_side)
 
     fit = usual.fit if framing.fit == "auto" else framing.fit
     if fit == "by_objects":
@@ -112,13 +113,14 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
         if is_crowded and not erased and framing.size == framing.scale == "auto":
             size_of_crops = _rounded(np.minimum(typical * shrink, 0.75 * framing.max_side), 32, multiple)
             if closer := _closer_scale(shapes, shrink, min(size_of_crops)):
-                framing = dataclasses.replace(framing, ignore_cut=framing.ignore_cut is not False)
+                reason = "the images are full of objects, and crops show them larger for the same work"
+                framing = dataclasses.replace(framing, ignore_cut=framing.ignore_cut is not False, reason=reason)
                 return dataclasses.replace(framing, fit="crop", size=size_of_crops, scale=closer), size_of_crops
         aspects = np.log(sizes[:, 0] / sizes[:, 1])
         keeps_aspect = usual.keeps_aspect or (len(sizes) and aspects.std() > 0.15)
         fit = "crop" if erased else "letterbox" if keeps_aspect else "resize"
     if fit != "crop":
-        return dataclasses.replace(framing, fit=fit, size=size, scale=1.0), size
+        return dataclasses.replace(framing, fit=fit, size=size, scale=1.0, reason=reason), size
 
     scale = framing.scale
     if scale == "auto":
@@ -127,9 +129,29 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
         # Room for nearly every box, with more of the scene around it when there is data to learn scenes from.
         side = np.percentile(shapes.max(1), 90) * scale * (2 if len(sizes) < 3000 else 6)
         size = _rounded(np.minimum(typical * scale, np.clip(side, 96, max(framing.max_side, 96))), 32, multiple)
+        reason = f"the usual object is {np.median(shapes.min(1)):.0f} px across, and such crops hold nearly every one"
+        if framing.fit == "auto":
+            reason = f"shrinking whole images would erase the objects: {reason}"
     elif framing.size == "auto":
         size = _rounded(np.minimum(typical * scale, framing.max_side), 1, multiple)
-    return dataclasses.replace(framing, fit=fit, size=size, scale=scale), size
+        reason = f"crops keep every pixel sharp, and input.max_side={framing.max_side} bounds their sides"
+    return dataclasses.replace(framing, fit=fit, size=size, scale=scale, reason=reason), size
+
+
+def _why_given(plan: Plan, framing: Framing) -> str | None:
+    """`framing` is the plan's, with what the stages and the weights imply."""
+    if plan.input.size != "auto":
+        return "the config sets that size"
+    if _as_the_stages_imply(plan).size != "auto":
+        return "a stage under `augment` makes that size"
+    return None if framing.size == "auto" else "the pretrained weights learnt at that size"
+
+
+def _why_fitted(typical: np.ndarray, shrink: float, max_side: int) -> str:
+    usual = f"the usual image is {typical[0]:.0f} high and {typical[1]:.0f} wide"
+    if shrink == 1:
+        return usual
+    return f"{usual}, and input.max_side={max_side} bounds the area, which is what a step's time follows"
 
 
 def _closer_scale(shapes: np.ndarray, shrink: float, crop_side: int) -> float | None:

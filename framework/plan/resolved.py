@@ -167,7 +167,22 @@ class ResolvedPlan:
             else ""
         )
         lines = [f"data: {index.contents.task}; {splits}{classes}", *self._set_lines(), *_conversions(index)]
-        return "\n".join([*lines, table(("stage", "shape", "dtype", "range"), self.stage_rows())])
+        stages = table(("stage", "shape", "dtype", "range"), self.stage_rows())
+        return "\n".join([*lines, *self._input_lines(), stages])
+
+    def describe_schedule(self) -> str:
+        epochs = self.steps * self.batch_size / max(len(self.members), 1)
+        passes = count(round(epochs), "epoch") if epochs >= 1 else "under an epoch"
+        return f"{count(self.steps, 'step')} of {count(self.batch_size, 'image')} ({passes})"
+
+    def _input_lines(self) -> list[str]:
+        framing, size = self.plan.input, "input.size=[{},{}]".format(*self.size)
+        seen = {
+            "resize": f"whole images, resized to {size}",
+            "letterbox": f"whole images, fitted into {size} and padded",
+            "crop": f"crops of {size} at input.scale={framing.scale:g}, and is scored on whole images",
+        }
+        return [f"input: the model trains on {seen[framing.fit]},", f"  since {framing.reason}."]
 
     def _set_lines(self) -> Iterator[str]:
         index, quotas = self.index, {quota.name: quota.drawn for quota in set_quotas(self.index, self.members)}
@@ -231,7 +246,8 @@ def _scan_for_training(plan: Plan, index: DatasetIndex) -> None:
 def _fitted(plan: Plan, index: DatasetIndex) -> tuple[Plan, ModelView]:
     settled = settle_scenery(settle_model(plan.ungrouped(), index), index)
     plan = dataclasses.replace(settled, augment=regrouped(plan.augment, settled.augment))
-    return plan, ModelView(plan.input.scales(example_sizes(index)), *plan.task.anchor_view(), plan.task.fields(index))
+    scales, takes_crops = plan.input.scales(example_sizes(index)), plan.input.fit == "crop"
+    return plan, ModelView(scales, *plan.task.anchor_view(), plan.task.fields(index), takes_crops)
 
 
 def evaluation_stages(plan: Plan) -> list[Stage]:

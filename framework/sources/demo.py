@@ -43,7 +43,7 @@ class Demo(Source):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.root:
-            raise SettingError("the demo is generated and reads no root. Name your data's format, as in data=voc")
+            raise SettingError("the demo is generated and reads no root. Add data=auto, or a format such as data=voc")
         if not 0 <= self.val_fraction < 1:
             raise SettingError("val_fraction must be at least 0 and below 1")
 

@@ -49,6 +49,7 @@ class TrainingCheck(Check):
     moments: ClassVar[tuple[Moment, ...]] = ("start",)
     rank: ClassVar[Rank | None] = Rank.CAUSE  # None for a fault that does not keep a model from fitting its batches
     needs_model: ClassVar[bool] = True
+    needs_loaded_weights: ClassVar[bool] = False  # it cannot judge a model whose pretrained weights are still to come
     abstains_on_error: ClassVar[bool] = False  # an exception means that it cannot judge, and is not reported
     trusts_valid_networks: ClassVar[bool] = False  # no model that declares VALID_NETWORK is built for its sake
 

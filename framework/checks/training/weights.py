@@ -57,6 +57,7 @@ class FrozenUntrained(ProbingCheck):
     """Frozen layers hold their initial random values, as when pretrained weights were never loaded."""
 
     moments = ("start", "end")
+    needs_loaded_weights = True
     advice = "Load the pretrained weights, and check that every name matched. Or leave these layers trainable."
 
     def examine(self, evidence: Evidence, moment: Moment) -> Iterator[Symptom]:

@@ -1,20 +1,14 @@
 """The recipe and the weights to begin with, on this machine."""
 
 import importlib.util
-import os
-import shutil
 from collections.abc import Sequence
 
 from framework.core.console import count
 from framework.core.parallel import cpu_count
+from framework.engine.devices.devices import expects_gpu
 
 USUAL_WEIGHTS = "timm/mobilenetv2_100.ra_in1k"
 _ON_A_CPU = {"ssd_mobilenet": "ssd_mobilenet_small"}
-
-
-def expects_gpu() -> bool:
-    """As far as can be told without starting TensorFlow."""
-    return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def recipe_here(recipe: str) -> str:
