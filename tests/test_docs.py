@@ -40,7 +40,7 @@ def write_examples():
     data.picture("photos/a.png", 128, 224)
     rows = (",".join(map(str, [*data.noise(28, 28, 1).ravel(), row % 2])) for row in range(20))
     data.write("digits.csv.gz", gzip.compress("\n".join(rows).encode()))
-    data.write("wrong.csv", "record,score\nJPEGImages/0.png,0.9")
+    data.write("wrong.csv", 'record,suggestion,label\nJPEGImages/0.png,"add cat [70, 70, 90, 90]",')
     for split in ("train", "test"):
         data.picture(f"bstld/rgb/{split}/0.png", 64, 64)
         data.write(

@@ -195,7 +195,7 @@ class ClassImbalance(Check):
     """Report a class that is this many times rarer than the commonest."""
 
     usual_action = "warn"
-    advice = "Watch the per-class scores. train.balance=0.5 repeats the records of rare classes."
+    advice = "Watch their scores, and label more of them. A higher train.balance repeats their records more."
     can_drop = False
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:

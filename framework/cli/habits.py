@@ -97,6 +97,8 @@ def _grouped(syntax: Syntax, arguments: Sequence[str]) -> Iterator[_Typed]:
             del waiting[:taken]
         elif equals and not os.path.exists(word):  # noqa: PTH110 (Path.exists raises for a long word)
             yield _Typed([word], name, value)
+        elif syntax.positionals == ("overrides",) and os.path.exists(word):  # noqa: PTH110
+            yield _Typed([word], "dataset", word)
         elif not word.startswith("--"):
             yield _Typed([word])
         elif waiting and not re.match(r"--|-[a-z]|[+~]*[\w.]+=", waiting[0]):
@@ -239,7 +241,9 @@ def _device(value: str) -> _Rewrite:
     if value.lower() == "mps":
         return _Rewrite(["runtime.device=cpu"], "only NVIDIA's GPUs are used.")
     numbers = ",".join(re.findall(r"(?<![-\d])\d+", value))
-    return _Rewrite([f"{_VISIBLE_GPUS}={numbers}", "runtime.device=gpu"] if numbers else ["runtime.device=gpu"])
+    if numbers in ("", "0"):
+        return _Rewrite(["runtime.device=gpu"])
+    return _Rewrite([f"{_VISIBLE_GPUS}={numbers}", "runtime.device=gpu"])
 
 
 def _root(value: str) -> _Rewrite:

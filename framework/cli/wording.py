@@ -168,7 +168,8 @@ def inspection(document: dict[str, Any]) -> str:
         lines += ["", f"labels: {join_truncated((f'{label} ({uses:,})' for label, uses in labels.items()), 20)}"]
     if record := document.get("record"):
         lines += ["", *(f"{key}: {value}" for key, value in record.items())]
-    if len(document["candidates"]) > 1:
+    rivals = [one for one in document["candidates"][1:] if one["explains"] or one["format"] != "image_folder"]
+    if rivals:  # any folder of images is a candidate for `image_folder`, which is no news
         header = ("data=", "reads", "files used", "explains the data")
         lines += ["", table(header, map(_candidate_row, document["candidates"]))]
     lines += ["", *(f"guessed: {Guess(**made)}" for made in document["guesses"])]

@@ -21,6 +21,7 @@ TRAININGS = {
     "lr0=0.1 lrf=0.2 optimizer=SGD": "optimizer.learning_rate=0.1 optimizer.final_rate=0.2 optimizer=sgd",
     "train.lr=0.1 trainer.max_epochs=2": "optimizer.learning_rate=0.1 train.epochs=2",
     "patience=3 val_fraction=0.2 amp=False": "train.patience=3 data.val_fraction=0.2 runtime.precision=float32",
+    "data --device 0": "data=auto data.root=data runtime.device=gpu",
     "data=data": "data=auto data.root=data",
     "data=data/data.yaml": "data=auto data.root=data/data.yaml",
     "--data data/data.yaml --device cpu": "data=auto data.root=data/data.yaml runtime.device=cpu",

@@ -155,7 +155,7 @@ class AutoDetect(Source):
         if not (candidates and candidates[0].explains):
             raise refusal(self.path, candidates)
         best, *others = candidates
-        evidence = "that reading explains the files"
+        evidence = "the files fit that format"
         if rivals := join_truncated(f"data={other.name}" for other in others if other.explains):
             evidence += f" best; {rivals} would do too"
         guess("data", best.name, evidence)

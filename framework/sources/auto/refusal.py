@@ -21,7 +21,10 @@ from framework.sources.layout.guesses import AmbiguousError
 
 FilesByKind = dict[str, list[Path]]
 _SNIFFED = 40  # files of one suffix in one folder
-HOW_TO_LABEL = "Put each class in a folder, or write a CSV with each image's file name and its label."
+HOW_TO_LABEL = (
+    "To classify, put each class in a folder, or write a CSV with each image's file name and its label.\n"
+    "  To find objects, label some 30 images in a tool such as Label Studio or CVAT, as docs/tutorial.md shows."
+)
 _LAYOUTS = "docs/data.md lists the layouts."
 
 
