@@ -39,7 +39,8 @@ PositiveInterval = Annotated[tuple[Positive, Positive], AfterValidator(_ascendin
 Config = dict[str, Any]  # the whole config as plain values, before `build` gives it types
 
 NOT_CONFIG = {"config": False}
-TARGETS = {"targets": True}  # a mapping whose values are each saved with their `_target_`
+# For a mapping whose values are each saved with their `_target_`.
+TARGETS = {"dump": lambda parts: {name: dump_target(part) for name, part in parts.items()}}
 
 REMOVED_SETTINGS = {  # of a source, each with its upgrade step
     "layout_version": "Remove it. There is one reading of each layout, and a stored run keeps its splits by itself.",
@@ -156,7 +157,7 @@ def dump(value: Any) -> Any:
 
 
 def _dump_field(field: dataclasses.Field[Any], value: Any) -> Any:
-    return {key: dump_target(item) for key, item in value.items()} if field.metadata.get("targets") else dump(value)
+    return field.metadata.get("dump", dump)(value)
 
 
 def dump_target(value: Any) -> dict[str, Any]:

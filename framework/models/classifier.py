@@ -14,7 +14,7 @@ from framework.models.base import Backboned, Problem
 @declares(Capability.VALID_NETWORK)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier(Backboned):
-    """An image classifier. For small images it stops at the last level that is still 3 cells across."""
+    """An image classifier. For small images most backbones stop at the last level that is still 3 cells across."""
 
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """Before the last layer."""
@@ -27,8 +27,5 @@ class Classifier(Backboned):
 
     def build(self, problem: Problem) -> Any:
         image = keras.Input((*problem.size, problem.channels), name="image")
-        features = self.features(image, for_pooling=True)
-        deepest = max((stride for stride in features if 3 * stride <= max(problem.size)), default=min(features))
-        x = keras.layers.GlobalAveragePooling2D(name="average")(features[deepest])
-        x = keras.layers.Dropout(self.dropout, name="dropout")(x)
+        x = keras.layers.Dropout(self.dropout, name="dropout")(self.pooled(image))
         return keras.Model(image, keras.layers.Dense(problem.outputs, name="predict")(x), name="classifier")

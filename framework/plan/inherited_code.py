@@ -1,12 +1,12 @@
-"""`model.weights=RUN` brings that run's architecture, which may name code, as a Keras backbone does."""
+"""`model.weights=RUN` brings that run's architecture, which may name code, as a user's backbone does."""
 
 from pathlib import Path
 
 from framework.core.errors import ConfigError, join_truncated
-from framework.core.schema import Config, build, build_target, dump
+from framework.core.schema import Config, build, build_target
 from framework.models import Model
 from framework.pipeline.framing import Framing
-from framework.plan.inheritance import inherited, kind_of_weights
+from framework.plan.inheritance import kind_of_weights, settings_from_run
 from framework.runs.trust import ADVICE, unsafe_to_open, vetted
 
 
@@ -28,12 +28,8 @@ def with_inherited_code(config: Config) -> Config:
 def _inherited_code(model: Model, framing: Framing) -> Config:
     if not _is_run(model.weights):
         return {}
-    before, after = dump(model), dump(inherited(model, framing))
-    return {
-        name: value
-        for name, value in after.items()
-        if value != before[name] and unsafe_to_open({"model": {name: value}})
-    }
+    settings = settings_from_run(model, framing)
+    return {name: value for name, value in settings.items() if unsafe_to_open({"model": {name: value}})}
 
 
 def _is_run(weights: object) -> bool:

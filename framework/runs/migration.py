@@ -24,6 +24,7 @@ OLD_VALUES: dict[str, Any] = {
     "framework.models.Unet.backbone": None,
     "framework.models.Unet.width": 1.0,
     "framework.models.Unet.normalize": False,
+    "model.rate_groups": {},
     "input.round_pixels": False,
     "input.frame_side": None,
     "input.ignore_cut": False,

@@ -22,6 +22,7 @@ from framework.engine.train.step import TrainStep
 from framework.engine.train.timing import slowest_stage
 from framework.forensics.checkup import Checkup
 from framework.io.storage import NO_ROOM, write_json
+from framework.models import Backbone
 from framework.models.base import Backboned
 from framework.pipeline.pipeline import TrainingPipeline
 from framework.pipeline.reader import Reader
@@ -185,7 +186,7 @@ def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpo
     origin = f", from step {start.step:,}" if start else ""
     say(f"train: {count(resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
     is_small = (plan.data.root or resolved.index.set_records) and len(resolved.index.indices("train")) < _FEW_RECORDS
-    has_our_backbone = isinstance(plan.model, Backboned) and not callable(plan.model.backbone)
+    has_our_backbone = isinstance(plan.model, Backboned) and not isinstance(plan.model.backbone, Backbone)
     if is_small and has_our_backbone and not (start or plan.model.weights):
         say("train: from scratch, on few records. To fine-tune, add model.weights=timm/mobilenetv2_100.ra_in1k")
     if not len(resolved.index.scorable("val")):

@@ -7,6 +7,7 @@ from framework.core.lazy import keras, tf
 from framework.engine.network.network import FlatLayout
 from framework.engine.train.muon import with_orthogonal_kernels
 from framework.engine.train.optimizer import rate_at, update_rule
+from framework.models import Model
 from framework.plan.settings import OptimizerSettings
 from framework.runs.run import Run
 from tests.support import assert_same_run, building, read, slow, tiny
@@ -97,7 +98,8 @@ def test_muon_takes_a_large_kernel_in_parts_that_keep_their_places():
     kernel = keras.Variable(np.zeros((3, 3, 512, 128), np.float32))
     layout = FlatLayout([kernel], {id(kernel): "kernel"})
     gradient = np.float32(np.random.RandomState(0).randn(4608, 128) * np.repeat([1, 1000], 64))
-    step = with_orthogonal_kernels(layout.read(), gradient.ravel(), layout).numpy().reshape(gradient.shape)
+    step = with_orthogonal_kernels(layout.read(), gradient.ravel(), layout, Model().takes_muon)
+    step = step.numpy().reshape(gradient.shape)
     for part in np.split(np.arange(128), 2):
         assert 0.13 < step[:, part].std() < 0.25
         assert np.corrcoef(step[:, part].ravel(), gradient[:, part].ravel())[0, 1] > 0.9

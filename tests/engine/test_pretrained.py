@@ -78,7 +78,7 @@ def test_timms_resnet_gives_the_outputs_of_an_independent_computation(capsys):
     images = np.float32([data.noise(96, 96), data.noise(12, 12).repeat(8, 0).repeat(8, 1)])
     ours = features_of("model.backbone=resnet18 model.weights=timm/resnet18.a1_in1k", "layer4_1_relu", images)
     np.testing.assert_allclose(ours, resnet18_in_numpy(weights, images), atol=1e-3)
-    assert ours.max() > 1 and "loaded 100 arrays; 2 start afresh (predict); skipped 2 (fc)" in capsys.readouterr().err
+    assert ours.max() > 1 and "the backbone starts from timm/resnet18.a1_in1k" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -114,12 +114,13 @@ def test_kerass_mobilenets_give_kerass_outputs(backbone, application, theirs, ou
 @pytest.mark.slow
 def test_timms_mobile_architectures_are_also_kerass(backbone, application):
     """Keras pads as PyTorch does wherever a map's side is odd."""
-    whole = getattr(keras.applications, application)(input_shape=(65, 65, 3), include_top=False, weights=None)
+    whole = getattr(keras.applications, application)(input_shape=(97, 97, 3), include_top=False, weights=None)
     kinds = keras.layers.Conv2D | keras.layers.DepthwiseConv2D | keras.layers.BatchNormalization
     stem = next(layer for layer in whole.layers if isinstance(layer, kinds) or "pad" in layer.name)
-    theirs, image = keras.Model(stem.input, whole.output), keras.Input((65, 65, 3))
-    ours = keras.Model(image, Classifier(backbone=backbone).features(image, for_pooling=True)[32])
-    pixels = data.floats(4, 65, 65, 3) * 4 - 2
+    theirs, image = keras.Model(stem.input, whole.output), keras.Input((97, 97, 3))
+    pooled = keras.Model(image, Classifier(backbone=backbone).pooled(image))
+    ours = keras.Model(image, pooled.get_layer("average").input)
+    pixels = data.floats(4, 97, 97, 3) * 4 - 2
     for layer in theirs.layers:
         layer.momentum, layer.epsilon = 0.0, 1e-5  # one pass then gives statistics under which nothing fades away
     theirs(pixels, training=True)
@@ -196,7 +197,8 @@ def test_the_weights_alone_settle_every_recipe_and_the_users_word_wins(recipe):
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ("model.weights=timm/vit_base.augreg", "mobilenetv3_large_100"),
+        ("model.weights=timm/swin_tiny.ms_in1k", "is for swin_tiny, which is not a backbone"),
+        ("model.backbone=resnet81", "Did you mean resnet"),
         ("model.weights=timm/resnet18.a1_in1k model.backbone=convnet", "is for the backbone resnet18"),
         ("model.backbone=null", "only a U-Net"),
     ],
@@ -209,7 +211,7 @@ def test_weights_and_backbones_that_do_not_fit_are_refused(cli, overrides, words
 def test_a_unet_fine_tunes_over_timms_encoder(cli):
     downloaded("timm/resnet18.a1_in1k")
     overrides = f"{UNET} {DEMO} model.weights=timm/resnet18.a1_in1k input.size=[40,40] train.steps=2"
-    assert "start afresh (head_" in cli(f"train {overrides} hydra.run.dir=run").err
+    assert "The new layers after it learn" in cli(f"train {overrides} hydra.run.dir=run").err
     origin, best = Checkpoint.load(Run("run").checkpoints.origin).arrays, Run("run").best().arrays
     changed = {name for name in origin if name in best and not np.array_equal(origin[name], best[name])}
     assert "model/layer2_0_conv1/kernel" in changed and "model/stem/kernel" not in changed
@@ -279,7 +281,10 @@ def test_renamed_layers_are_counted_and_refused(cli):
     Checkpoint(arrays, {}).save(Path("renamed.npz"))
     message = cli(f"train {CLASSIFIER} {DEMO} model.weights=renamed.npz", 2).err
     assert "1 array of this model: down2/kernel" in message and "shrink/kernel" in message
-    assert "3 start afresh" in cli(f"train {CLASSIFIER} {DEMO} model.weights=renamed.npz model.allow_missing=true").err
+    assert (
+        "It lacks 1 layer, left at random values: down2."
+        in cli(f"train {CLASSIFIER} {DEMO} model.weights=renamed.npz model.allow_missing=true").err
+    )
 
 
 def test_a_failed_download_names_the_way_out(cli, monkeypatch):

@@ -1,39 +1,32 @@
 """A file of weights is matched whole, or refused."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras
-from framework.engine.network.foreign_weights import from_keras, from_timm
+from framework.engine.network.foreign_weights import from_hub, from_keras
 from framework.engine.network.pretrained import with_pretrained
-from framework.models import Classifier
-from framework.plan.timm_files import timm_shapes
+from framework.models import Classifier, Problem
+from framework.models.backbones.hub import HubCheckpoint, Normalization
 from framework.runs.checkpoints import Checkpoint
-from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building
+from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, checkpoints
+from tests.support.checkpoints import CONVNEXT, DINOV2, HALVES, VIT, saved
 
 SMALL = "mobilenetv3_small_100"
-HALVES = {"mean": [0.5] * 3, "std": [0.5] * 3}
+PROBLEM = Problem(kind="classification", size=(32, 32), channels=3, class_names=("cat",))
 
 
-def snapshot(config=None, changes=None, folder="w"):
+def changed(tensors, changes):
     """A change of None takes that tensor out."""
-    shapes = timm_shapes(SMALL) | {"classifier.bias": (7,)} | (changes or {})
-    Path(folder).mkdir()
-    arrays = {name: np.ones(shape, np.float32) for name, shape in shapes.items() if shape}
-    save_file(arrays, f"{folder}/model.safetensors")
-    if config:
-        Path(folder, "config.json").write_text(json.dumps(config))
-    return folder
+    tensors |= {name: shape and np.ones(shape, np.float32) for name, shape in changes.items()}
+    return {name: values for name, values in tensors.items() if values is not None}
 
 
-def offer(weights, **settings):
-    settings = {"backbone": SMALL, "normalize": True, "input_range": (-1, 1)} | settings
-    return from_timm(Classifier(weights=weights, **settings), weights)
+def planned(weights, **settings):
+    return Classifier(weights=weights, **settings).with_checkpoint(HubCheckpoint(weights))
 
 
 def arrays_of(overrides):
@@ -44,53 +37,72 @@ def arrays_of(overrides):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"blocks.4.3.conv_pw.weight": (576, 96, 1, 1)}, "1 tensor left over"),
-        ({"blocks.4.2.conv_dw.weight": (576, 1, 3, 3)}, "1 tensor of another shape"),
-        ({"blocks.4.2.bn1.bias": None}, "1 tensor missing"),
+        ({"stages.3.blocks.1.gamma": (10,)}, "1 tensor left over"),
+        ({"stages.3.blocks.0.conv_dw.weight": (10, 1, 3, 3)}, "1 tensor of another shape"),
+        ({"stages.3.blocks.0.mlp.fc1.weight": (40, 10, 3, 3)}, "1 tensor of another shape"),
+        ({"stages.3.blocks.0.norm.bias": None}, "1 tensor missing"),
     ],
 )
-def test_one_other_tensor_is_refused_whether_or_not_the_backbone_is_stated(changes, words):
-    folder = snapshot(changes=changes)
+def test_one_other_tensor_is_refused_even_in_a_stage_that_goes_unused(changes, words):
+    folder = saved(changed(checkpoints.convnext(), changes), CONVNEXT)
     with pytest.raises(ConfigError, match=words):
-        building.plan(f"+recipe=ssd_mobilenet model.weights={folder}/model.safetensors")
-    with pytest.raises(ConfigError, match=words):
-        offer(folder)
+        from_hub(planned(folder, allow_missing="missing" not in words), PROBLEM, {})
 
 
-@pytest.mark.parametrize("source", ["w", "w/model.safetensors", "timm/other"])
-@pytest.mark.parametrize(
-    ("config", "words"),
-    [
-        ({"architecture": f"tf_{SMALL}"}, f"is for tf_{SMALL}"),
-        ({"architecture": SMALL, "model_args": {"pad_type": "same"}}, "another pad_type"),
-        ({"architecture": SMALL, "pretrained_cfg": HALVES}, "not ImageNet's"),
-        ({"architecture": SMALL, **HALVES}, "not ImageNet's"),
-    ],
-)
-def test_the_config_is_read_wherever_the_weights_come_from(monkeypatch, source, config, words):
-    snapshot(config)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name: f"w/{name}")
-    with pytest.raises(ConfigError, match=words):
-        offer(source)
-
-
-def test_another_mean_is_taken_with_the_range_that_it_gives():
-    folder = snapshot({"architecture": SMALL, "pretrained_cfg": {"mean": [0] * 3, "std": [1] * 3}})
-    with pytest.raises(ConfigError, match=r"'model.input_range=\[0.0,1.0\]'"):
-        offer(folder, normalize=False)
-    assert "stem/kernel" in offer(folder, normalize=False, input_range=(0, 1)).arrays
-
-
-def test_a_file_that_is_named_like_a_variant_needs_its_config():
+def test_a_file_without_a_config_is_known_by_its_tensors_or_refused():
+    assert planned(saved(checkpoints.resnet18()) + "/model.safetensors").backbone == "resnet18"
+    deeper = saved(changed(checkpoints.resnet18(), {"layer4.2.conv1.weight": (4, 4, 3, 3)}), folder="deeper")
+    with pytest.raises(ConfigError, match="is not timm's resnet18: it has 1 tensor left over"):
+        building.plan(f"+recipe=ssd_mobilenet model.weights={deeper}")
+    with pytest.raises(ConfigError, match="of another shape"):
+        from_hub(planned("w"), PROBLEM, {})
     with pytest.raises(ConfigError, match="named like a variant"):
-        offer(snapshot(folder=f"tf_{SMALL}"))
+        planned(saved(checkpoints.resnet18(), folder=f"tf_{SMALL}"))
+
+
+@pytest.mark.parametrize("source", ["w", "w/model.safetensors", "somebody/other"])
+def test_the_config_decides_wherever_the_weights_come_from(monkeypatch, source):
+    saved({}, {"architecture": f"tf_{SMALL}", "pretrained_cfg": HALVES | {"input_size": [3, 240, 200]}})
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name: f"w/{name}")
+    model = planned(source)
+    assert (model.backbone, model.normalize) == (f"tf_{SMALL}", Normalization((0.5,) * 3, (0.5,) * 3))
+    assert model.extractor.same_padding and model.input_size(HubCheckpoint(source)) == (240, 200)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "words"),
+    [
+        ({"architecture": "swin_tiny_patch4_window7_224"}, {}, "is for swin_tiny_patch4_window7_224, which is not a"),
+        ({"model_type": "beit"}, {}, "is for beit, which is not a backbone"),
+        ({"architecture": "resnet50", "model_args": {"cardinality": 32}}, {}, "resnet50 with another cardinality"),
+        ({"architecture": SMALL, "model_args": {"pad_type": "valid"}}, {}, "another pad_type"),
+        (DINOV2 | {"hidden_act": "relu"}, {}, "dinov2 with hidden_act=relu"),
+        (DINOV2 | {"num_attention_heads": 3}, {}, "cannot be divided over 3 heads"),
+        (DINOV2 | {"num_hidden_layers": -1}, {}, "depth cannot be -1"),
+        ({"model_type": "resnet"}, {}, "does not describe a ResNet"),
+        ({"architecture": SMALL, "mean": [0.5], "std": [0]}, {}, "std cannot be"),
+        ({"architecture": f"tf_{SMALL}"}, {"backbone": SMALL}, f"is for the backbone tf_{SMALL}"),
+        (VIT, {"width": 0.5}, "at width 1"),
+        ({"architecture": SMALL, **HALVES}, {"normalize": True}, "not ImageNet's"),
+    ],
+)
+def test_what_a_config_rules_out_is_refused_by_name(config, settings, words):
+    with pytest.raises(ConfigError, match=words):
+        planned(saved({}, config), **settings)
+
+
+def test_a_config_with_nothing_left_to_decide_is_held_to_the_checkpoint_as_it_loads():
+    model = Classifier(weights=saved(checkpoints.convnext(), CONVNEXT), backbone="convnext_atto", width=1)
+    with pytest.raises(ConfigError, match="is for the backbone ConvNeXt"):
+        from_hub(model, PROBLEM, {})
 
 
 def test_a_detector_takes_the_first_stages_of_a_snapshot():
-    folder = snapshot({"architecture": SMALL})
-    plan, fresh = arrays_of(f"+recipe=ssd_mobilenet_small model.strides=[8] model.weights={folder}")
-    assert plan.model.backbone == SMALL and "model/stage4_0_dw/kernel" not in fresh
-    assert (with_pretrained(plan, fresh)["model/stage3_0_dw/kernel"] == 1).all()
+    tensors = checkpoints.convnext()
+    plan, fresh = arrays_of(f"+recipe=ssd_mobilenet_small model.strides=[8] model.weights={saved(tensors, CONVNEXT)}")
+    assert "model/stage3_0_dw/kernel" not in fresh
+    loaded = with_pretrained(plan, fresh)["model/stage2_0_scale/gamma"]
+    assert np.array_equal(loaded, tensors["stages.2.blocks.0.gamma"])
 
 
 def test_a_checkpoint_may_lose_its_head_and_last_stages_but_no_other_layer():
@@ -119,7 +131,7 @@ def test_a_keras_file_may_have_a_head_but_no_further_stage(path):
     plan, fresh = arrays_of(f"{CLASSIFIER} model.backbone=mobilenet_v1 model.width=0.25 model.weights={path}")
     with pytest.raises(ConfigError, match="no place for 2 arrays of it: conv2d"):
         with_pretrained(plan, fresh)
-    assert any(layer.startswith("dense") for layer in from_keras(plan.model, path).spare)
+    assert any(layer.startswith("dense") for layer in from_keras(plan.model).spare)
 
 
 def test_a_frozen_layer_is_not_taken_for_the_head():

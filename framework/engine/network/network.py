@@ -82,6 +82,7 @@ class Network:
                 layer.synchronized = True
         fixed = self.model.non_trainable_variables
         self._names = _unique_names([*self.model.trainable_variables, *fixed])
+        _refuse_unknown_rate_groups(list(self._names.values()), task.model)
         self.weights = FlatLayout(self.model.trainable_variables, self._names)
         self.statistics = FlatLayout([variable for variable in fixed if variable.dtype == "float32"], self._names)
         self._seeds = [variable for variable in fixed if variable.dtype != "float32"]
@@ -167,6 +168,13 @@ def _freeze(layers: list[Any], model: Model) -> None:
             layer.trainable = False
     if not any(layer.trainable_weights for layer in layers) and (frozen or not weighted):
         raise ConfigError("the model has no weights left to train.", "Take some layers out of model.freeze.")
+
+
+def _refuse_unknown_rate_groups(variables: list[str], model: Model) -> None:
+    for start in () if model.rate_groups == "auto" else model.rate_groups:
+        if start != "backbone" and not any(variable.startswith(start) for variable in variables):
+            layers = dict.fromkeys(variable.partition("/")[0] for variable in variables)
+            raise ConfigError(f"model.rate_groups: no layer's name starts with {start}.", suggest(start, layers))
 
 
 def _refuse_other_dtypes(weights: list[Any]) -> None:

@@ -1,32 +1,29 @@
-"""Starting from other weights. Everything that is matched, new or unused is counted, and a surprise is an error."""
-
-from pathlib import Path
+"""Starting from other weights. Every array is matched, new or known to be spare, and a surprise is an error."""
 
 import numpy as np
 
 from framework.core.console import count, say
-from framework.core.errors import ConfigError, first_line, join_truncated
+from framework.core.errors import ConfigError, join_truncated
+from framework.core.schema import decided
 from framework.engine.devices.isolation import own_keras_session
-from framework.engine.network.foreign_weights import Offer, from_keras, from_timm
+from framework.engine.network.foreign_weights import Offer, Weights, for_channels, from_hub, from_keras
 from framework.models import Ssd, Unet
+from framework.models.backbones.hub import FROM_SCRATCH
 from framework.models.base import Backboned, Model
 from framework.plan.inheritance import checkpoint_at, kind_of_weights
 from framework.plan.plan import Plan
-
-Weights = dict[str, np.ndarray]  # by our variables' names
-_FROM_SCRATCH = "To train from scratch, set model.weights=null"
 
 
 def with_pretrained(plan: Plan, fresh: Weights) -> Weights:
     """`fresh` holds the model's arrays as a checkpoint names them."""
     model, last_layer = plan.model, _last_layer(fresh, plan.model)
-    offer = _from_run(plan, fresh, last_layer) if kind_of_weights(model.weights) == "run" else _foreign(plan)
+    offer = _offer(plan, fresh, last_layer)
     offered = offer.arrays
     loaded, new, missed = {}, list[str](), list[str]()
     for key, values in fresh.items():
         name, found = key.removeprefix("model/"), offered.get(key.removeprefix("model/"))
-        if found is not None and found.ndim == values.ndim == 4 and found.shape[2] == 3 != values.shape[2]:
-            found = _for_channels(found, values.shape[2])
+        if found is not None:
+            found = for_channels(found, values.shape)
         if values.dtype != np.float32:
             continue
         if found is not None and found.shape == values.shape:
@@ -46,17 +43,33 @@ def with_pretrained(plan: Plan, fresh: Weights) -> Weights:
     if bad := [name for name, values in loaded.items() if not np.isfinite(values).all()]:
         raise ConfigError(
             f"model.weights={model.weights} holds values that are not finite, in {join_truncated(bad, 3)}.",
-            _FROM_SCRATCH,
+            FROM_SCRATCH,
         )
-    layers = [
-        join_truncated(dict.fromkeys(name.rpartition("/")[0] for name in names), 4) or "none"
-        for names in (new + missed, unused)
-    ]
-    say(
-        f"weights: loaded {count(len(loaded), 'array')}; {len(new + missed):,} start afresh ({layers[0]}); "
-        f"skipped {len(unused):,} ({layers[1]})."
-    )
+    say(_account(model, new, missed))
     return fresh | loaded
+
+
+def _offer(plan: Plan, fresh: Weights, last_layer: str) -> Offer:
+    kind = kind_of_weights(plan.model.weights)
+    if kind == "run":
+        return _from_run(plan, fresh, last_layer)
+    if kind == "keras":
+        return from_keras(plan.model)
+    return from_hub(plan.model, plan.task.problem, {key.removeprefix("model/"): fresh[key] for key in fresh})
+
+
+def _account(model: Model, new: list[str], missed: list[str]) -> str:
+    if not new and not missed:
+        sentences = [f"weights: the whole model starts from {model.weights}."]
+    else:
+        sentences = [f"weights: the backbone starts from {model.weights}."]
+    if new:
+        sentences.append("The new layers after it learn from your data.")
+    if layers := dict.fromkeys(name.rpartition("/")[0] for name in missed):
+        sentences.append(f"It lacks {count(len(layers), 'layer')}, left at random values: {join_truncated(layers, 3)}.")
+    if (share := decided(model.rate_groups).get("backbone", 1)) != 1:
+        sentences.append(f"The backbone learns at {share:g} of the rate (model.rate_groups).")
+    return " ".join(sentences)
 
 
 def _last_layer(arrays: Weights, model: Model) -> str:
@@ -81,11 +94,6 @@ def _refuse_leftovers(plan: Plan, unused: Weights) -> None:
             f"{count(len(unused), 'array')} of it: {join_truncated(unused, 3)}.",
             "Give the model the settings that it was made with, or set model.allow_missing=true to load what fits.",
         )
-
-
-def _for_channels(stem: np.ndarray, channels: int) -> np.ndarray:
-    """A colour stem for grey images, further bands or several inputs. It responds about as strongly as before."""
-    return stem.sum(2, keepdims=True) if channels == 1 else stem[:, :, np.arange(channels) % 3] * 3 / channels
 
 
 def _from_run(plan: Plan, fresh: Weights, last_layer: str) -> Offer:
@@ -127,20 +135,3 @@ def _carried(old: np.ndarray, fresh: np.ndarray, known: int, rows: list[int | No
     carried = fresh.reshape(-1, groups, free + len(rows)).copy()
     carried[..., ours] = old.reshape(-1, groups, free + known)[..., theirs]
     return carried.reshape(fresh.shape)
-
-
-def _foreign(plan: Plan) -> Offer:
-    model, source = plan.model, str(plan.model.weights)
-    assert isinstance(model, Backboned)
-    try:
-        is_timm = kind_of_weights(source) == "timm"
-        return from_timm(model, source) if is_timm else from_keras(model, source)
-    except ConfigError:
-        raise
-    except Exception as error:  # each library has its own ways to fail
-        verb = "read" if Path(source).exists() else "download"
-        cause = error.__cause__ or error  # the hub's client blames the connection for every refusal
-        raise ConfigError(
-            f"cannot {verb} model.weights={source}: {first_line(cause)}",
-            f"{_FROM_SCRATCH}, or give a file that you have.",
-        ) from None

@@ -5,6 +5,7 @@ other directions then learn slowly.
 """
 
 import math
+from collections.abc import Callable
 
 from framework.core.lazy import Tensor, tf
 from framework.engine.network.network import FlatLayout
@@ -14,13 +15,15 @@ _MOST_VALUES, _LEAST_OUTPUTS = 2**19, 64  # larger kernels are split, or ResNet'
 _ADAMS_SIZE = 0.2  # the usual root mean square of Adam's direction, so that one rate and decay suit both
 
 
-def with_orthogonal_kernels(adams: Tensor, momentum: Tensor, layout: FlatLayout) -> Tensor:
-    """Vectors, depthwise kernels and the predicting layers keep Adam's direction. All three are flat vectors."""
+def with_orthogonal_kernels(
+    adams: Tensor, momentum: Tensor, layout: FlatLayout, takes: Callable[[str], bool]
+) -> Tensor:
+    """Vectors, depthwise kernels and the names that `takes` refuses keep Adam's direction. All are flat vectors."""
     parts = zip(layout.names, layout.shapes, layout.split(adams), layout.split(momentum), strict=True)
     return layout.join(
         [
             _ADAMS_SIZE * _orthogonal(tf.reshape(momentum_term, [-1, shape[-1]]))
-            if _is_matrix(shape) and not name.startswith("predict")
+            if _is_matrix(shape) and takes(name)
             else adam
             for name, shape, adam, momentum_term in parts
         ]

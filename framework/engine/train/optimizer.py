@@ -3,13 +3,16 @@
 import math
 from typing import Any, Protocol
 
+import numpy as np
+
 from framework.core.console import warn
 from framework.core.lazy import Tensor, keras, tf
 from framework.engine.devices.isolation import own_keras_session
 from framework.engine.network.network import FlatLayout
 from framework.engine.network.purity import refuse_stateful_draws
 from framework.engine.train.muon import with_orthogonal_kernels
-from framework.plan.keras_parts import make_optimizer
+from framework.models import Model
+from framework.plan.keras_parts import make_optimizer, takes_a_rate
 from framework.plan.settings import OptimizerSettings
 from framework.runs.trust import foreign_code
 
@@ -42,15 +45,23 @@ class UpdateRule(Protocol):
         """
 
 
-def update_rule(settings: OptimizerSettings, layout: FlatLayout) -> UpdateRule:
-    return KerasRule(settings, layout) if settings.keras else BuiltInRule(settings, layout)
+def update_rule(settings: OptimizerSettings, layout: FlatLayout, model: Model = Model()) -> UpdateRule:  # noqa: B008
+    """The `model` says how fast each variable learns, and which suit Muon."""
+    return KerasRule(settings, layout, model) if settings.keras else BuiltInRule(settings, layout, model)
+
+
+def _rate_multipliers(layout: FlatLayout, model: Model) -> np.ndarray | None:
+    """For each weight. None if all are 1."""
+    multipliers = [model.rate_of(name) for name in layout.names]
+    return None if set(multipliers) <= {1} else layout.each(multipliers)
 
 
 class BuiltInRule:
     """AdamW, SGD or RMSProp, in a few ops however many variables there are. Muon adds some for each kernel."""
 
-    def __init__(self, settings: OptimizerSettings, layout: FlatLayout) -> None:
-        self._settings, self._layout = settings, layout
+    def __init__(self, settings: OptimizerSettings, layout: FlatLayout, model: Model) -> None:
+        self._settings, self._layout, self._model = settings, layout, model
+        self._multipliers = _rate_multipliers(layout, model)
         self._decayed = layout.each([len(shape) > 1 for shape in layout.shapes])
 
     def first_slots(self, weights: Tensor) -> Slots:
@@ -67,7 +78,7 @@ class BuiltInRule:
             direction = first / (1 - beta**count) / (tf.sqrt(second / (1 - rho**count)) + settings.epsilon)
             if settings.name == "muon":
                 nesterov = beta * first + (1 - beta) * gradient
-                direction = with_orthogonal_kernels(direction, nesterov, self._layout)
+                direction = with_orthogonal_kernels(direction, nesterov, self._layout, self._model.takes_muon)
             change = rate * (direction + decay)
         else:
             gradient += decay
@@ -75,6 +86,8 @@ class BuiltInRule:
                 second = rho * second + (1 - rho) * tf.square(gradient)
                 gradient *= tf.math.rsqrt(second + settings.epsilon)
             change = first = beta * first + rate * gradient
+        if self._multipliers is not None:
+            change *= self._multipliers
         return self._layout.constrained(weights - change), {"first": first, "second": second}, rate
 
 
@@ -83,9 +96,15 @@ class KerasRule:
     state before each update and read back after it, so an update that is thrown away leaves no trace.
     """
 
-    def __init__(self, settings: OptimizerSettings, layout: FlatLayout) -> None:
+    def __init__(self, settings: OptimizerSettings, layout: FlatLayout, model: Model) -> None:
         self._settings, self._layout = settings, layout
+        self._multipliers = _rate_multipliers(layout, model)
         self._optimizer = self._built()
+        self._peaks = [] if takes_a_rate(settings.keras or {}) else _rates_inside(self._optimizer)
+        if self._peaks:
+            warn(
+                "optimizer.keras brings its own rates. The schedule scales them, and optimizer.learning_rate is unused."
+            )
         if unused := settings.unused_by_keras():
             warn(f"optimizer.keras takes its own arguments, so these have no effect: {', '.join(unused)}.")
         if foreign_code(settings.keras or {}):
@@ -102,12 +121,21 @@ class KerasRule:
         layout.assign(weights)
         for name, group in _groups(optimizer).items():
             group.assign(slots[name])
-        if self._settings.has_keras_schedule:
+        if self._peaks:
+            share = tf.math.divide_no_nan(rate, float(self._settings.learning_rate))
+            for part, peak in self._peaks:
+                if isinstance(part.learning_rate, keras.Variable):  # and not a Keras schedule
+                    part.learning_rate = peak * share
+            rate = tf.cast(self._peaks[0][0].learning_rate, tf.float32)
+        elif self._settings.has_keras_schedule:
             rate = tf.cast(optimizer.learning_rate, tf.float32)
         else:
             optimizer.learning_rate = rate
         optimizer.apply(layout.split(gradient), layout.variables)
-        return layout.read(), _read(optimizer), rate
+        updated = layout.read()
+        if self._multipliers is not None:  # Keras has one rate, so each weight takes its share of the step
+            updated = layout.constrained(weights + (updated - weights) * self._multipliers)
+        return updated, _read(optimizer), rate
 
     def _refuse_unsaved_state(self) -> None:
         weights, slots = self._layout.read(), _read(self._optimizer)
@@ -124,6 +152,11 @@ class KerasRule:
             optimizer = make_optimizer(self._settings.keras, self._settings.learning_rate)
             optimizer.build(self._layout.variables)
         return optimizer
+
+
+def _rates_inside(optimizer: Any) -> list[tuple[Any, float]]:
+    """Each optimizer of a `MultiOptimizer`, or else this one, with the rate that it was made with."""
+    return [(part, float(part.learning_rate)) for part in getattr(optimizer, "optimizers", [optimizer])]
 
 
 def _variables(optimizer: Any) -> list[Any]:

@@ -6,24 +6,29 @@ from typing import Any
 from framework.core.errors import ConfigError, first_line, suggest
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import function_named
+from framework.models.backbones.base import Backbone, Features, Shapes
+from framework.models.backbones.blocks import Blocks
 
 _PROBE = 256  # the side at which strides are measured
 
 
 @dataclasses.dataclass(frozen=True)
-class KerasBackbone:
+class KerasBackbone(Backbone):
     """`fn(input_shape=..., **arguments)` gives a functional model, and `layers` names its feature maps."""
 
     fn: str
     layers: tuple[str, ...]
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def whole(self, shape: tuple[int | None, ...]) -> Any:
+    def _whole(self, shape: tuple[int | None, ...]) -> Any:
         return function_named(self.fn, "model.backbone.fn")(input_shape=shape, **self.arguments)
 
-    def __call__(self, image: Tensor) -> dict[int, Tensor]:
+    def weight_shapes(self, shape: tuple[int | None, ...], blocks: Blocks, width: float) -> Shapes:
+        return {weight.path: tuple(weight.shape) for weight in self._whole(shape).weights}
+
+    def features(self, image: Tensor, blocks: Blocks, width: float) -> Features:
         try:
-            whole = self.whole(image.shape[1:])
+            whole = self._whole(image.shape[1:])
             named = {layer.name: layer for layer in whole.layers}
         except Exception as error:
             raise ConfigError(

@@ -12,8 +12,8 @@ from framework.core.errors import ConfigError
 from framework.core.lazy import Tensor, keras
 from framework.core.schema import Auto, Count, Whole, decided
 from framework.core.shell import override
+from framework.models.backbones.base import Features
 from framework.models.backbones.blocks import Blocks, add, scaled, upsample
-from framework.models.backbones.builders import LARGE_RECEPTIVE_FIELD, Features
 from framework.models.base import Backboned, Problem
 from framework.models.detectors.anchors import Stride, by_stride, fit_anchors, fit_strides
 from framework.models.detectors.multibox.detector import AnchorDetector
@@ -49,7 +49,7 @@ class Ssd(AnchorDetector, Backboned):
 
     def resolve(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
         width = (0.25 if records < 1000 else 0.5 if records < 3000 else 1.0) if self.width == "auto" else self.width
-        cells = 8 if self.backbone in LARGE_RECEPTIVE_FIELD else 4
+        cells = 8 if self.extractor and self.extractor.large_receptive_field else 4
         strides = fit_strides(box_shapes, cells) if self.strides == "auto" else sorted(set(self.strides))
         anchors: Any = (
             fit_anchors(box_shapes, strides, self.anchors_per_level) if self.anchors == "auto" else self.anchors
