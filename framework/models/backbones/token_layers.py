@@ -77,16 +77,21 @@ class ResponseNorm(keras.layers.Layer):
 
 @_serializable
 class Attention(keras.layers.Layer):
-    """Scaled dot-product attention over [query, key, value], each [batch, tokens, channels]. It has no weights."""
+    """Scaled dot-product attention over [query, key, value], each [batch, tokens, channels]. It has no weights.
+
+    A fourth input of [batch, tokens] is 0 for the keys to leave out.
+    """
 
     def __init__(self, heads: int, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.heads = heads
 
     def call(self, inputs: list[Tensor]) -> Tensor:
-        query, key, value = map(self._by_head, inputs)
-        shares = tf.nn.softmax(tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True))
-        return tf.reshape(tf.transpose(shares @ value, [0, 2, 1, 3]), sides(inputs[0]))
+        query, key, value = map(self._by_head, inputs[:3])
+        scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+        if len(inputs) == 4:
+            scores = tf.where(inputs[3][:, None, None] > 0, scores, scores.dtype.min)
+        return tf.reshape(tf.transpose(tf.nn.softmax(scores) @ value, [0, 2, 1, 3]), sides(inputs[0]))
 
     def compute_output_shape(self, shapes: list[Any]) -> Any:
         return shapes[0]
