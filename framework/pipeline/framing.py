@@ -43,6 +43,7 @@ class Framing:
     # For a trained model at another scale. They are as in `WholeFrame`.
     stretch: float = dataclasses.field(default=1.0, metadata=NOT_CONFIG)
     area: float | None = dataclasses.field(default=None, metadata=NOT_CONFIG)
+    sides: Size | None = dataclasses.field(default=None, metadata=NOT_CONFIG)
     pads_to_size: bool = dataclasses.field(default=False, metadata=NOT_CONFIG)
 
     def cropper(self, class_weights: tuple[float, ...]) -> Transform:
@@ -56,7 +57,14 @@ class Framing:
         if self.fit != "crop":
             return self.resizer()
         size = decided(self.size) if self.pads_to_size else None
-        return WholeFrame(scale=decided(self.scale), multiple=multiple, stretch=self.stretch, area=self.area, size=size)
+        return WholeFrame(
+            scale=decided(self.scale),
+            multiple=multiple,
+            stretch=self.stretch,
+            area=self.area,
+            size=size,
+            sides=self.sides,
+        )
 
     def scales(self, sizes: np.ndarray) -> np.ndarray:
         """From rows of height and width, how much x and y are magnified on the way to the model."""
@@ -67,6 +75,8 @@ class Framing:
         read = shrunk_sizes(extents, decided(self.frame_side))
         if self.fit == "letterbox":
             factor = (factors * (extents / read)).min(1, keepdims=True)
+        elif self.sides:
+            factor = decided(self.scale) * (self.sides / np.sort(read, 1)).min(1, keepdims=True)
         elif self.area:
             factor = np.sqrt(self.area / read.prod(1, keepdims=True))
         else:
@@ -83,6 +93,7 @@ class WholeFrame(Transform):
     multiple: int
     stretch: float = 1.0  # how much more the width is magnified
     area: float | None = None  # in place of `scale`: every frame is brought to so many pixels
+    sides: Size | None = None  # before `scale`: frames are fitted within this shorter and this longer side
     size: Size | None = None  # a frame that fits in this is padded to it
     fill: float | None = None
 
@@ -90,12 +101,15 @@ class WholeFrame(Transform):
 
     @property
     def resizes(self) -> bool:
-        return (self.scale, self.stretch, self.area) != (1, 1, None)
+        return (self.scale, self.stretch, self.area, self.sides) != (1, 1, None, None)
 
     def shown(self, extent: Tensor) -> Tensor:
         """The width and height of a frame once it is magnified."""
         factors = [self.scale * self.stretch, self.scale]
-        if self.area:
+        if self.sides:
+            shorter, longer = real(tf.reduce_min(extent)), real(tf.reduce_max(extent))
+            factors = self.scale * tf.minimum(self.sides[0] / shorter, self.sides[1] / longer)
+        elif self.area:
             factors = tf.sqrt(self.area / tf.reduce_prod(real(extent)))
         return tf.maximum(whole(real(extent) * factors), 1)
 

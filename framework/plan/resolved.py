@@ -29,7 +29,7 @@ from framework.pipeline.sampler import epoch_members, set_quotas
 from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
 from framework.plan.inheritance import earlier_classes, kind_of_weights
 from framework.plan.mirroring import direction_findings
-from framework.plan.misfits import refuse_misfits
+from framework.plan.misfits import refuse_crowds, refuse_misfits
 from framework.plan.notes import inference_notes
 from framework.plan.plan import Plan
 from framework.plan.scenery import settle_scenery
@@ -113,6 +113,8 @@ class ResolvedPlan:
             advice = "To train on one file or folder, whatever it is called, point data.root at it."
             raise DataError(problem, advice, document=self.findings.document())
         self._refuse_huge_frames()
+        if training:
+            refuse_crowds(self.plan, index)
         if idle := index.weights.keys() - {quota.name for quota in set_quotas(index, self.members)}:
             raise DataError(
                 f"data.weights gives a share to {join_truncated(sorted(idle))}, which has no record to train on.",

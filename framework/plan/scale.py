@@ -26,6 +26,8 @@ def at_scale(plan: Plan, notes: Notes, scale: Scale) -> Plan:
     """The run's plan for images at this scale, with its caps tied to the area of the run's own frames."""
     if scale not in (None, "fit") and not (isinstance(scale, Real) and 0 < scale < math.inf):
         raise ConfigError(f"the scale cannot be {scale}.", "Give a number above 0, or fit.")
+    if sides := notes.get("shown_sides"):
+        plan = dataclasses.replace(plan, input=dataclasses.replace(plan.input, sides=(sides[0], sides[1])))
     framing, area = plan.input, float(math.prod(decided(plan.input.size)))
     if framing.fit == "crop":
         area = (_sides(notes)[1] * notes["enlargement"] * decided(framing.scale)) ** 2

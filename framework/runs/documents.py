@@ -105,6 +105,7 @@ class Notes(TypedDict, total=False):
     frame: Any  # the usual height and width of the training files
     sides: list[float]  # the least and greatest square root of a file's area
     aspects: list[float]  # and of its width over its height
+    shown_sides: list[int]  # of a published model: the shorter side that it takes, and the most for the longer
     reaches: list[list[float] | None]  # of each input: how far the dimmest and the brightest image go from zero
 
 
