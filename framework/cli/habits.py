@@ -14,6 +14,7 @@ from framework.config.catalog import known_settings
 from framework.config.overrides import key_of, variables_set_by
 from framework.config.registration import CONF
 from framework.core.errors import ConfigError
+from framework.core.schema import settings_of
 from framework.io.paths import expanded
 from framework.plan.plan import KEYS, SECTIONS
 from framework.workflows.inspection.suggestion import USUAL_WEIGHTS, recipe_here
@@ -51,6 +52,7 @@ _YOLO_TASKS = {  # by the name of the task, with the end of its models' names an
     "classify": ("-cls", "classifier"),
     "detect": ("", "ssd_mobilenet"),
 }
+_CONFIG_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp")
 _OF_STAGES = ("augment.", "validate.", "callbacks.")
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
@@ -86,7 +88,7 @@ def refuse_habits(syntax: Syntax, arguments: Sequence[str], typed_as: str = "") 
 
 def _grouped(syntax: Syntax, arguments: Sequence[str]) -> Iterator[_Typed]:
     """Each flag with its values."""
-    waiting = list(arguments)
+    waiting, takes_paths = list(arguments), syntax.positionals != ("overrides",)
     while waiting:
         word = waiting.pop(0)
         head, equals, value = word.partition("=")
@@ -95,9 +97,9 @@ def _grouped(syntax: Syntax, arguments: Sequence[str]) -> Iterator[_Typed]:
             taken = 0 if equals else syntax.flags[head].values
             yield _Typed([word, *waiting[:taken]])
             del waiting[:taken]
-        elif equals and not os.path.exists(word):  # noqa: PTH110 (Path.exists raises for a long word)
+        elif equals and not (takes_paths and _exists(word)):
             yield _Typed([word], name, value)
-        elif syntax.positionals == ("overrides",) and os.path.exists(word):  # noqa: PTH110
+        elif not takes_paths and _exists(word):
             yield _Typed([word], "dataset", word)
         elif not word.startswith("--"):
             yield _Typed([word])
@@ -132,23 +134,34 @@ class _Line:
     def rewrite(self, typed: _Typed) -> _Rewrite | None:
         """None for what is right as it stands, and for what is no habit that we know."""
         name, value = _without_wrong_section(typed.name), typed.value
+        if self._is_ours(name, value):
+            key = "+recipe" if name == "recipe" else name
+            return _Rewrite([f"{key}={value}"]) if typed.is_flag and self.syntax.takes_overrides else None
         name = _OURS_FOR.get(name, name)
+        if name in _NEEDLESS or (name == "task" and value in _YOLO_TASKS and "run" in self.syntax.positionals):
+            return _Rewrite([], "it is not needed.")
         rewrite = self._as_argument(name, value)
         if not rewrite and self.syntax.takes_overrides:
-            rewrite = self._as_override(name, value, typed)
-        if not rewrite and name in _NEEDLESS:
-            rewrite = _Rewrite([], "it is not needed.")
-        is_unchanged = rewrite and [word.lstrip("+") for word in rewrite.words] == [typed.words[0].lstrip("+")]
-        return None if is_unchanged else rewrite
+            rewrite = self._as_override(name, value)
+        return rewrite
+
+    def _is_ours(self, name: str, value: str) -> bool:
+        """Whether it is for Hydra to judge: a key of the config, or a choice from a group, which may be the user's."""
+        words = [part for typed in self.typed for word in typed.words for part in word.split("=", 1)]
+        folders = [CONF, *(expanded(after) for flag, after in itertools.pairwise(words) if flag in _CONFIG_FLAGS)]
+        if name in _FOR_GROUP:
+            option = value.partition(",")[0].removesuffix(".yaml")  # the first of a sweep
+            return value.startswith(("{", "$")) or any(_exists(f"{place}/{name}/{option}.yaml") for place in folders)
+        return not name.isidentifier() or name in (*KEYS, "recipe") or any(_exists(place / name) for place in folders)
 
     def _as_argument(self, name: str, value: str) -> _Rewrite | None:
         """What this command takes as a flag, or by its place."""
         flags, positionals = self.syntax.flags, self.syntax.positionals
-        if name in ("model", "model.weights", "run") and "run" in positionals and Path(value, "config.yaml").is_file():
-            return _Rewrite([value], leads=True)
+        if name in ("model", "model.weights", "run") and "run" in positionals:
+            return _Rewrite([value], leads=True) if _exists(value) or "/" in value else None
         if name == "source" and "paths" in positionals:
             return _Rewrite([value])
-        if name == "input.size" and "--size" in flags and not self._value_of(name):
+        if name == "input.size" and "--size" in flags:
             return _Rewrite(["--size", *_height_and_width(value)])
         if name == "--out":
             return self._folder(value)
@@ -159,11 +172,11 @@ class _Line:
             return _Rewrite([flag, value])
         return _Rewrite([flag] if _is_on(value) else [])
 
-    def _as_override(self, name: str, value: str, typed: _Typed) -> _Rewrite | None:
-        if name in ("data", "model", "task", "optimizer") and not self._is_option(name, value):
-            return _FOR_GROUP[name](value) or _dashless(typed)
-        if typed.name == name and ("." in name or name in (*KEYS, "recipe")):
-            return _dashless(typed)
+    def _as_override(self, name: str, value: str) -> _Rewrite | None:
+        if name in ("model", "model.weights") and "run" in self.syntax.positionals:
+            return None  # a run has its model
+        if name in _FOR_GROUP:
+            return _FOR_GROUP[name](value)
         if name in _FOR_VALUE:
             return _FOR_VALUE[name](value)
         if name == "pretrained":
@@ -190,28 +203,16 @@ class _Line:
     def _value_of(self, name: str) -> str | None:
         return next((typed.value for typed in self.typed if typed.name == name), None)
 
-    def _is_option(self, group: str, value: str) -> bool:
-        """Whether Hydra will find it: in our configs or in the user's."""
-        words = [part for typed in self.typed for word in typed.words for part in word.split("=", 1)]
-        places = ("--config-dir", "-cd", "--config-path", "-cp")
-        folders = [CONF, *(expanded(after) for flag, after in itertools.pairwise(words) if flag in places)]
-        first = value.partition(",")[0].removesuffix(".yaml")  # of a sweep's values
-        files = [f"{folder}/{group}/{first}.yaml" for folder in folders]
-        return value.startswith(("{", "$")) or any(map(os.path.isfile, files))
-
 
 def _without_wrong_section(key: str) -> str:
     """As in `train.lr`. Sections with a `_target_` are left alone, since a user's own class may have any setting."""
     section, _, name = key.partition(".")
-    is_misplaced = section in (*SECTIONS, "trainer") and key not in known_settings()
+    is_misplaced = section == "trainer" or (section in SECTIONS and name not in settings_of(SECTIONS[section]))
     return name if is_misplaced and name in _OURS_FOR else key
 
 
-def _dashless(typed: _Typed) -> _Rewrite | None:
-    """As `--seed 3`, which is one of our keys."""
-    if not typed.is_flag:
-        return None
-    return _Rewrite([f"+recipe={typed.value}" if typed.name == "recipe" else f"{typed.name}={typed.value}"])
+def _exists(path: str | Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises for a word that is too long to be a name)
 
 
 def _is_on(value: str) -> bool:
@@ -251,7 +252,7 @@ def _root(value: str) -> _Rewrite:
 
 
 def _data(value: str) -> _Rewrite | None:
-    is_path = "/" in value or Path(value).suffix or os.path.exists(value)  # noqa: PTH110
+    is_path = "/" in value or Path(value).suffix or _exists(value)
     return _root(value) if is_path else None
 
 
@@ -260,7 +261,7 @@ def _weights(value: str) -> _Rewrite:
 
 
 def _model(value: str) -> _Rewrite | None:
-    is_weights = "/" in value or value == "imagenet" or os.path.exists(value)  # noqa: PTH110
+    is_weights = "/" in value or value == "imagenet" or _exists(value)
     return _weights(value) if is_weights else _yolo_model(value)
 
 

@@ -38,7 +38,7 @@ OTHERS = {
     "train device=cuda:1": "CUDA_VISIBLE_DEVICES=1 train runtime.device=gpu",
     "train 'data=my photos/a.yaml'": "train data=auto 'data.root=my photos/a.yaml'",
     "check data=s3://sets/cells --json": "interlock check data=auto data.root=s3://sets/cells --json",
-    "val model=run split=test": "interlock evaluate run eval.split=test",
+    "val task=detect model=run split=test": "interlock evaluate run eval.split=test",
     "predict source=photos model=run conf=0.4": "interlock predict run photos --min-score 0.4",
     "export run format=tflite int8=True imgsz=64": "interlock export run --format tflite --int8 --size 64 64",
     "resume run epochs=9": "interlock resume run train.epochs=9",
@@ -79,6 +79,8 @@ def test_any_command_is_corrected(cli, typed):
         "train data=voc data.root=voc model=ssd optimizer=sgd task=detection recipe=unet ~augment.zoom +seed=1",
         "train -m data=voc,coco model.weights=timm/resnet18.a1_in1k --from run --step 5",
         "train --config-dir my data=mine data.batch=2 model.lr=3 'data={_target_:mine.Source,root:a/b}'",
+        "train --config-dir=my +dataset=small seed=1",
+        "export run input.size=[8,8] model.weights=mine",
         "train data=bosh train.batchsize=4 nonsense=1 --cfg job",
         "predict run photos --min-score size=0.5 --scale 2",
         "compare lr=0.1 lr=0.2",
@@ -86,7 +88,7 @@ def test_any_command_is_corrected(cli, typed):
     ],
 )
 def test_what_is_no_habit_is_left_alone(typed):
-    for path in ("voc/a", "mine/a", "my/data/mine.yaml", "lr=0.1/config.yaml", "lr=0.2/config.yaml"):
+    for path in ("voc/a", "mine/a", "my/data/mine.yaml", "my/dataset/small.yaml", "lr=0.1/a", "lr=0.2/a", "seed=1/a"):
         data.write(path, "")
     name, *arguments = shlex.split(typed)
     parser = train_parser() if name == "train" else COMMANDS[name].parser()
