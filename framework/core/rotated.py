@@ -34,7 +34,7 @@ def _cross(one: Tensor, other: Tensor) -> Tensor:
 
 
 def _next(values: Tensor) -> Tensor:
-    return tf.gather(values, [1, 2, 3, 0], axis=values.shape.rank - 1)
+    return tf.gather(values, tf.constant([1, 2, 3, 0], tf.int64), axis=values.shape.rank - 1)
 
 
 def _not_zero(values: Tensor) -> Tensor:

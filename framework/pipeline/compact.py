@@ -51,7 +51,7 @@ def compact_pixels(example: Example, steps: Sequence[Any], size: Size | None) ->
     """An example's bytes, and what the remaining stages drew, as `StageRunner.draws` gives it."""
     sent = {"levels": tf.ensure_shape(example.image, [*(size or (None, None)), None])}
     if steps and isinstance(zoom := steps[0][0], Zoom):
-        sent["view"] = tf.stack(zoom.view(example.extent, steps[0][1]))
+        sent["view"] = tf.cast(tf.stack(zoom.view(example.extent, steps[0][1])), tf.int64)
     colours = [(params, is_on) for transform, params, is_on in steps if isinstance(transform, ColourTransform)]
     parts = [(1.0 if is_on is None else tf.cast(is_on, tf.float32), *params.values()) for params, is_on in colours]
     return sent | {"draws": tf.stack([value for part in parts for value in part]) if parts else tf.zeros([0])}
@@ -70,13 +70,16 @@ def padded_labels(batch: Mapping[str, Tensor], fields: Sequence[Field], classes:
     dense = {
         key: tensor.to_tensor(-1) if isinstance(tensor, tf.RaggedTensor) else tensor for key, tensor in labels.items()
     }
-    narrow = tf.int8 if classes <= tf.int8.max else tf.int32
+    narrow = next(dtype for dtype in (tf.int8, tf.int16, tf.int64) if classes <= dtype.max)
     return {key: tf.cast(tensor, narrow) if tensor.dtype == tf.int32 else tensor for key, tensor in dense.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Expansion:
-    """From the `SENT` rows of a compact batch to its `image`, `targets` and `pixels`. It never mixes examples."""
+    """From the `SENT` rows of a compact batch to its `image`, `targets` and `pixels`. It never mixes examples.
+
+    Its integers are int64, since a GPU leaves int32 to the host.
+    """
 
     index: DatasetIndex
     stages: Sequence[Stage]  # those after the rounding
@@ -91,7 +94,7 @@ class Expansion:
         image = tf.where(sent["weight"][:, None, None, None] > 0, image, middle(bounds))
         if self.batch_targets:
             labels = {
-                key: tf.cast(tensor, tf.int32) if tensor.dtype.is_integer else tensor
+                key: tf.cast(tensor, tf.int64) if tensor.dtype.is_integer else tensor
                 for key, tensor in sent["labels"].items()
             }
             targets = self.batch_targets(Example(images={"image": image}, range=bounds, labels=labels))
@@ -128,7 +131,7 @@ def _zoomed(images: Tensor, views: Tensor) -> Tensor:
         places = (tf.range(length, dtype=tf.float32) + 0.5) * (tf.cast(extent, tf.float32) / length) - 0.5
         neighbours = []
         for nearest in (tf.floor(places), tf.math.ceil(places)):
-            lines = origin + tf.clip_by_value(tf.cast(nearest, tf.int32), 0, extent - 1)
+            lines = origin + tf.clip_by_value(tf.cast(nearest, tf.int64), 0, extent - 1)
             inside = tf.clip_by_value(lines, 0, length - 1)
             taken = tf.gather(images, inside, axis=axis, batch_dims=1)
             neighbours.append(tf.where(tf.reshape(lines == inside, shape), taken, float(int(middle(BYTE)))))

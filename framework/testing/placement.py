@@ -59,6 +59,9 @@ def host_copies(graph: Any, is_condition: bool = False) -> Iterator[str]:
         if op in constants or op.type == "Placeholder":
             on_host |= {tensor.name: _crosses_on_host(tensor) for tensor in op.outputs}
             continue
+        if op.type == "Identity":  # which is optimised away
+            on_host[op.outputs[0].name] = on_host[op.inputs[0].name]
+            continue
         takes, gives = _host_arguments(op)
         on_host |= {tensor.name: place for tensor, place in zip(op.outputs, gives, strict=True)}
         for tensor, place in zip(op.inputs, takes, strict=True):

@@ -30,15 +30,6 @@ MIRRORED = "runtime.strategy=mirrored"
 KERAS_ADAM = "+optimizer.keras={_target_:keras.optimizers.AdamW,global_clipnorm:0.5}"
 SYNCED = "runtime.sync_batch_norm=true"
 WORKERS = "runtime.strategy=multi_worker runtime.timeout=60"
-# These have no deterministic GPU kernel, or none under XLA.
-NOT_DETERMINISTIC = {
-    "ResizeNearestNeighborGrad",
-    "CropAndResizeGradImage",
-    "AdjustContrastv2",
-    "Bincount",
-    "DenseBincount",
-    "MaxPoolGrad",
-}
 
 
 def free_port():
@@ -344,24 +335,6 @@ def test_bfloat16_computes_in_it_and_keeps_losses_in_float32():
     ]
     exact, rough = (train_step.step(batch, 1e-3) for train_step, batch in pairs)
     assert rough.example_losses.dtype == np.float32 and 0 < abs(rough.loss - exact.loss) < 0.1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "model",
-    [
-        *(f"+recipe={recipe}" for recipe in ("ssd_mobilenet", "ssd_mobilenet_small", "ssd_classic", "unet")),
-        "+recipe=classifier model.backbone=resnet18",
-        "+recipe=classifier model.backbone=mobilenet_v2 model.freeze=[stem,block1]",
-    ],
-)
-def test_no_shipped_model_needs_an_op_without_a_deterministic_gpu_kernel(model):
-    train_step, batch = building.step_and_batches(f"{model} {DEMO} train.batch_size=2")
-    operations = traced(train_step, batch)
-    assert "Conv2DBackpropFilter" in {op.type for op in operations} and not NOT_DETERMINISTIC & {
-        op.type for op in operations
-    }
-    assert all(op.get_attr("is_training") for op in operations if op.type.startswith("FusedBatchNormGrad"))
 
 
 def test_batches_are_prefetched_to_the_device():

@@ -7,6 +7,7 @@ from framework import guard
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras, tf
 from framework.core.refused_ops import raise_if_refused
+from framework.engine.devices.isolation import op_settings_restored, set_op_determinism
 from framework.runs.run import Run
 from tests.support import tiny
 
@@ -26,7 +27,9 @@ def test_max_pooling_under_xla_and_determinism_names_the_op_and_both_settings(cl
     assert not Run("run").incidents
 
 
+@op_settings_restored()
 def test_a_guarded_fit_names_the_op_that_xla_lacks():
+    set_op_determinism(False)  # or Keras would not compile it
     model = keras.Sequential([keras.Input([2]), keras.layers.Dense(2)])
     model.compile("sgd", loss_through_text, jit_compile=True)
     with pytest.raises(ConfigError, match=r"the op (AsString|StringToNumber)[\s\S]*jit_compile=False"):

@@ -21,6 +21,7 @@ from framework.core.schema import decided
 from framework.engine.devices.devices import Devices, is_out_of_memory
 from framework.engine.devices.dispatch import called_directly
 from framework.engine.devices.replicas import Replicas
+from framework.engine.network.dropout import draw_on_the_device
 from framework.engine.network.network import ModelState, Network
 from framework.engine.network.purity import refuse_stateful_draws
 from framework.engine.train.gradients import Gradients, Pass
@@ -94,6 +95,8 @@ class TrainStep:
         network = Network(plan.task, plan.seed, devices)
         if plan.runtime.xla == "auto" and not all(layer.supports_jit for layer in [network.model, *network.layers]):
             devices = dataclasses.replace(devices, xla=False)
+        if devices.on_gpu and not devices.xla:
+            draw_on_the_device(network.layers)
         self.plan, self.network, self.devices, self.replicas = plan, network, devices, Replicas(devices)
         self._scaling = devices.precision == "mixed_float16"
         self.gradients = Gradients(plan, network, devices, self.replicas)

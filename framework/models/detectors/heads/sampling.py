@@ -31,7 +31,7 @@ def sampled(maps: Tensor, xs: Tensor, ys: Tensor, extent: Tensor) -> Tensor:
 
     `tf.image.crop_and_resize` has no deterministic gradient on a GPU.
     """
-    batch, height, width, _ = tf.unstack(tf.shape(maps))
+    batch, height, width, _ = tf.unstack(tf.shape(maps, tf.int64))  # a GPU leaves int32 to the host
     flat, first_rows = tf.reshape(maps, [-1, maps.shape[-1]]), tf.range(batch)[:, None, None] * height
     return tf.add_n(
         [
@@ -46,7 +46,7 @@ def sampled(maps: Tensor, xs: Tensor, ys: Tensor, extent: Tensor) -> Tensor:
 def _neighbours(fractions: Tensor, length: Tensor) -> list[tuple[Tensor, Tensor]]:
     """The cell before each place and the one after, each with its share."""
     places = tf.minimum(tf.maximum(fractions * real(length) - 0.5, 0.0), real(length) - 1)
-    before = tf.minimum(tf.maximum(tf.cast(places, tf.int32), 0), length - 1)  # NaN must reach the loss, not raise
+    before = tf.minimum(tf.maximum(tf.cast(places, tf.int64), 0), length - 1)  # NaN must reach the loss, not raise
     share = places - real(before)
     return [(before, 1 - share), (tf.minimum(before + 1, length - 1), share)]
 

@@ -15,7 +15,7 @@ def targets(head: Head, example: Example, classes: Tensor, boxes: Tensor, rows: 
     luck = real(tf.range(tf.size(classes), dtype=tf.float64) * _GOLDEN % 1)
     ranks, picked = tf.math.top_k(tf.pad(is_matched * (1 + luck), [[0, head.taught_anchors]]), head.taught_anchors)
     is_used = ranks > 0
-    picked = tf.where(is_used, picked, 0)
+    picked = tf.where(is_used, tf.cast(picked, tf.int64), 0)
     rows = tf.where(is_used, tf.gather(rows, picked) + 1, 0)
     objects = {
         name: tf.gather(tf.pad(values, [[1, 0]] + [[0, 0]] * (len(values.shape) - 1)), rows)
@@ -48,7 +48,8 @@ def losses(
     terms, quality = head.losses(taught, targets)
 
     changes = tf.stop_gradient(labelled * (quality - tf.gather(overlaps, picked, batch_dims=1)) / 2)
-    places = picked + tf.range(tf.shape(picked)[0])[:, None] * tf.shape(overlaps)[1]
+    examples, anchor_count = tf.unstack(tf.shape(overlaps, tf.int64))
+    places = picked + tf.range(examples)[:, None] * anchor_count
     overlaps += tf.reshape(tf.math.unsorted_segment_sum(changes, places, tf.size(overlaps)), tf.shape(overlaps))
     weight = head.weight * targets["share"]
     return {name: weight * tf.reduce_sum(term * labelled, 1) for name, term in terms.items()}, overlaps

@@ -30,8 +30,8 @@ def hard_negative(truth: Tensor, logits: Tensor, positive: Tensor, negative: Ten
     """The positives, and the worst negatives of each image. One without boxes counts as having one."""
     losses = tf.reduce_sum(_cross_entropy(truth, logits), 0)
     hardness = tf.stop_gradient(losses * negative)
-    wanted = tf.cast(tf.maximum(tf.reduce_sum(positive, 1), 1) * ratio, tf.int32)
-    last = tf.clip_by_value(wanted - 1, 0, tf.shape(losses)[1] - 1)
+    wanted = tf.cast(tf.maximum(tf.reduce_sum(positive, 1), 1) * ratio, tf.int64)
+    last = tf.clip_by_value(wanted - 1, 0, tf.shape(losses, tf.int64)[1] - 1)
     cutoff = tf.gather(tf.sort(hardness, 1, "DESCENDING"), last, batch_dims=1)
     return losses * (positive + negative * tf.cast(hardness >= cutoff[:, None], tf.float32))
 

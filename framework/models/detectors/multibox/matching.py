@@ -45,9 +45,10 @@ def match_rows(
     """Each anchor's class, box and that box's row. One without a box gets itself, so that later formulas stay finite.
 
     A box takes its `top_k` best anchors, however small it is. With `thresholds` (background, object) it takes
-    those above the second instead, and always its best one.
+    those above the second instead, and always its best one. Integers are int64, since a GPU leaves int32 to the host.
     """
-    boxes, classes = tf.concat([boxes, tf.zeros([1, 4])], 0), tf.concat([classes, [-1]], 0)  # never an empty list
+    boxes = tf.concat([boxes, tf.zeros([1, 4])], 0)  # never an empty list
+    classes = tf.concat([tf.cast(classes, tf.int64), [-1]], 0)
     count = tf.shape(anchors)[0]
     together = tf.maximum(_MOST_PAIRS // count, 1)
 
@@ -60,14 +61,14 @@ def match_rows(
             tf.scatter_nd(touching, values, tf.shape(anchors, tf.int64)[:1])
             for values in _claims(boxes[chunk], classes[chunk], near, shared, top_k, thresholds)
         )
-        owners = tf.where(claim > claims, start + owner, owners)
+        owners = tf.where(claim > claims, tf.cast(start, tf.int64) + owner, owners)
         return start + together, tf.maximum(claim, claims), owners, undecided | doubt
 
     nothing = tf.zeros_like(anchors[:, 0])
     _, claims, owners, undecided = tf.while_loop(
         lambda start, *_: start < tf.size(classes),
         tf.autograph.experimental.do_not_convert(add_boxes),
-        (0, nothing, tf.cast(nothing, tf.int32), nothing > 0),
+        (0, nothing, tf.cast(nothing, tf.int64), nothing > 0),
         parallel_iterations=1,
     )
     return *_taught(boxes, classes, anchors, claims, owners, undecided), owners
@@ -78,22 +79,23 @@ def match_batch(
 ) -> tuple[Tensor, Tensor]:
     """The same for a batch that is padded with -1. It weighs every anchor: picking some would stall an accelerator."""
     boxes = tf.pad(boxes, [[0, 0], [0, 1], [0, 0]])
-    classes = tf.pad(classes, [[0, 0], [0, 1]], constant_values=-1)
+    classes = tf.concat([tf.cast(classes, tf.int64), [[-1]] * classes.shape[0]], 1)  # no GPU kernel pads int64
     nothing = tf.zeros([classes.shape[0], anchors.shape[0]])
     together = max(_MOST_PAIRS_ON_A_DEVICE // nothing.shape.num_elements(), 1)
 
-    def add_boxes(start: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor) -> tuple[Tensor, ...]:
+    def add_boxes(start: Tensor, row: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor) -> tuple[Tensor, ...]:
+        """`start` is counted on the host, and `row`, its equal, on the device."""
         chunk = slice(start, start + together)
         some, their_classes = tf.transpose(boxes[:, chunk], [1, 0, 2]), tf.transpose(classes[:, chunk])
         shared = box_math.intersection(some[..., None, :], anchors)
         claim, owner, doubt = _claims(some, their_classes, anchors, shared, top_k, thresholds)
-        owners = tf.where(claim > claims, start + owner, owners)
-        return start + together, tf.maximum(claim, claims), owners, undecided | doubt
+        owners = tf.where(claim > claims, row + owner, owners)
+        return start + together, row + together, tf.maximum(claim, claims), owners, undecided | doubt
 
-    _, claims, owners, undecided = tf.while_loop(
+    _, _, claims, owners, undecided = tf.while_loop(
         lambda start, *_: start < tf.shape(classes)[1],
         tf.autograph.experimental.do_not_convert(add_boxes),
-        (0, nothing, tf.cast(nothing, tf.int32), nothing > 0),
+        (0, tf.constant(0, tf.int64), nothing, tf.cast(nothing, tf.int64), nothing > 0),
         parallel_iterations=1,
     )
     return _taught(boxes, classes, anchors, claims, owners, undecided)
@@ -103,7 +105,7 @@ def _taught(
     boxes: Tensor, classes: Tensor, anchors: Tensor, claims: Tensor, owners: Tensor, undecided: Tensor
 ) -> tuple[Tensor, Tensor]:
     classes, boxes = (tf.gather(values, owners, batch_dims=owners.shape.rank - 1) for values in (classes, boxes))
-    labels = tf.where(claims > 0, classes, tf.where(undecided, UNDECIDED, BACKGROUND))
+    labels = tf.where(claims > 0, classes, tf.where(undecided, tf.constant(UNDECIDED, tf.int64), BACKGROUND))
     return labels, tf.where(claims[..., None] > 0, boxes, anchors)
 
 
@@ -125,7 +127,7 @@ def _claims(
     undecided = tf.reduce_any((classes[..., None] < 0) & (shared > 0.5 * tf.minimum(anchor_areas, areas + 1e-9)), 0)
     if thresholds:
         undecided |= tf.reduce_max(overlap, 0) > thresholds[0]
-    return tf.reduce_max(claims, 0), tf.argmax(claims, 0, tf.int32), undecided
+    return tf.reduce_max(claims, 0), tf.argmax(claims, 0), undecided
 
 
 def _off_centre(boxes: Tensor, anchors: Tensor) -> Tensor:
