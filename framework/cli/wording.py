@@ -13,6 +13,8 @@ from framework.reports.audit_page import in_words, suspects_by_kind
 from framework.reports.comparison_page import comparison_rows, unfinished
 from framework.reports.evaluation_page import stress_rows, stress_verdict
 from framework.reports.pages import cell, class_rows, headline_scores, set_rows
+from framework.reports.run_page import early_stop
+from framework.reports.score_sections import error_rows
 from framework.reports.tune_page import stage_rows
 from framework.runs.documents import AblatedStage, AblationReport, Comparison, Scores, TuneReport
 from framework.runs.run import Run
@@ -20,21 +22,31 @@ from framework.runs.trust import needs_trust
 from framework.sources.layout.guesses import Guess
 from framework.workflows.check import Checked
 
+_CLASSES_LISTED = 100
+_NOTABLE_WAIT = 0.1  # of the time
+
 
 def training(run: Run) -> str:
     if not run.exists or run.manifest["status"] != "finished":
         return "this worker has finished; the chief writes the run."
     metrics, manifest = run.metrics, run.manifest
-    lines = [f"finished {run}", "  nothing was scored"]
+    lines = [f"finished {run}"]
+    if stop := early_stop(run):
+        lines.append(f"  {stop}")
     if names := list(headline_scores(metrics, manifest.get("metric"))):
-        listed = ", ".join(scored_text(metrics, name) for name in names)
-        lines[1] = f"  val, at step {metrics['step']:,}: {listed}, on {basis_text(metrics)}"
+        when = f"at step {metrics['step']:,} of {run.evaluations.last_step():,}"
+        lines += [f"  val, {when}: {scored_text(metrics, names[0])}, on {basis_text(metrics)}"]
+        lines += [f"    {scored_text(metrics, name)}" for name in names[1:]]
+    else:
+        lines.append("  nothing was scored")
     for name, of_set in metrics.get("per_set", {}).items():
         if of_set.get(manifest["metric"]) is not None:
             lines += [f"    in {name}: {scored_text(of_set, manifest['metric'])}, on {basis_text(of_set)}"]
+    lines += _by_class(metrics)
     if run.incidents:
         lines += [f"  incidents  {len(run.incidents)}, under {run.folder / 'incidents'}"]
-    lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time"]
+    if manifest["input_wait"] > _NOTABLE_WAIT:
+        lines += [f"  input      waited for {manifest['input_wait']:.0%} of the time"]
     if "slowest_stage" in manifest:
         lines[-1] += "; the slowest stage is {}, at {:.1f} ms an example".format(*manifest["slowest_stage"])
     lines += [f"  report     {run.folder / 'report.html'}", f"  weights    {run.checkpoints.best}"]
@@ -49,6 +61,16 @@ def checked(result: Checked, folder: Path) -> str:
     return "\n".join([*lines, f"passed. With pictures: {folder / 'check.html'}"])
 
 
+def _by_class(metrics: Scores) -> list[str]:
+    header, *rows = class_rows(metrics.get("per_class") or {})
+    if not rows:
+        return []
+    lines = ["", table(header, [list(map(cell, row)) for row in rows[:_CLASSES_LISTED]])]
+    if len(rows) > _CLASSES_LISTED:
+        lines.append(f"  and {len(rows) - _CLASSES_LISTED:,} more, in the report")
+    return [*lines, ""]
+
+
 def scores(metrics: Scores) -> str:
     listed = (f"\n  {scored_text(metrics, name)}" for name, value in metrics.items() if isinstance(value, float))
     lines = [f"{metrics['split']}, {basis_text(metrics)}, weights of step {metrics['step']:,}:{''.join(listed)}"]
@@ -56,9 +78,12 @@ def scores(metrics: Scores) -> str:
         lines += [table(header, [list(map(cell, row)) for row in rows])] if rows else []
     if per_size := metrics.get("per_size"):
         lines.append(table(("size", "map"), [(size, cell(score)) for size, score in per_size.items()]))
-    if curves := metrics.get("stress"):
-        header, *rows = stress_rows(curves)
-        lines += [table(header, rows), "\n".join(stress_verdict(curves))]
+    if "errors" in metrics:
+        header, *rows = error_rows(metrics)
+        lines.append(table(header, [list(map(cell, row)) for row in rows]))
+    if metrics.get("stress"):
+        header, *rows = stress_rows(metrics)
+        lines += [table(header, rows), "\n".join(stress_verdict(metrics))]
     return "\n\n".join(lines)
 
 

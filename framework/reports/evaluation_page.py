@@ -9,7 +9,7 @@ from framework.reports import charts
 from framework.reports.galleries import Review
 from framework.reports.pages import cell, write_page
 from framework.reports.score_sections import precision_charts, score_sections
-from framework.runs.documents import Scores, StressCurve
+from framework.runs.documents import Scores
 from framework.runs.run import Run
 
 
@@ -26,17 +26,20 @@ def write_evaluation(folder: Path, run: Run, resolved: ResolvedPlan, scores: Sco
     )
 
 
-def stress_rows(curves: list[StressCurve]) -> list[list[str]]:
+def stress_rows(scores: Scores) -> list[list[str]]:
     """The header, then a row for each kind of stress."""
     rows = [["stress", "the score, at each amount", "amounts are", "brittle"]]
-    for curve in curves:
+    for curve in scores["stress"]:
+        verdict = "yes" if curve["brittle"] else "no"
         levels = ", ".join(f"{cell(level['score'])} at {level['amount']:g}" for level in curve["levels"])
-        rows.append([curve["name"], levels, curve["unit"], "yes" if curve["brittle"] else "no"])
+        rows.append([curve["name"], levels, curve["unit"], "-" if scores.get("unlearnt") else verdict])
     return rows
 
 
-def stress_verdict(curves: list[StressCurve]) -> list[str]:
-    brittle = [curve for curve in curves if curve["brittle"]]
+def stress_verdict(scores: Scores) -> list[str]:
+    if evidence := scores.get("unlearnt"):
+        return [f"There is nothing to judge: the model has learnt almost nothing, since {evidence}. Train it longer."]
+    brittle = [curve for curve in scores["stress"] if curve["brittle"]]
     if not brittle:
         return ["The model was not shown to be brittle to any of these."]
     names = ", ".join(curve["name"] for curve in brittle)
@@ -52,4 +55,4 @@ def _stress_section(scores: Scores, metric: str) -> dict[str, Any] | None:
         amounts = [1.0 if curve["name"] == "scale" else 0.0, *(level["amount"] for level in curve["levels"])]
         found = [scores[metric], *(level["score"] for level in curve["levels"])]
         plots.append(charts.lines(f"{metric} under {curve['name']}", curve["unit"], {metric: (amounts, found)}))
-    return {"rows": stress_rows(curves), "verdict": stress_verdict(curves), "charts": plots}
+    return {"rows": stress_rows(scores), "verdict": stress_verdict(scores), "charts": plots}

@@ -1,13 +1,24 @@
 """Records as pictures, the truth beside the prediction."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from framework.index.dataset import DatasetIndex
 from framework.reports.drawing import draw, inline
+from framework.tasks.curves import Curve
 from framework.tasks.predictions import Mistake
 
 SAMPLES, HIGHEST_LOSSES = "Truth and prediction", "Highest losses"
+KIND_TITLES = {
+    "wrong_class": "Wrong class",
+    "loose_box": "Loose box",
+    "wrong_class_and_loose": "Wrong class and loose",
+    "duplicate": "Duplicate",
+    "background": "Background",
+    "missed": "Missed",
+}
+_ORDER = SAMPLES, *KIND_TITLES.values(), HIGHEST_LOSSES
 _SMALLEST, _LARGEST = 256, 720  # sides
 
 
@@ -27,10 +38,12 @@ class Pair(NamedTuple):
 class Review:
     galleries: dict[str, list[Exhibit]] = dataclasses.field(default_factory=dict)
     examined: int = 0
+    curves: Sequence[Curve] = ()  # of the latest evaluation
 
     def drawn(self, index: DatasetIndex) -> dict[str, list[Pair]]:
-        titles = sorted(self.galleries, key=lambda title: (title != SAMPLES, title == HIGHEST_LOSSES, title))
-        return {title: [_pair(index, *one) for one in items] for title in titles if (items := self.galleries[title])}
+        return {
+            title: [_pair(index, *one) for one in items] for title in _ORDER if (items := self.galleries.get(title))
+        }
 
 
 def _pair(index: DatasetIndex, record: int, shown: Mistake) -> Pair:

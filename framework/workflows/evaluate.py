@@ -50,7 +50,7 @@ def evaluate(
 
     latest = run.checkpoints.latest()
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
-    shortlist = Shortlist(resolved.plan.task.predictions, best.notes["metrics"])
+    shortlist = Shortlist(resolved, best.notes["metrics"])
     try:
         with memory_advice():
             evaluator, state = open_evaluator(resolved, best, Devices.start(resolved.plan.runtime))
@@ -64,8 +64,7 @@ def evaluate(
     scores = {"split": split, "step": best.step, **scores}
     if stressed:
         records = np.setdiff1d(index.scorable(split), progress.quarantined).astype(np.int32)
-        scores["stress"] = stress(resolved, evaluator.network, state, records)
-        scores["brittle"] = [curve["name"] for curve in scores["stress"] if curve["brittle"]]
+        scores |= stress(resolved, evaluator.network, state, records, scores)
     if out:
         write_evaluation(out, run, resolved, scores, shortlist.review(evaluator, state))
     return scores

@@ -19,12 +19,13 @@ from framework.engine.network.network import ModelState, Network
 from framework.engine.predict.record_predictor import EvaluationError
 from framework.engine.train.feed import evaluation_pipeline, open_reader
 from framework.plan.resolved import ResolvedPlan
-from framework.runs.documents import StressCurve, StressLevel
+from framework.runs.documents import Scores, StressCurve, StressLevel
 from framework.transforms import Affine, Blur, Brightness, Hue, JpegQuality, Noise, Params, PixelTransform, Transform
 from framework.workflows.perturbation import Drop, Measured, StageEvaluator
 from framework.workflows.sweeps.statistics import possible, usual_limits
 
 _EVERYDAY = 3  # of the four levels. Any model may fail at the last, which only completes the curve
+_LEARNT = 0.1  # of the way from a blind guess to a perfect score
 
 
 class _Stress(NamedTuple):
@@ -83,7 +84,41 @@ class _Pinned(Transform):
         return self.stage.apply(example, params)
 
 
-def stress(resolved: ResolvedPlan, network: Network, state: ModelState, records: np.ndarray) -> list[StressCurve]:
+def stress(resolved: ResolvedPlan, network: Network, state: ModelState, records: np.ndarray, scores: Scores) -> Scores:
+    """What it adds to the plain `scores` of these records."""
+    curves = _curves(resolved, network, state, records)
+    if evidence := unlearnt(scores):
+        curves = [curve | {"brittle": False} for curve in curves]
+    return {"stress": curves, "brittle": [curve["name"] for curve in curves if curve["brittle"]], "unlearnt": evidence}
+
+
+def unlearnt(scores: Scores) -> str | None:
+    """What shows that a model does hardly better than one that never sees the image. It has no score to lose."""
+    name, blind = _blind_score(scores)
+    if scores.get(name) is None or scores[name] - blind >= _LEARNT * (1 - blind):
+        return None
+    return f"its {name} is {scores[name]:.3f}, where a blind guess gets {blind:.3f}"
+
+
+def _blind_score(scores: Scores) -> tuple[str, float]:
+    """The name of a score whose best is 1, and what guessing would get."""
+    if name := next((name for name in scores if name.endswith("map50") or name == "r2"), None):
+        return name, 0.0
+    if "micro_f1" in scores:  # a random ranking's precision is the share of the images that have the tag
+        shares = [tag["count"] / scores["records"] for tag in scores["per_class"].values() if tag["count"]]
+        return "map", statistics.fmean(shares or [0])
+    name, matrix = (
+        "accuracy" if "accuracy" in scores else "pixel_accuracy",
+        np.array(scores.get("confusion_matrix", [[]]), float),
+    )
+    if np.count_nonzero(matrix.sum(1)) < 2:
+        return name, 0.0
+    return name, float(
+        matrix.sum(0) @ matrix.sum(1) / matrix.sum() ** 2
+    )  # naming each class as often as the model does
+
+
+def _curves(resolved: ResolvedPlan, network: Network, state: ModelState, records: np.ndarray) -> list[StressCurve]:
     plan, reader, bounds = resolved.plan, open_reader(resolved), resolved.index.range
     evaluator = StageEvaluator(resolved, evaluation_pipeline(resolved, reader), network, Devices.start(plan.runtime))
     (plain, unmoved), (metric, direction) = evaluator.baselines(state, reader, records), plan.criterion

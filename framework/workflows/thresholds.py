@@ -35,7 +35,7 @@ _CHANGES_PREDICTIONS = ("task.", "model.", "input.", "augment")
 _UNLABELLED, _NEVER_FOUND, _OUT_OF_REACH, _TOO_FEW = "none in val", "never found", "target not reached", "few in val"
 _WARNINGS = {
     _UNLABELLED: "val has no {names}, so there is nothing to fit, and the default threshold is used.",
-    _NEVER_FOUND: "the model never finds {names} in val, so there is nothing to fit, and the default threshold is used.",
+    _NEVER_FOUND: "no {names} is found in val, so there is nothing to fit, and the default threshold is used.",
     _OUT_OF_REACH: "no threshold reaches the target for {names}, so the one that comes nearest is used.",
     _TOO_FEW: f"val has fewer than {_FEW} of {{names}}, so new images may fall well short of the figures above.",
 }

@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 from framework.core.boxes import half_inside
 from framework.core.example import Example
 from framework.core.lazy import tf
+from framework.fields import Shapes
 from framework.models import Problem
 from framework.tasks import ImageToImage
+from framework.tasks.detection.mistakes import errors_in, pictured
 from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.scoring import ImageResult, confusion_scores
+from framework.tasks.shapes.rotated import RotatedPredictions
 
 PROBLEM = Problem(kind="detection", size=(99, 99), channels=3, class_names=("cat", "dog"))
 BOXES = BoxPredictions(PROBLEM, 0.01, 0.5)
@@ -36,11 +39,41 @@ def test_the_matrix_tells_a_wrong_class_from_a_miss_and_a_false_alarm():
     assert confusion_scores([frame], np.array([0.85, 0.2]))["confusion_matrix"] == [[1, 0, 0], [0, 1, 1], [0, 1, 0]]
 
 
-def test_the_galleries_show_the_missed_and_the_stray_boxes_alone():
-    example = Example(images={"image": np.zeros((99, 99, 3))}, range=(0, 1), boxes=TRUTH, classes=CLASSES)
-    misses, alarms = BOXES.mistakes(example, SAID, {}).values()
-    assert misses.truth.boxes.tolist() == at(40).tolist() and misses.severity == 0.75
-    assert alarms.predicted.boxes.tolist() == at(80, 1).tolist() and alarms.severity == pytest.approx(0.95)
+def galleries(example, scale, found=SAID, predictions=BOXES):
+    """The example shows the file of TRUTH, magnified."""
+    frame, scale = ImageResult(TRUTH, np.abs(CLASSES), CLASSES < 0, **SAID), np.full(2, scale)
+    found = found | {"boxes": found["boxes"] * scale[0]}
+    return {
+        errors.kind.name: pictured(errors, TRUTH, scale, example, found, predictions)
+        for errors in errors_in(frame, np.full(2, 0.3))
+    }
+
+
+def test_each_gallery_shows_the_errors_of_its_kind_alone():
+    example = Example(images={"image": np.zeros((99, 99, 3))}, range=(0, 1), boxes=TRUTH[::-1], classes=CLASSES[::-1])
+    shown = galleries(example, 1)
+    lefts = {kind: [side.boxes[:, 0].tolist() for side in (one.truth, one.predicted)] for kind, one in shown.items()}
+    assert lefts == {
+        "WRONG_CLASS": [[20], [20]],
+        "DUPLICATE": [[0], [1, 0]],
+        "BACKGROUND": [[60, 40, 20, 0], [80]],
+        "MISSED": [[40], [80, 0, 1, 20, 61]],
+    }
+    assert shown["MISSED"].severity == 0.75 and shown["BACKGROUND"].severity == pytest.approx(0.95)
+
+
+def test_in_a_huge_frame_a_gallery_closes_in_on_the_error():
+    def corners(boxes):
+        return 30 * boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+
+    image = np.zeros((300, 3000, 1), np.uint8)
+    image[:, 1200:1500] = 1
+    labels = {"boxes": 30 * TRUTH, "classes": CLASSES, "corners": corners(TRUTH)}
+    example = Example(images={"image": image}, range=(0, 1), fields=(Shapes((("corners", 4),)),), **labels)
+    shown = galleries(example, 30, SAID | {"corners": corners(SAID["boxes"])}, RotatedPredictions(PROBLEM))["MISSED"]
+    assert shown.truth.image.shape == (300, 720, 1) and shown.truth.image.base is None
+    assert shown.truth.boxes.tolist() == [[210, 0, 510, 300]] and shown.truth.corners[0, 0].tolist() == [210, 0]
+    assert np.flatnonzero(shown.truth.image[0])[[0, -1]].tolist() == [210, 509] and not len(shown.predicted.scores)
 
 
 def test_a_box_is_ignored_from_exactly_half_inside_a_region():

@@ -1,14 +1,20 @@
 """Choosing each class's threshold: by hand, or for a goal on val."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from framework.core.errors import ConfigError
+from framework.models import Problem
 from framework.runs.curves import read_curves, write_curves
+from framework.runs.run import Run
 from framework.tasks.curves import Curve
+from framework.tasks.detection.predictions import BoxPredictions
 from framework.workflows.min_score import as_text, lowest_score, rules_in
+from framework.workflows.thresholds import thresholds_for
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.3, 0.5, 0.8, 0.95, 1]))
@@ -66,3 +72,64 @@ def test_stored_curves_serve_only_their_own_weights(tmp_path, capsys):
     assert read_curves(tmp_path, 8) == []
     (tmp_path / "curves.npz").write_bytes((tmp_path / "curves.npz").read_bytes()[:99])
     assert read_curves(tmp_path, 7) == [] and "is damaged" in capsys.readouterr().err
+
+
+@pytest.fixture
+def choose(copy_of):
+    """`thresholds_for` a run that has these curves."""
+    run, scores = Run(copy_of("detection")), np.float32(np.arange(90, 10, -2) / 100)
+    curves = {
+        "good": Curve(scores, scores > 0.31, 30),
+        "weak": Curve(scores, np.arange(40) % 2 == 1, 40),
+        "rare": Curve(np.float32([0.8, 0.012]), np.array([True, True]), 2),
+        "unfound": Curve(scores, scores < 0, 5),
+        "absent": Curve(scores, scores < 0, 0),
+    }
+    write_curves(run.folder, 6, list(curves.values()))
+    problem = Problem(kind="detection", size=(9, 9), channels=3, class_names=tuple(curves))
+    parts = {"predictions": BoxPredictions(problem, 0.01), "problem": problem, "task": SimpleNamespace(noun="class")}
+    return lambda asked, records=4, **more: thresholds_for(
+        run, SimpleNamespace(**parts, notes={"step": 6}, scores={"records": records}), asked, **more
+    )
+
+
+def test_a_goal_that_cannot_be_met_is_said(choose, capsys):
+    thresholds = choose("recall:0.9")
+    assert thresholds.by_class == {"good": 0.37, "weak": 0.06, "rare": 0.01, "unfound": 0.3, "absent": 0.3}
+    assert [choice.recall for choice in thresholds.classes.values()] == [0.9, 0.5, 1, 0, None]
+    said = capsys.readouterr().err
+    for words in ("target for weak,", "fewer than 20 of rare,", "no unfound is found", "val has no absent,"):
+        assert words in said
+    assert choose(said.partition("the same as: --min-score ")[2].split()[0]).by_class == thresholds.by_class
+    precise = choose("precision:0.9").classes
+    assert (precise["good"].threshold, precise["weak"].precision, precise["weak"].note) == (
+        0.31,
+        0.5,
+        "target not reached",
+    )
+
+
+def test_each_class_keeps_its_own_objects(choose, capsys):
+    thresholds = choose("good=0.5,weak=0.7")
+    found = {"classes": np.array([0, 1, 1, 2, 0]), "scores": np.float32([0.5, 0.7, 0.6, 0.3, 0.4])}
+    assert thresholds.apply(found)["classes"].tolist() == [0, 1, 2] and thresholds.least == 0.3
+    assert (
+        thresholds.document()["classes"]["good"]["recall"] == 0.7 and "0.700 (0.52 to 0.83)" in capsys.readouterr().err
+    )
+    assert set(choose(None).by_class.values()) == {0.3} and not capsys.readouterr().err
+
+
+def test_figures_are_not_given_for_other_settings_than_vals(choose, capsys):
+    def amend(config):
+        return config | {"task": config["task"] | {"max_detections": 1}}
+
+    assert (
+        choose(0.5, amend=amend).classes["good"].recall is None and "no precision or recall" in capsys.readouterr().err
+    )
+
+
+def test_an_unknown_class_and_a_run_without_val_are_refused(choose):
+    with pytest.raises(ConfigError, match="Did you mean good"):
+        choose("Good=0.5")
+    with pytest.raises(ConfigError, match="no validation split"):
+        choose("recall:0.9", records=0)

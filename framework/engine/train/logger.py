@@ -93,6 +93,8 @@ class RunLogger:
 
     def evaluation(self, metrics: Scores, shown: str) -> None:
         self.flush()
+        if metrics["step"] == self._last:
+            self._bar.close()
         score = f"{shown} has no ground truth" if metrics.get(shown) is None else scored_text(metrics, shown)
         say(f"step {metrics['step']:,}: val {score} on {basis_text(metrics)}")
         scores = {name: value for name, value in metrics.items() if not isinstance(value, dict | list)}

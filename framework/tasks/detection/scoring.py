@@ -41,11 +41,11 @@ class Detections(TypedDict):
 
 
 def in_file_pixels(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> Detections:
-    boxes, found = boxes_in_file(prediction, scale, size)
+    boxes, found = _boxes_in_file(prediction, scale, size)
     return {"boxes": boxes[found], "classes": prediction["classes"][found], "scores": prediction["scores"][found]}
 
 
-def boxes_in_file(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _boxes_in_file(prediction: Prediction, scale: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """And which of them are detections."""
     boxes = (prediction["boxes"] / np.tile(scale, 2)).clip(0, np.tile(size[::-1], 2))
     return boxes, (prediction["scores"] > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
@@ -72,6 +72,11 @@ class DetectionScorer:
 
     def add(self, record: int, prediction: Prediction, example: Example) -> None:
         self._frames[record] = self.frame(record, prediction)
+
+    def detections(self, record: int, prediction: Prediction) -> Prediction:
+        """The rows that are in its `frame`, still in the pixels of the model's input."""
+        is_found = _boxes_in_file(prediction, self._scales[record], self._index.sizes[record])[1]
+        return {name: values[is_found] for name, values in prediction.items()}
 
     def frame(self, record: int, prediction: Prediction) -> ImageResult:
         index, objects = self._index, self._index.objects.of_records(record, record + 1)
@@ -129,9 +134,8 @@ class ShapeScorer(DetectionScorer):
     def frame(self, record: int, prediction: Prediction) -> ImageResult:
         frame, scale, size = super().frame(record, prediction), self._scales[record], self._index.sizes[record]
         objects = self._index.objects.of_records(record, record + 1)
-        is_found = boxes_in_file(prediction, scale, size)[1]
         truth = Truth(objects, np.flatnonzero(_scored(objects)[0]), frame.regions, (int(size[0]), int(size[1])))
-        found = self._predictions.scaled({name: values[is_found] for name, values in prediction.items()}, *1 / scale)
+        found = self._predictions.scaled(self.detections(record, prediction), *1 / scale)
         return dataclasses.replace(frame, shapes=self._overlap(truth, found))
 
     def result(self) -> dict[str, Any]:

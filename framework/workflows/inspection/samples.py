@@ -1,7 +1,9 @@
 """A few records of a reading, loaded: what their fields hold, and their pictures."""
 
+import contextlib
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,10 @@ from framework.core.boxes import to_corners
 from framework.core.errors import RecordError
 from framework.core.example import Example
 from framework.core.ranges import BYTE, UNBOUNDED
+from framework.fields import Shapes
+from framework.fields.outlines import filled, of_run_lengths
 from framework.index.catalog.loading import load_payloads, mask_of
+from framework.index.catalog.objects import POINT_COLUMNS
 from framework.io import images
 from framework.reports.drawing import contact_sheet, draw, save_picture
 from framework.sources import Contents, Record, Source
@@ -89,6 +94,38 @@ def _example(source: Source, sample: Sample, names: tuple[str, ...], mask_values
         extent = np.array([arrays[0].shape[1::-1]])
         known["boxes"] = to_corners(np.array(record.boxes, float), source.box_format, source.box_units, extent)
         known["classes"] = list(map(names.index, shown))
+        shapes = _shapes(record, known["boxes"], extent[0] if source.box_units == "fractions" else np.ones(2))
+        lengths = tuple((name, points.shape[1]) for name, points in shapes.items())
+        known |= shapes | {"fields": (Shapes(lengths, skeleton=tuple(contents.keypoints.skeleton)),)}
     elif shown:
         known["tags" if record.tags else "label"] = np.isin(names, shown)
     return Example(images=inputs, range=BYTE if arrays[0].dtype == np.uint8 else UNBOUNDED, class_names=names, **known)
+
+
+def _shapes(record: Record, boxes: np.ndarray, unit: np.ndarray) -> dict[str, np.ndarray]:
+    """Each further column that its objects have, in pixels and padded with zeros."""
+    columns = {}
+    for name, width in POINT_COLUMNS.items():
+        rows = [_points(name, shape, unit) for shape in getattr(record, name)[: len(boxes)]]
+        if not any(map(len, rows)):
+            continue
+        columns[name] = np.zeros((len(boxes), max(map(len, rows)), width))
+        if name == "corners":  # an upright object has those of its box
+            columns[name][:] = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        for place, points in enumerate(rows):
+            columns[name][place, : len(points)] = points
+    return columns
+
+
+def _points(name: str, shape: Any, unit: np.ndarray) -> np.ndarray:
+    """There are none where a shape is absent or malformed. `check` reports those."""
+    with contextlib.suppress(TypeError, ValueError, KeyError, OverflowError):
+        if isinstance(shape, Mapping):
+            return of_run_lengths(dict(shape))
+        if name == "corners":
+            return np.asarray(np.array(shape, float).reshape(4, 2) * unit)
+        if name == "keypoints":
+            return np.asarray(np.nan_to_num(np.array(shape, float).reshape(-1, 3)) * [*unit, 1])
+        polygons = [np.array(polygon, float).reshape(-1, 2) * unit for polygon in shape]
+        return filled(np.vstack([np.c_[points, np.full(len(points), part)] for part, points in enumerate(polygons, 1)]))
+    return np.zeros((0, POINT_COLUMNS[name]))
