@@ -184,9 +184,16 @@ class DatasetIndex:
         return np.asarray(members & seen)
 
     def scorable(self, split: str) -> np.ndarray:
-        """Only `train` is scored with its seen records, since that is what asking for it means."""
+        """Only `train` is scored with its seen records. Model-labelled ones are scored only where there is no other."""
         records = self.indices(split)
-        return records if split == "train" else records[~self.seen(split)[records]]
+        records = records if split == "train" else records[~self.seen(split)[records]]
+        drafted = self.model_labelled[records]
+        return records if drafted.all() else records[~drafted]
+
+    @property
+    def model_labelled(self) -> np.ndarray:
+        """The records whose labels a model drafted, and nobody has checked."""
+        return self.catalog.flagged(Flag.MODEL_LABELLED)
 
     def moved_to(self, split: str, records: np.ndarray) -> Self:
         names, splits = list(dict.fromkeys([*self.split_names, split])), np.array(self.splits)

@@ -16,7 +16,7 @@ from framework.index.catalog.columns import Texts
 from framework.index.catalog.objects import Objects
 from framework.index.dataset import DatasetIndex
 from framework.index.pixels.image_specs import ImageSpec
-from framework.index.pixels.reading import ImageReader
+from framework.index.pixels.reading import ImageReader, PartReader, Stacks, as_one_image
 from framework.index.splits.dealing import rehashed
 from framework.io import images
 from framework.io.cache import digest
@@ -100,6 +100,16 @@ class JoinedReader(ImageReader):
     def __call__(self, record: int) -> list[np.ndarray]:
         part, local = self._locate(record)
         return [self._in_common(part, *pair) for pair in zip(part.read(local), self.fields, strict=True)]
+
+    def part_readers(self) -> list[PartReader]:
+        def in_common(part: DatasetIndex, stacks: Stacks) -> Stacks:
+            return [
+                as_one_image(functools.partial(self._in_common, part, field=field), stack)
+                for stack, field in zip(stacks, self.fields, strict=True)
+            ]
+
+        parts = zip(self.parts, self._starts, strict=False)
+        return [PartReader(part.read, start, functools.partial(in_common, part)) for part, start in parts]
 
     def payloads(self, record: int) -> list[Payload]:
         part, local = self._locate(record)

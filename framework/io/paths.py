@@ -9,6 +9,7 @@ from pathlib import Path
 from framework.io.outputs import users_entries
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_NUMBER = re.compile(r"(\d{1,18})")
 
 
 def fold(name: str) -> str:
@@ -16,8 +17,11 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", fold(name))]
+def natural_order(name: str) -> list[str | int]:
+    """Text and numbers by turns, so two such lists always compare."""
+    parts: list[str | int] = list(_NUMBER.split(fold(name)))
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
@@ -40,21 +44,26 @@ def child(folder: Path, *names: str) -> Path | None:
 
 def walk(root: Path, suffixes: tuple[str, ...] = ("",), empty_folders: bool = False) -> Iterator[Path]:
     """Files under a folder in a stable order, without operating-system litter or Interlock's own outputs."""
+    return map(Path, walk_as_text(root, suffixes, empty_folders))
+
+
+def walk_as_text(root: Path, suffixes: tuple[str, ...] = ("",), empty_folders: bool = False) -> Iterator[str]:
+    """A `Path` costs more to make than its file does to list."""
     if root.is_file():
         if root.name.lower().endswith(suffixes):
-            yield root
+            yield str(root)
     else:
         yield from _walk(str(root), suffixes, (os.path.realpath(root),), empty_folders)
 
 
-def _walk(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...], empty_folders: bool) -> Iterator[Path]:
+def _walk(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...], empty_folders: bool) -> Iterator[str]:
     entries = _entries(folder)
     if empty_folders and not entries:
-        yield Path(folder)
+        yield folder
     for entry in entries:
         if not entry.is_dir():
             if entry.name.lower().endswith(suffixes):
-                yield Path(entry.path)
+                yield entry.path
         elif (real := os.path.realpath(entry.path)) not in above:  # a link may point back up
             yield from _walk(entry.path, suffixes, (*above, real), empty_folders)
 

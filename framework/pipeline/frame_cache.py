@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from framework.core.console import progress
 from framework.core.errors import DataError
-from framework.core.parallel import thread_map
 from framework.core.schema import NonNegative
 from framework.index.dataset import DatasetIndex
+from framework.index.pixels.passes import read_all
+from framework.index.pixels.reading import Stacks
 from framework.index.pixels.scan import scan_pixels
 from framework.io.cache import cache_root, cached_folder, digest, entries_in, folder_bytes
 from framework.io.shrinking import shrunk, shrunk_sizes
@@ -69,32 +69,38 @@ class FrameCache:
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context((folder / str(slot)).open("wb")) for slot in range(len(index.fields))]
 
-            def keep(record: int, arrays: list[np.ndarray]) -> None:
-                if starts[record, 0] < 0 or [array.shape[:2] for array in arrays] != list(
-                    map(tuple, index.shapes[record])
-                ):
-                    return
-                frames = [np.ascontiguousarray(shrunk(pixels, self._side)) for pixels in arrays]
-                with writing:
-                    for file, start, frame in zip(files, starts[record].tolist(), frames, strict=True):
-                        file.seek(start)
-                        file.write(frame.data)
-                written[record] = True
-
-            def decode(record: int) -> None:
-                # A record that fails here stays out of the cache, and fails by name when a step reaches it.
-                try:
-                    arrays = index.read(record)
-                except Exception:
-                    return
-                keep(record, arrays)
+            def keep(records: np.ndarray, stacks: Stacks) -> None:
+                wanted = (starts[records, 0] >= 0) & (index.shapes[records] == [s.shape[1:3] for s in stacks]).all(
+                    (1, 2)
+                )
+                for run in _runs(records, wanted):
+                    for file, start, stack in zip(files, starts[records[run.start]].tolist(), stacks, strict=True):
+                        frames = self._aligned(stack[run])
+                        with writing:
+                            file.seek(start)
+                            file.write(frames.data)
+                    written[records[run]] = True
 
             if with_scan:
                 scan_pixels(index.read, keep)
-            rest = self.records[~written[self.records]].tolist()
-            for _ in progress("cache", thread_map(decode, rest, 8), total=len(rest)):
-                pass
+            # A record that fails here stays out of the cache, and fails by name when a step reaches it.
+            read_all("cache", index.read, self.records[~written[self.records]], keep, fail=lambda *_: None)
         np.save(folder / "offsets.npy", np.where(written[:, None], starts // self._value_bytes, -1))
+
+    def _aligned(self, stack: np.ndarray) -> np.ndarray:
+        """As they lie in the file."""
+        if self._side:
+            stack = np.array([shrunk(pixels, self._side) for pixels in stack])
+        rows = np.ascontiguousarray(stack).reshape(len(stack), -1).view(np.uint8)
+        spare = -rows.shape[1] % _ALIGNMENT
+        return np.pad(rows, [(0, 0), (0, spare)]) if spare else rows
+
+
+def _runs(records: np.ndarray, wanted: np.ndarray) -> list[slice]:
+    """Of the wanted records that follow one another, and so take one write."""
+    places = np.flatnonzero(wanted)
+    runs = np.split(places, np.flatnonzero(np.diff(records[places]) != 1) + 1)
+    return [slice(run[0], run[-1] + 1) for run in runs if len(run)]
 
 
 def _make_room(shelf: Path, needed: int, budget: float) -> None:

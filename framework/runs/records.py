@@ -22,11 +22,15 @@ class RecordLine(TypedDict):
 
 
 def write_records(folder: Path, index: DatasetIndex) -> None:
+    """Each `RecordLine` is spelt out here, since `json.dumps` of each would take most of a large set's start."""
+    splits, catalog = list(map(json.dumps, index.split_names)), index.catalog
+    columns = index.names, index.splits.tolist(), catalog.hashes.data, catalog.pixel_hashes.data
     with replacing(folder / RECORDS) as file:
-        for number, name in enumerate(index.names):
-            line = {"index": number, "name": name, "split": index.split_of(number), "hash": record_hash(index, number)}
-            line["image"] = f"{index.catalog.pixel_hashes[number]:016x}"
-            file.write(json.dumps(line).encode() + b"\n")
+        for number, (name, split, whole, image) in enumerate(zip(*columns, strict=True)):
+            file.write(
+                f'{{"index": {number}, "name": {json.dumps(name)}, "split": {splits[split]}, '
+                f'"hash": "{whole:016x}", "image": "{image:016x}"}}\n'.encode()
+            )
 
 
 def read_records(folder: Path, split: str | None = None) -> Iterator[RecordLine]:

@@ -18,10 +18,10 @@ from framework.core.parallel import thread_map
 from framework.core.schema import dump_target
 from framework.index.catalog.catalog import Catalog
 from framework.index.catalog.columns import map_column
-from framework.index.catalog.probing import probe
+from framework.index.catalog.probing import in_chunks, probe_all
 from framework.index.catalog.writing import CatalogWriter
 from framework.io.cache import cached_folder, code_version, digest, stamp_of
-from framework.io.paths import walk
+from framework.io.paths import walk_as_text
 from framework.sources import Source
 from framework.sources.auto.reading import Reading
 from framework.sources.layout.guesses import collecting
@@ -41,7 +41,7 @@ def catalog_key(source: Source) -> str | None:
         return None
     unread = _APPLIED_LATER if has_capability(source, Capability.CACHEABLE_SETTINGS) else ()
     settings = {key: value for key, value in dump_target(source).items() if key not in unread}
-    files = stamp_of_all(path for root in [*watched, *code_files(source)] for path in walk(root))
+    files = stamp_of_all(path for root in [*watched, *code_files(source)] for path in walk_as_text(root))
     return digest(code_version(), PIL.__version__, settings, files)
 
 
@@ -77,7 +77,7 @@ def _file_of(code: object) -> Path | None:
     return None
 
 
-def stamp_of_all(paths: Iterable[Path]) -> str:
+def stamp_of_all(paths: Iterable[Path | str]) -> str:
     hasher = xxhash.xxh3_64()
     for path in map(str, paths):
         hasher.update(os.fsencode(f"{path} {stamp_of(path)}"))
@@ -88,6 +88,7 @@ def _write(source: Source, folder: Path) -> None:
     with collecting() as guesses:
         contents = source.contents()
         writer, reading = CatalogWriter(folder, contents, source.common("group_by")), Reading(source)
-        for probed in progress("index", thread_map(functools.partial(probe, source, contents), reading.records())):
-            writer.add(probed)
+        chunks = in_chunks(source, progress("index", reading.records()))
+        for probes in thread_map(functools.partial(probe_all, source, contents), chunks, 1):
+            writer.add(probes)
     writer.close(reading.account().remarks, guesses)

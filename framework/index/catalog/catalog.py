@@ -36,6 +36,7 @@ class Flag(enum.IntFlag):
     LOSSY_MASK = 8
     PAGED = 16  # a TIFF with further pages
     ALPHA = 32
+    MODEL_LABELLED = 64
 
 
 class Catalog:
@@ -110,8 +111,8 @@ class Catalog:
 
     def touched(self, file_ids: Iterable[int] | None = None) -> Iterator[int]:
         """Of these files, or of all, those that were written to, removed or made since they were indexed."""
-        chosen = range(len(self.paths)) if file_ids is None else file_ids
-        return (n for n in chosen if n >= 0 and stamp_of(self.paths[n]) != int(self.stamps[n]))
+        paths = enumerate(self.paths) if file_ids is None else ((n, self.paths[n]) for n in file_ids if n >= 0)
+        return (n for n, path in paths if stamp_of(path) != self.stamps.item(n))
 
 
 _COLUMNS = {name: column for name, column in vars(Catalog).items() if isinstance(column, _Column)}

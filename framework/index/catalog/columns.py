@@ -1,6 +1,7 @@
 """Tables kept as one flat file per column. Writing streams and reading maps, so neither grows with the data."""
 
 import array
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,11 @@ class ColumnWriter:
         if len(self._buffers[name]) > _FLUSH_AT:
             self._flush(name)
 
-    def add_text(self, name: str, text: str) -> None:
-        self.add(name, text.encode(errors="surrogateescape"))
-        self.add(f"{name}_ends", [self.length(name)])
+    def add_texts(self, name: str, texts: Iterable[str]) -> None:
+        encoded = [text.encode(errors="surrogateescape") for text in texts]
+        _, *ends = itertools.accumulate(map(len, encoded), initial=self.length(name))
+        self.add(name, array.array("B", b"".join(encoded)))
+        self.add(f"{name}_ends", ends)
 
     def length(self, name: str) -> int:
         return self._written[name] + len(self._buffers[name])
@@ -67,4 +70,6 @@ class Texts:
         return self.characters[start : self.ends[index]].tobytes().decode(errors="surrogateescape")
 
     def __iter__(self) -> Iterator[str]:
-        return (self[index] for index in range(len(self)))
+        characters = self.characters.tobytes()
+        spans = itertools.pairwise(itertools.chain([0], self.ends.data))
+        return (characters[start:end].decode(errors="surrogateescape") for start, end in spans)

@@ -1,5 +1,6 @@
 """From what a source loads to arrays, with each failure put in words."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from framework.io.masks import RawMask
 from framework.io.retrying import Retrier, is_transient
 from framework.sources import Record, Source
 from framework.sources.base import Payload
+from framework.sources.formats.arrays.base import ArraySource
 
 _retried = Retrier()
 
@@ -38,6 +40,17 @@ def load_payloads(
     if len(payloads) != len(fields):
         raise RecordError(f"expected {len(fields)} fields ({', '.join(fields)}), but {len(payloads)} were loaded")
     return [payload if isinstance(payload, bytes) else _as_image(payload) for payload in payloads]
+
+
+def load_stacked(source: Source, first: Record, count: int) -> list[np.ndarray] | None:
+    """Each field of so many rows that follow one another, from one read.
+
+    None where they must be loaded one by one, which also tells what is wrong with any of them.
+    """
+    if isinstance(source, ArraySource) and type(source).load is ArraySource.load:
+        with contextlib.suppress(RecordError, OSError):
+            return source.load_rows(first, count)
+    return None
 
 
 def _as_image(values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from framework.core.schema import build, build_target, dump, dump_target
 from framework.index.catalog.building import cached_catalog, catalog_key, catalog_of, code_files, stamp_of_all
 from framework.index.catalog.catalog import Catalog
 from framework.io.cache import cached_folder, code_version, digest
-from framework.io.paths import children, expanded, walk
+from framework.io.paths import children, expanded, walk_as_text
 from framework.sources import Contents, Source
 from framework.sources.base import NativeLoader, file_loader
 from framework.sources.formats.painted import Painted
@@ -67,7 +67,7 @@ def _key(source: Source) -> str | None:
     if source.root and has_capability(source, Capability.CACHEABLE_SETTINGS):
         with contextlib.suppress(DataError):  # `resolve` will say what is missing
             beside = () if _has_own_folder(source) else filter(Path.is_file, children(source.folder))
-            files = beside or walk(source.path, empty_folders=True)  # an empty one may name a class
+            files = beside or walk_as_text(source.path, empty_folders=True)  # an empty one may name a class
             settings = dump_target(source), getattr(source, "kinds", ()), source.path
             return digest("opened", code_version(), settings, stamp_of_all(files), stamp_of_all(code_files(source)))
     return None
@@ -83,7 +83,7 @@ def _stamp_elsewhere(declared: Source) -> str:
     if _has_own_folder(declared):
         home = declared.path
         roots = (root for root in roots if not root.is_relative_to(home) or _is_unlisted(root.relative_to(home)))
-    return stamp_of_all(path for root in roots for path in walk(root))
+    return stamp_of_all(path for root in roots for path in walk_as_text(root))
 
 
 def _is_unlisted(relative: Path) -> bool:

@@ -1,6 +1,7 @@
 """Probed records, written out as a catalog's columns."""
 
 import array
+import itertools
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ import xxhash
 from framework.index.catalog.catalog import TYPECODES, Flag
 from framework.index.catalog.columns import ColumnWriter
 from framework.index.catalog.groups import GroupCollector, Grouping
+from framework.index.catalog.mask_census import MaskCensus
 from framework.index.catalog.objects import POINT_COLUMNS, RAGGED_COLUMNS, Ignored
 from framework.index.catalog.probing import Probe
 from framework.io.cache import stamp_of
@@ -25,9 +27,20 @@ from framework.sources.layout.guesses import Guess
 from framework.sources.ledger import Remark
 from framework.sources.shapes import drawn_shapes
 
+_NO_SHAPES = [0] * len(RAGGED_COLUMNS)
+
 
 def _hash(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogateescape"))
+
+
+def _record_hash(probe: Probe) -> int:
+    """Saved runs hold these, so a kind of label that a record lacks must leave its hash alone."""
+    record = probe.record
+    boxes = [[float(value) for value in box] for box in record.boxes]
+    labels = (record.label, boxes, *record.box_labels, *record.crowds, probe.answer_hash, *record.tags)
+    stored = [(name, numbers.tolist()) for name, numbers in sorted(probe.stored.items())] if probe.stored else ()
+    return _hash(" ".join(map(str, (probe.pixel_hash, *labels, *stored))))
 
 
 def _ignored(label: Label, crowd: bool, difficult: bool, dont_care: bool) -> int:
@@ -70,17 +83,19 @@ class CatalogWriter:
         self._last_path: str | None = None
         self._groups = GroupCollector(group_by)
 
-    def add(self, probe: Probe) -> None:
-        position = self._columns.length("rows")
-        self._add_whereabouts(probe.record)
-        self._add_labels(probe, position)
-        self._add_hashes(probe)
-        self._add_pixels(probe)
-        self._add_mask(probe, position)
-        if probe.problem:
-            self._problems.append((position, *probe.problem))
-        if probe.is_transient:
-            self._passing.append(position)
+    def add(self, probes: Sequence[Probe]) -> None:
+        first, records = self._columns.length("rows"), [probe.record for probe in probes]
+        self._add_whereabouts(records)
+        self._add_labels(probes, first)
+        self._add_hashes(probes)
+        self._add_pixels(probes)
+        for position, probe in enumerate(probes, first):
+            if probe.census:
+                self._add_mask(probe.census, position)
+            if probe.problem:
+                self._problems.append((position, *probe.problem))
+            if probe.is_transient:
+                self._passing.append(position)
 
     def close(self, remarks: Sequence[Remark], guesses: Sequence[Guess]) -> None:
         grouping = self._groups.grouping()
@@ -93,32 +108,46 @@ class CatalogWriter:
 
     def _add_groups(self, grouping: Grouping) -> None:
         names, hashes = [*grouping.names, ""], [*map(_hash, grouping.names), 0]
-        for group in grouping.of_records.tolist():
-            self._columns.add("groups", [hashes[group]])
-            self._columns.add_text("group_names", names[group])
+        groups = grouping.of_records.tolist()
+        self._columns.add("groups", [hashes[group] for group in groups])
+        self._columns.add_texts("group_names", [names[group] for group in groups])
 
-    def _add_whereabouts(self, record: Record) -> None:
-        add = self._columns.add
-        self._columns.add_text("names", record.name)
-        files = record.files[: len(self._fields)]
-        for path in files:
-            if path != self._last_path:  # a container's records follow one another
-                self._columns.add_text("paths", path)
-                add("stamps", [stamp_of(path)])
-                self._last_path = path
-            add("file_ids", [self._columns.length("paths_ends") - 1])
-        add("file_ids", [-1] * (len(self._fields) - len(files)))
-        add("rows", [record.row])
-        add("splits", [self._splits.setdefault(record.split, len(self._splits))])
-        add("name_hashes", [_hash(record.name)])
+    def _add_whereabouts(self, records: Sequence[Record]) -> None:
+        add, fields = self._columns.add, len(self._fields)
+        paths, file_ids, last_id = [], [], self._columns.length("paths_ends") - 1
+        for record in records:
+            for path in record.files[:fields]:
+                if path != self._last_path:  # a container's records follow one another
+                    paths.append(path)
+                    self._last_path = path
+                file_ids.append(last_id + len(paths))
+            file_ids += [-1] * (fields - len(record.files))
+        self._columns.add_texts("names", [record.name for record in records])
+        self._columns.add_texts("paths", paths)
+        add("stamps", map(stamp_of, paths))
+        add("file_ids", file_ids)
+        add("rows", [record.row for record in records])
+        add("splits", [self._splits.setdefault(record.split, len(self._splits)) for record in records])
+        add("name_hashes", [_hash(record.name) for record in records])
 
-    def _add_labels(self, probe: Probe, position: int) -> None:
+    def _add_labels(self, probes: Sequence[Probe], first: int) -> None:
+        declared, labels, shape_hashes = list[int](), [], list[int]()
+        for position, probe in enumerate(probes, first):
+            record = probe.record
+            declared += [min(max(int(side), 0), 2**31 - 1) for side in record.size] if record.size else (0, 0)
+            labels.append(-1 if record.label is None else self._label_id(record.label))
+            self._groups.add(record, labels[-1])
+            shape_hashes += self._add_shapes(record) if len(record.boxes) else _NO_SHAPES
+            if len(record.boxes) or len(record.box_labels):
+                self._add_objects(record, position)
+            if len(record.tags) or probe.stored:
+                self._add_tags_and_numbers(probe, position)
+        self._columns.add("declared", declared)
+        self._columns.add("labels", labels)
+        self._columns.add("shape_hashes", shape_hashes)
+
+    def _add_tags_and_numbers(self, probe: Probe, position: int) -> None:
         add, record = self._columns.add, probe.record
-        add("declared", [min(max(int(side), 0), 2**31 - 1) for side in record.size or (0, 0)])
-        label = -1 if record.label is None else self._label_id(record.label)
-        add("labels", [label])
-        self._groups.add(record, label)
-        self._add_objects(record, position)
         for tag in dict.fromkeys(record.tags):
             add("tag_labels", [self._label_id(tag)])
             add("tag_records", [position])
@@ -127,7 +156,6 @@ class CatalogWriter:
             add("stored_entries", [position, self._stored.setdefault(name, len(self._stored)), len(numbers)])
 
     def _add_objects(self, record: Record, position: int) -> None:
-        self._add_shapes(record)
         add, unset = self._columns.add, [False] * len(record.boxes)
         flags = (record.crowds or unset, record.difficult or unset, record.dont_care or unset)
         rows = zip(record.boxes, record.box_labels, record.areas or [np.nan] * len(unset), *flags, strict=True)
@@ -138,7 +166,8 @@ class CatalogWriter:
             add("areas", [area])
             add("ignored", [_ignored(label, *kinds)])
 
-    def _add_shapes(self, record: Record) -> None:
+    def _add_shapes(self, record: Record) -> list[int]:
+        """Gives their hash in each ragged column."""
         add, objects, first_row = self._columns.add, len(record.boxes), self._columns.length("drawn")
         add("drawn", drawn_shapes(record))
         add("angles", [np.nan if angle is None else angle for angle in record.angles or [None] * objects])
@@ -153,30 +182,32 @@ class CatalogWriter:
                     add(f"{column}_ends", [self._columns.length(column) // POINT_COLUMNS.get(column, 1)])
                     content = f"{column} {place} ".encode() + stored.tobytes()
                     hashes[column] = xxhash.xxh3_64_intdigest(content, hashes[column])
-        add("shape_hashes", hashes.values())
+        return list(hashes.values())
 
     def _label_id(self, label: Label) -> int:
         return self._labels.setdefault(label if isinstance(label, str) else int(label), len(self._labels))
 
-    def _add_hashes(self, probe: Probe) -> None:
-        """Saved runs hold these, so a kind of label that a record lacks must leave its hash alone."""
-        add, record = self._columns.add, probe.record
-        boxes = [[float(value) for value in box] for box in record.boxes]
-        labels = (record.label, boxes, *record.box_labels, *record.crowds, probe.answer_hash, *record.tags)
-        stored = [(name, numbers.tolist()) for name, numbers in sorted(probe.stored.items())]
-        add("pixel_hashes", [probe.pixel_hash])
-        add("answer_hashes", [probe.answer_hash])
-        add("hashes", [_hash(" ".join(map(str, (probe.pixel_hash, *labels, *stored))))])
+    def _add_hashes(self, probes: Sequence[Probe]) -> None:
+        self._columns.add("pixel_hashes", [probe.pixel_hash for probe in probes])
+        self._columns.add("answer_hashes", [probe.answer_hash for probe in probes])
+        self._columns.add("hashes", map(_record_hash, probes))
 
-    def _add_pixels(self, probe: Probe) -> None:
-        add, headers, fields = self._columns.add, probe.headers, len(self._fields)
-        add("shapes", [n for h in headers for n in (h.height, h.width, h.channels)] or [0] * 3 * fields)
-        add("lengths", probe.lengths or [0] * fields)
-        add("bounds", probe.bounds or [np.nan] * 2 * fields)
-        add("turned", [header.orientation >= 5 for header in headers] or [False] * fields)
-        for slot, header in enumerate(headers):
-            self._dtypes[slot][header.dtype] += 1
-            self._modes[slot][header.mode] += 1
+    def _add_pixels(self, probes: Sequence[Probe]) -> None:
+        add, fields, drafted = self._columns.add, len(self._fields), Flag.MODEL_LABELLED.value
+        add("lengths", [length for probe in probes for length in probe.lengths or [0] * fields])
+        add("bounds", [bound for probe in probes for bound in probe.bounds or [np.nan] * 2 * fields])
+        for headers, alike in itertools.groupby(probes, lambda probe: probe.headers):  # a faulty one has none
+            first, *others = alike
+            count, flags = 1 + len(others), self._flags(first)
+            add("shapes", ([n for h in headers for n in (h.height, h.width, h.channels)] or [0] * 3 * fields) * count)
+            add("turned", ([header.orientation >= 5 for header in headers] or [False] * fields) * count)
+            add("flags", [flags | drafted if one.record.model_labelled else flags for one in (first, *others)])
+            for slot, header in enumerate(headers):
+                self._dtypes[slot][header.dtype] += count
+                self._modes[slot][header.mode] += count
+
+    def _flags(self, probe: Probe) -> int:
+        headers = probe.headers
         flags = {
             Flag.UNREADABLE: probe.problem,
             Flag.FOREIGN: not all(header.native for header in headers),
@@ -185,13 +216,12 @@ class CatalogWriter:
             Flag.PAGED: any(header.pages > 1 for header in headers),
             Flag.ALPHA: any(header.mode in ("RGBA", "LA") for header in headers[: self._inputs]),
         }
-        add("flags", [sum(flag for flag, holds in flags.items() if holds)])
+        return sum(flag for flag, holds in flags.items() if holds)
 
-    def _add_mask(self, probe: Probe, position: int) -> None:
-        if census := probe.census:
-            add = self._columns.add
-            add("mask_values", census.values.tolist())
-            add("mask_colours", census.colours.tolist())
-            add("mask_kinds", [census.kind] * len(census.values))
-            add("mask_counts", np.stack([census.pixels, census.cores, census.blends], 1).ravel().tolist())
-            add("mask_records", [position] * len(census.values))
+    def _add_mask(self, census: MaskCensus, position: int) -> None:
+        add = self._columns.add
+        add("mask_values", census.values.tolist())
+        add("mask_colours", census.colours.tolist())
+        add("mask_kinds", [census.kind] * len(census.values))
+        add("mask_counts", np.stack([census.pixels, census.cores, census.blends], 1).ravel().tolist())
+        add("mask_records", [position] * len(census.values))

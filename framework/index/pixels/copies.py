@@ -1,5 +1,6 @@
 """Which records show the same image. Thumbnails propose a few neighbours each, and the pixels decide."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +12,13 @@ from framework.core.console import progress
 from framework.core.errors import RecordError
 from framework.core.parallel import thread_map
 from framework.index.catalog.catalog import Flag
-from framework.index.pixels.likeness import are_copies, thumbnail, turned
+from framework.index.pixels.likeness import Picture, are_copies, thumbnails_of
 from framework.index.pixels.reading import ImageReader
 from framework.index.pixels.thumbnails import Thumbnails
 from framework.io import images
 from framework.io.cache import cached_folder, digest
+
+_KEPT_VALUES, _MOST_KEPT = 64 << 20, 256  # of the pictures that stay decoded
 
 
 def originals(reader: ImageReader, near: bool) -> np.ndarray:
@@ -47,16 +50,21 @@ def copies_of_earlier(reader: ImageReader, earlier: Thumbnails, files: Sequence[
             pixels, here = images.conform(pixels, field.channels, field.dtype), reader(record)[0]
         except (RecordError, OSError):
             return True
-        has_changed = abs(np.array(thumbnail(pixels)[1]) - earlier.cells[other]).max() > 1
-        return has_changed or are_copies(here, turned(pixels, turn))
+        has_changed = abs(thumbnails_of(pixels[None])[1].astype(int) - earlier.cells[other]).max() > 1
+        return has_changed or are_copies(Picture.of(here), Picture.of(pixels).turned(turn))
 
     rows = np.unique(Thumbnails.of(reader).copies_in(earlier), axis=0)
     return np.asarray(rows[np.fromiter(thread_map(is_copy, rows.tolist()), bool), :2])
 
 
 def _near_copies(reader: ImageReader, records: np.ndarray) -> np.ndarray:
-    def inputs(record: int) -> list[np.ndarray]:
-        return [pixels for pixels, field in zip(reader(record), reader.fields, strict=True) if field.role == "input"]
+    largest = int(reader.catalog.shapes.prod(2, np.int64).sum(1).max())
+
+    # A frame is held against several others, which mostly lie near it.
+    @functools.lru_cache(min(_KEPT_VALUES // max(largest, 1), _MOST_KEPT))
+    def inputs(record: int) -> list[Picture]:
+        fields = zip(reader(record), reader.fields, strict=True)
+        return [Picture.of(pixels) for pixels, field in fields if field.role == "input"]
 
     def confirmed(rows: list[list[int]]) -> list[tuple[int, int]]:
         try:
@@ -64,7 +72,7 @@ def _near_copies(reader: ImageReader, records: np.ndarray) -> np.ndarray:
             return [
                 (record, other)
                 for record, other, turn in rows
-                if all(are_copies(a, turned(b, turn)) for a, b in zip(first, inputs(other), strict=True))
+                if all(are_copies(a, b.turned(turn)) for a, b in zip(first, inputs(other), strict=True))
             ]
         except (RecordError, OSError):  # it went since the scan, and the step that meets it will say so
             return []

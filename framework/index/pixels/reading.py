@@ -7,13 +7,14 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from framework.core.errors import ConfigError, RecordError, suggest
 from framework.index.catalog.catalog import Catalog, Flag
-from framework.index.catalog.loading import ImageError, content_hash, load_payloads, raw_mask
+from framework.index.catalog.loading import ImageError, content_hash, load_payloads, load_stacked, raw_mask
 from framework.index.labels.masks import Masks
 from framework.index.pixels.image_specs import ImageSpec
 from framework.io import images
@@ -22,6 +23,7 @@ from framework.io.retrying import is_transient
 from framework.sources import Source
 from framework.sources.base import Payload
 
+Stacks = list[np.ndarray]  # for each field, [records, height, width, channels]
 _UNPACKINGS = 3  # whatever clears the cache may still be at it
 
 
@@ -30,6 +32,14 @@ class ChangedError(RecordError):
 
     def __init__(self) -> None:
         super().__init__("its file has changed since the data was indexed and checked")
+
+
+class PartReader(NamedTuple):
+    """One set of a mixture."""
+
+    read: "ImageReader"
+    start: int  # of its records in the whole
+    in_common: Callable[[Stacks], Stacks]  # from its own form to that of the whole
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +61,27 @@ class ImageReader:
             except RecordError as error:
                 raise ImageError(self.catalog.record(record), self._names, slot, error) from None
         return arrays
+
+    def stacked(self, records: np.ndarray) -> Stacks | None:
+        """From one read. None unless they are sound rows of an array that follow one another, and are as indexed."""
+        catalog, bgr = self.catalog, self.bgr[records]
+        file_ids = catalog.file_ids[records]
+        in_a_row = (file_ids == file_ids[0]).all() and (np.diff(catalog.rows[records]) == 1).all()
+        if self.masks or not in_a_row or (bgr != bgr[0]).any() or (catalog.flags[records] & Flag.UNREADABLE).any():
+            return None
+        stacks = load_stacked(self.source, catalog.record(records[0]), len(records))
+        if not stacks or list(catalog.touched(file_ids[0])):
+            return None
+        try:
+            return [
+                as_one_image(functools.partial(self._pixels, field=field, bgr=bgr[0]), stack)
+                for stack, field in zip(stacks, self.fields, strict=True)
+            ]
+        except RecordError:
+            return None
+
+    def part_readers(self) -> list[PartReader]:
+        return []
 
     def payloads(self, record: int) -> list[Payload]:
         if self.catalog.flags[record] & Flag.UNREADABLE.value:
@@ -123,6 +154,11 @@ class ImageReader:
         if bgr and payload.shape[-1] in (3, 4):
             payload = payload[..., [2, 1, 0, 3][: payload.shape[-1]]]
         return images.conform(payload, field.channels, field.dtype)
+
+
+def as_one_image(convert: Callable[[np.ndarray], np.ndarray], stack: np.ndarray) -> np.ndarray:
+    """For a conversion that treats each pixel by itself."""
+    return convert(stack.reshape(-1, *stack.shape[2:])).reshape(*stack.shape[:3], -1)
 
 
 def _may_come_back(error: Exception) -> bool:

@@ -3,24 +3,23 @@
 import dataclasses
 import functools
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from framework.core.console import progress
 from framework.core.errors import RecordError
-from framework.core.parallel import thread_map
 from framework.index.catalog.catalog import Flag
-from framework.index.catalog.columns import ColumnWriter, map_column
+from framework.index.catalog.columns import map_column
 from framework.index.catalog.loading import ImageError, describe_failure
-from framework.index.pixels.likeness import CELLS, thumbnail
-from framework.index.pixels.reading import ImageReader
+from framework.index.catalog.probing import finite_bounds
+from framework.index.pixels.image_specs import ImageSpec
+from framework.index.pixels.likeness import CELLS, thumbnails_of
+from framework.index.pixels.passes import Keep, read_all
+from framework.index.pixels.reading import ImageReader, PartReader, Stacks
 from framework.io.cache import cache_root, cached_folder
 from framework.io.masks import BAD_MASK_VALUE
 from framework.io.storage import read_json, write_json
 
-Keep = Callable[[int, list[np.ndarray]], None]
 _TYPECODES = {"bounds": "f", "bodies": "f", "tints": "f", "tones": "f", "thumbnails": "b", "load_failed": "B"}
 _SAMPLED = 4096  # values of an image, for its statistics
 
@@ -42,7 +41,7 @@ def is_scanned(reader: ImageReader) -> bool:
 
 
 def scan_pixels(reader: ImageReader, keep: Keep = lambda *_: None) -> PixelFacts:
-    """`keep` is given each record that is decoded, in some thread."""
+    """`keep` is given the records that are decoded, in some thread."""
     records, fields = len(reader.catalog), len(reader.fields)
     fill = functools.partial(_write, reader, range(records), keep)
     folder = cached_folder("scan", reader.key, fill)
@@ -80,67 +79,76 @@ def scan_with_others(reader: ImageReader, rank: int, size: int) -> None:
 
 
 def _write(reader: ImageReader, records: range, keep: Keep, folder: Path) -> None:
-    unknown = [np.nan] * 2 * len(reader.fields)
-    nothing = {
-        "bounds": unknown,
-        "bodies": unknown,
-        "tints": [np.nan],
-        "tones": [np.nan] * 2,
-        "thumbnails": [0] * CELLS,
-        "load_failed": [False],
-    }
-    columns, problems = ColumnWriter(folder, _TYPECODES), []
-    results = thread_map(lambda number: _examine(reader, number, keep), records, _chunk(reader))
-    for number, (facts, problem) in enumerate(progress("scan", results, total=len(records)), records.start):
-        for name, values in (nothing | facts).items():
-            columns.add(name, values)
-        problems += [(number, *problem)] if problem else []
-    columns.close()
-    write_json(folder / "problems.json", problems)
+    sheet, left = _Sheet(reader.fields, records), ~reader.catalog.flagged(Flag.UNREADABLE)
+
+    def enter(numbers: np.ndarray, stacks: Stacks) -> None:
+        keep(numbers, stacks)
+        sheet.enter(numbers, stacks)
+        left[numbers] = False
+
+    def enter_from(part: PartReader, numbers: np.ndarray, stacks: Stacks) -> None:
+        enter(numbers + part.start, part.in_common(stacks))
+
+    if len(records) == len(left):  # each set of a mixture is also checked alone, and one decoding serves both
+        for part in reader.part_readers():
+            scan_pixels(part.read, functools.partial(enter_from, part))
+    read_all("scan", reader, records.start + np.flatnonzero(left[records.start : records.stop]), enter, sheet.fail)
+    sheet.save(folder)
 
 
-def _chunk(reader: ImageReader) -> int:
-    """So many records go to a thread together. With large ones, a long last chunk would leave the others idle."""
-    return 32 if reader.catalog.shapes[:, 0, :2].max() < 1000 else 2
+class _Sheet:
+    """The facts of a range of records, which threads fill in in any order."""
+
+    def __init__(self, fields: tuple[ImageSpec, ...], records: range) -> None:
+        self._fields, self._first, count = fields, records.start, len(records)
+        self.bounds, self.bodies = np.full((2, count, len(fields), 2), np.nan, np.float32)
+        self.tints, self.tones = np.full(count, np.nan, np.float32), np.full((count, 2), np.nan, np.float32)
+        self.thumbnails, self.load_failed = np.zeros((count, CELLS), np.int8), np.zeros(count, bool)
+        self._problems: dict[int, tuple[str, str]] = {}
+
+    def enter(self, records: np.ndarray, stacks: Stacks) -> None:
+        rows, is_sound, has_tints = records - self._first, np.ones(len(records), bool), False
+        for slot, (field, stack) in enumerate(zip(self._fields, stacks, strict=True)):
+            if field.role == "mask" and stack.min() == BAD_MASK_VALUE:
+                stack = np.where(stack == BAD_MASK_VALUE, np.nan, stack)
+            values = stack.reshape(len(stack), -1)
+            if values.dtype.kind == "f":
+                for place in np.flatnonzero(is_sound & ~np.isfinite(values).all(1)):
+                    message = describe_bad_values(field.name, stack[place], ~np.isfinite(stack[place]))
+                    self._problems[int(records[place])], is_sound[place] = ("non_finite", message), False
+            self.bounds[rows, slot] = bounds = finite_bounds(values)
+            if field.dtype in ("uint16", "float32"):
+                self.bodies[rows, slot] = _bodies(values, bounds)
+            if field.role == "input" and field.channels == 3 and not has_tints:
+                self.tints[rows], has_tints = np.where(is_sound, _tints(stack), np.nan), True
+        tones, cells = thumbnails_of(stacks[0])
+        self.tones[rows[is_sound]], self.thumbnails[rows[is_sound]] = tones[is_sound], cells[is_sound]
+
+    def fail(self, record: int, error: Exception) -> None:
+        if not isinstance(error, RecordError | OSError):
+            raise error
+        self.load_failed[record - self._first] = not isinstance(error, ImageError)
+        self._problems[record] = describe_failure(error)
+
+    def save(self, folder: Path) -> None:
+        for name in _TYPECODES:
+            (folder / name).write_bytes(getattr(self, name).data)
+        write_json(folder / "problems.json", [(record, *self._problems[record]) for record in sorted(self._problems)])
 
 
-def _examine(reader: ImageReader, number: int, keep: Keep) -> tuple[dict[str, list[float]], tuple[str, str] | None]:
-    if reader.catalog.flags[number] & Flag.UNREADABLE.value:
-        return {}, None
-    try:
-        arrays = reader(number)
-    except (RecordError, OSError) as error:
-        return {"load_failed": [not isinstance(error, ImageError)]}, describe_failure(error)
-    keep(number, arrays)
-    facts: dict[str, list[float]] = {"bounds": [], "bodies": []}
-    problem = None
-    for field, pixels in zip(reader.fields, arrays, strict=True):
-        if field.role == "mask" and pixels.min() == BAD_MASK_VALUE:
-            pixels = np.where(pixels == BAD_MASK_VALUE, np.nan, pixels)
-        low, high = float(pixels.min()), float(pixels.max())
-        if not np.isfinite([low, high]).all():
-            finite = np.isfinite(pixels)
-            problem = problem or ("non_finite", describe_bad_values(field.name, pixels, ~finite))
-            low, high = (float(pixels[finite].min()), float(pixels[finite].max())) if finite.any() else (np.nan, np.nan)
-        facts["bounds"] += [low, high]
-        facts["bodies"] += _body(pixels, low, high) if field.dtype in ("uint16", "float32") else [np.nan, np.nan]
-        if field.role == "input" and field.channels == 3 and "tints" not in facts and not problem:
-            red, _, blue = _sample(pixels).sum(0, np.float64)
-            facts["tints"] = [(red - blue) / len(_sample(pixels))]
-    if not problem:
-        facts["tones"], facts["thumbnails"] = thumbnail(arrays[0])
-    return facts, problem
+@np.errstate(invalid="ignore")
+def _tints(stack: np.ndarray) -> np.ndarray:
+    pixels = stack.reshape(len(stack), -1, 3)
+    sample = pixels[:, :: pixels.shape[1] // _SAMPLED | 1]
+    return np.asarray((sample[..., 0].sum(1, np.float64) - sample[..., 2].sum(1, np.float64)) / sample.shape[1])
 
 
-def _sample(pixels: np.ndarray) -> np.ndarray:
-    flat = pixels.reshape(-1, pixels.shape[-1])
-    return flat[:: len(flat) // _SAMPLED | 1]
-
-
-def _body(pixels: np.ndarray, low: float, high: float) -> list[float]:
+def _bodies(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """The extremes are left out however common they are, since a no-data value can fill most of an image."""
-    values = pixels[(pixels > low) & (pixels < high)]
-    return [float(values.min()), float(values.max())] if len(values) >= 8 else [np.nan, np.nan]
+    lows, highs = np.split(bounds.astype(values.dtype), 2, 1)
+    inner = (values > lows) & (values < highs)
+    bodies = np.stack([np.where(inner, values, highs).min(1), np.where(inner, values, lows).max(1)], 1)
+    return np.where(np.count_nonzero(inner, axis=1, keepdims=True) >= 8, bodies, np.nan)
 
 
 def describe_bad_values(field: str, pixels: np.ndarray, bad: np.ndarray) -> str:

@@ -12,10 +12,13 @@ from framework.index.pixels.scan import scan_pixels
 
 _TREES, _LEAF, _NEIGHBOURS = 6, 128, 2
 _FEWEST_RIVALS = 4
-_CHUNK = 16384  # records
+_CHUNK = 1024  # records
+_FINE = 60_000  # steps of a spectrum's uint16, to a length of 1
 # Correlations of two thumbnails: worth a closer look; so, despite a change of tone; and enough without a look.
 _ALIKE, _ALIKE_IF_RETONED, _CERTAIN = 0.95, 0.98, 0.997
 _STANDS_OUT = 0.1  # or so little as far from the record as the next most alike
+_UNTURNED = 1e-3  # added to a correlation, so that a symmetric picture is not turned
+_WAVES = np.cos(np.pi * np.outer(np.arange(SIDE), np.arange(SIDE) + 0.5) / SIDE)
 _TURNED_CELLS = np.stack([turned(np.arange(CELLS).reshape(SIDE, SIDE), turn).ravel() for turn in range(TURNS)])
 
 
@@ -66,7 +69,8 @@ class Thumbnails:
         random = np.random.RandomState(0)
         for _ in range(_TREES if len(records) > _LEAF else 1):
             for leaf in self._leaves(records, random):
-                for rows, others, turn, alike in self._neighbours(leaf, sides):
+                hopeful = self._hopeful(leaf) if sides is None else leaf
+                for rows, others, turn, alike in self._neighbours(hopeful, sides):
                     better = (alike > likeness[rows].min(1)) & (nearest[rows] != others[:, None]).all(1)
                     slots = rows[better], likeness[rows[better]].argmin(1)
                     nearest[slots], turns[slots], likeness[slots] = others[better], turn[better], alike[better]
@@ -78,11 +82,25 @@ class Thumbnails:
     @functools.cached_property
     def _spectra(self) -> np.ndarray:
         """The strength of each low frequency, which no flip or quarter turn changes."""
-        waves = np.cos(np.pi * np.outer(np.arange(SIDE // 2), np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
-        basis = np.kron(waves, waves).T
-        chunks = [abs(self.cells[start : start + _CHUNK] @ basis) for start in range(0, len(self.cells), _CHUNK)]
-        spectra = np.concatenate(chunks).reshape(-1, SIDE // 2, SIDE // 2)
-        return np.asarray((spectra + spectra.transpose(0, 2, 1))[:, *np.triu_indices(SIDE // 2)])
+        waves = _WAVES[: SIDE // 2].astype(np.float32)
+        basis, (upper, lower) = np.kron(waves, waves).T, _mirrored_pairs(SIDE // 2)
+        spectra = np.empty((len(self.cells), len(upper)), np.float32)
+        for start in range(0, len(spectra), _CHUNK):
+            strengths = abs(self.cells[start : start + _CHUNK].astype(np.float32) @ basis)
+            spectra[start : start + _CHUNK] = strengths[:, upper] + strengths[:, lower]
+        return spectra
+
+    @functools.cached_property
+    def _whole_spectra(self) -> np.ndarray:
+        """Of all frequencies, rounded up. The product of two is at least their images' correlation, under any turn."""
+        waves = (_WAVES / np.linalg.norm(_WAVES, axis=1, keepdims=True)).astype(np.float32)
+        basis, (upper, lower) = np.kron(waves, waves), _mirrored_pairs(SIDE)
+        spectra = np.empty((len(self.cells), len(upper)), np.uint16)
+        for start in range(0, len(spectra), _CHUNK):
+            powers = np.square(basis @ self.cells[start : start + _CHUNK].astype(np.float32).T)
+            powers = powers[upper] + powers[lower] * (upper != lower)[:, None]
+            spectra[start : start + _CHUNK] = np.ceil(_FINE * np.sqrt(powers / np.maximum(powers.sum(0), 1))).T
+        return spectra
 
     def _leaves(self, records: np.ndarray, random: np.random.RandomState) -> Iterator[np.ndarray]:
         """A random projection tree: halve the records along a random direction, again and again."""
@@ -90,10 +108,20 @@ class Thumbnails:
             yield records
             return
         direction = np.asarray(random.standard_normal(self._spectra.shape[1]), np.float32)
-        order = np.argsort(self._spectra[records] @ direction, kind="stable")
+        places = self._spectra.take(records, 0) @ direction
         cut = int(len(records) * random.uniform(0.4, 0.6))
-        for half in (order[:cut], order[cut:]):
-            yield from self._leaves(np.sort(records[half]), random)
+        middle = np.partition(places, cut)[cut]
+        is_low = places < middle
+        is_low[np.flatnonzero(places == middle)[: cut - np.count_nonzero(is_low)]] = True
+        for half in (is_low, ~is_low):
+            yield from self._leaves(np.sort(records.compress(half)), random)
+
+    def _hopeful(self, leaf: np.ndarray) -> np.ndarray:
+        """Those that could be alike enough to another. That is quicker to tell than to try every turn."""
+        spectra = self._whole_spectra.take(leaf, 0).astype(np.float32)
+        at_most = spectra @ spectra.T
+        np.fill_diagonal(at_most, 0)
+        return np.asarray(leaf[at_most.max(0, initial=0) > (_ALIKE - 2 * _UNTURNED) * _FINE**2])
 
     def _neighbours(self, leaf: np.ndarray, sides: np.ndarray | None) -> Iterator[tuple[np.ndarray, ...]]:
         """Records, their nearest in the leaf, its turn and their correlation. Then the next nearest."""
@@ -102,7 +130,7 @@ class Thumbnails:
         cells = self.cells[leaf].astype(np.float32)
         shapes = cells / np.linalg.norm(cells, axis=1, keepdims=True)
         by_turn = np.stack([shapes @ shapes[:, order].T for order in _TURNED_CELLS])
-        by_turn[0] += 1e-3  # a symmetric picture is not turned
+        by_turn[0] += _UNTURNED
         correlations = by_turn.max(0)
         np.fill_diagonal(correlations, 0)
         runners_up = np.sort(correlations)[:, -2]
@@ -121,6 +149,12 @@ class Thumbnails:
                 stands_out = (alike > _ALIKE) & (1 - alike < _STANDS_OUT * (1 - runners_up[close]))
                 kept = ((alike > _CERTAIN) | (stands_out & (len(leaf) >= _FEWEST_RIVALS))) & (gaps <= slack)
             yield leaf[close[kept]], leaf[others[kept]], turn[kept], alike[kept]
+
+
+def _mirrored_pairs(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places in a flattened square that its diagonal swaps, each pair once."""
+    rows, columns = np.triu_indices(side)
+    return rows * side + columns, columns * side + rows
 
 
 _UNDOING = np.array([(order.argsort() == _TURNED_CELLS).all(1).argmax() for order in _TURNED_CELLS])

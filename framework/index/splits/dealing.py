@@ -7,6 +7,7 @@ import numpy as np
 from framework.core.console import count
 from framework.core.errors import DataError
 
+FEWEST_TO_SPARE = 5  # records, of which one is held out however small the share
 _FEW_GROUPS = 64
 
 
@@ -77,8 +78,14 @@ def hold_out(fraction: float, records: Candidates, seed: int = 0) -> np.ndarray:
             units = np.flatnonzero(labels == label)
             held[units[_share(fraction, sizes[units])]] = True
     if held.any():  # otherwise the data is too small to spare any
-        held = _on_both_sides(held, sizes, np.unique(shown, axis=0))
+        held = _on_both_sides(held, sizes, _unique_rows(shown))
     return np.asarray(held[unit_of])
+
+
+def _unique_rows(pairs: np.ndarray) -> np.ndarray:
+    """As `np.unique(pairs, axis=0)`, which compares bytes and is ten times slower."""
+    width = pairs[:, 1].max(initial=0) + 1
+    return np.stack(np.divmod(np.unique(pairs[:, 0].astype(np.int64) * width + pairs[:, 1]), width), 1)
 
 
 def _on_both_sides(held: np.ndarray, sizes: np.ndarray, shown: np.ndarray) -> np.ndarray:
@@ -110,7 +117,7 @@ def _on_both_sides(held: np.ndarray, sizes: np.ndarray, shown: np.ndarray) -> np
 def _share(fraction: float, sizes: np.ndarray) -> np.ndarray:
     """The places of the first few, whose sizes add up to about a fraction of all. One always stays."""
     total = int(sizes.sum())
-    wanted = max(round(fraction * total), total >= 5)
+    wanted = max(round(fraction * total), total >= FEWEST_TO_SPARE)
     small = np.flatnonzero(sizes <= max(wanted, sizes.min()))
     return small[sizes[small].cumsum() - sizes[small] < wanted][: len(sizes) - 1]
 

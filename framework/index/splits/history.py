@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -131,12 +132,13 @@ class Exposure:
         thumbnails = Thumbnails.missing(len(records))
         if self._relations.near:
             thumbnails = Thumbnails.of(self._relations.reader)[records]
-        names = [catalog.names[record] for record in records.tolist()]
-        uses = np.bincount(catalog.file_ids[:, 0] + 1)
-        files = [catalog.paths[n] if n >= 0 and uses[n + 1] == 1 else "" for n in catalog.file_ids[records, 0].tolist()]
+        names = list(itertools.compress(catalog.names, self._train | self._val))
+        is_alone = (np.bincount(catalog.file_ids[:, 0] + 1, minlength=len(catalog.paths) + 1)[1:] == 1).tolist()
+        paths = [*(path if alone else "" for path, alone in zip(catalog.paths, is_alone, strict=True)), ""]
+        files = [paths[file_id] for file_id in catalog.file_ids[records, 0].tolist()]
         columns = self._train[records], catalog.pixel_hashes[records], catalog.groups[records]
         now = SeenRecords(names, files, *columns, thumbnails)
-        return now + self._earlier
+        return now + self._earlier if len(self._earlier.names) else now
 
     def _leaks(self, here: np.ndarray, rows: np.ndarray) -> Leaks:
         """From these records, and these rows of the history."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from framework.core.console import count, say, warn
 from framework.core.errors import DataError
-from framework.index.splits.dealing import Candidates, deal_folds, hold_out
+from framework.index.splits.dealing import FEWEST_TO_SPARE, Candidates, deal_folds, hold_out
 from framework.index.splits.relations import linked
 from framework.sources import Source
 
@@ -64,7 +64,9 @@ def folds_of(index: "DatasetIndex", pool: Pool, folds: int) -> np.ndarray:
 def _to_split(index: "DatasetIndex", pool: Pool) -> np.ndarray:
     if pool.has_val or not pool.source.val_fraction:
         return pool.records[:0]
-    return np.asarray(pool.records[(index.in_split("train") & index.readable)[pool.records]])
+    records = pool.records[(index.in_split("train") & index.readable)[pool.records]]
+    checked = records[~index.model_labelled[records]]  # validation is of people's labels, where there are enough
+    return np.asarray(checked if len(checked) >= FEWEST_TO_SPARE else records)
 
 
 def _held_out(index: "DatasetIndex", pool: Pool, records: np.ndarray, undecided: np.ndarray | None) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 _GAP = r"[ _.-]"
 _SUBJECTS = "clip|video|vid|seq|sequence|scene|patient|subject|case|study|lesion|slide|session|drive"
 _CHANGES = (
-    "aug|augmented|copy|[hv]?flip|flipped|mirror|mirrored|rot|rotate|rotated|blur|blurred|noise|noisy"
+    "aug|augmented|copy|hflip|vflip|flip|flipped|mirror|mirrored|rot|rotate|rotated|blur|blurred|noise|noisy"
     "|bright|brightness|contrast|crop|cropped|zoom|zoomed|shift|shifted|shear|jitter"
 )
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.\w+")
@@ -20,7 +20,8 @@ _CHANGED_FIRST = re.compile(rf"(?:(?:{_CHANGES})(?: of|{_GAP}?\d+)?{_GAP}+)+(.+)
 _PART = re.compile(rf"(.*?[^\W_]){_GAP}*frame{_GAP}?\d|(.*?\d){_GAP}*(?:tile|patch|slice){_GAP}?\d")
 _VIDEO = re.compile(r"(.+[._](?:mp4|avi|mov|mkv|webm))[_-]\d")
 _SUBJECT = re.compile(rf"(?:^|/)((?:[^/]*[^a-z/])?(?:{_SUBJECTS}){_GAP}?\d+)(?=[^a-z0-9]|$)")
-_ANY_HINT = re.compile(rf"\.rf\.|_original_|frame|tile|patch|slice|mp4|avi|mov|mkv|webm|{_SUBJECTS}|{_CHANGES}")
+_HINTS = f".rf.|_original_|frame|tile|patch|slice|mp4|avi|mov|mkv|webm|{_SUBJECTS}|{_CHANGES}".split("|")
+_SUFFIX = re.compile(r"\.\w{2,5}$")
 
 
 class _Member(NamedTuple):
@@ -31,10 +32,12 @@ class _Member(NamedTuple):
 
 def name_groups(names: Iterable[str], labels: np.ndarray) -> np.ndarray:
     """For each record, the first of its group. `labels` has its class, or -1."""
-    paths = [re.sub(r"\.\w{2,5}$", "", name.lower()) for name in names]
+    paths = [_SUFFIX.sub("", name.lower()) for name in names]
+    all_paths = "\n".join(paths)
+    hints = [hint for hint in _HINTS if hint in all_paths]
     clips, origins = defaultdict[str, list[_Member]](list), defaultdict[str, list[_Member]](list)
-    for record, path in enumerate(paths):
-        if not _ANY_HINT.search(path):
+    for record, path in enumerate(paths if hints else ()):
+        if not any(hint in path for hint in hints):
             continue
         folder, _, stem = path.rpartition("/")
         if (origin := _origin_of(stem)) != stem:

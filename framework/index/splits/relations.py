@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import xxhash
@@ -38,19 +38,12 @@ class Relations:
 
     @functools.cached_property
     def named(self) -> np.ndarray:
-        return name_groups(self.reader.catalog.names, self.labels) if self.near else np.arange(len(self.labels))
+        return self._cached("named", lambda: name_groups(self.reader.catalog.names, self.labels))
 
     @functools.cached_property
     def sequences(self) -> np.ndarray:
         """Frames that follow one another by name and look it."""
-        if not self.near:
-            return np.arange(len(self.labels))
-
-        def fill(folder: Path) -> None:
-            np.save(folder / "sequences.npy", self._sequences())
-
-        key = digest("sequences", self.reader.key, hash_of(self.labels))
-        return np.asarray(np.load(cached_folder("scan", key, fill) / "sequences.npy"))
+        return self._cached("sequences", self._sequences)
 
     def units(self, records: np.ndarray) -> np.ndarray:
         """Of these records, which must stay together. Title cards that all clips share do not make them one."""
@@ -61,16 +54,24 @@ class Relations:
     def are_grouped(self, records: np.ndarray) -> bool:
         return any(len(np.unique(keys[records])) < len(records) for keys in (self.groups, self.named, self.sequences))
 
+    def _cached(self, name: str, find: Callable[[], np.ndarray]) -> np.ndarray:
+        if not self.near:
+            return np.arange(len(self.labels))
+        key = digest(name, self.reader.key, hash_of(self.labels), hash_of(self.reader.catalog.name_hashes))
+        folder = cached_folder("scan", key, lambda draft: np.save(draft / "groups.npy", find()))
+        return np.asarray(np.load(folder / "groups.npy"))
+
     def _sequences(self) -> np.ndarray:
         catalog, thumbnails = self.reader.catalog, Thumbnails.of(self.reader)
         folders, sequences = defaultdict[tuple[str, int], list[int]](list), np.arange(len(catalog))
-        for record in np.flatnonzero(thumbnails.exists & (catalog.groups == 0)).tolist():
-            folders[catalog.names[record].rpartition("/")[0], self.labels[record]].append(record)
+        names, records = list(catalog.names), np.flatnonzero(thumbnails.exists & (catalog.groups == 0))
+        for record, label in zip(records.tolist(), self.labels[records].tolist(), strict=True):
+            folders[names[record].rpartition("/")[0], label].append(record)
         labels, sizes = np.unique(self.labels, return_counts=True)
         for (_, label), members in folders.items():
             if len(members) < _SHORTEST_SEQUENCE:
                 continue
-            frames = np.array(sorted(members, key=lambda record: natural_order(catalog.names[record])))
+            frames = np.array(sorted(members, key=lambda record: natural_order(names[record])))
             for run in _runs(frames, thumbnails):
                 # Where one clip is all that there is, stretches of it are the best that can be held out.
                 is_all = len(run) > _MOST_OF_A_CLASS * sizes[labels.searchsorted(label)]
@@ -81,8 +82,9 @@ class Relations:
 
 def _runs(frames: np.ndarray, thumbnails: Thumbnails) -> list[np.ndarray]:
     def steps(order: np.ndarray) -> np.ndarray:
-        chunks = (thumbnails.cells[order[start : start + 4097]] for start in range(0, len(order) - 1, 4096))
-        return np.concatenate([np.linalg.norm(np.diff(cells.astype(np.float32), axis=0), axis=1) for cells in chunks])
+        chunks = (thumbnails.cells[order[start : start + 513]] for start in range(0, len(order) - 1, 512))
+        changes = (np.diff(cells.astype(np.float32), axis=0) for cells in chunks)
+        return np.sqrt(np.concatenate([np.vecdot(change, change) for change in changes]))
 
     apart = np.percentile(steps(np.random.RandomState(0).permutation(frames)), 75)
     are_close = steps(frames) < _CLOSE * apart

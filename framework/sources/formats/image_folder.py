@@ -1,14 +1,17 @@
 """A folder per class."""
 
 import dataclasses
+import functools
+import itertools
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError, join_truncated
-from framework.io.paths import IMAGE_SUFFIXES, children, fold, name_under, subfolders, walk
+from framework.io.paths import IMAGE_SUFFIXES, children, fold, name_under, subfolders, walk, walk_as_text
 from framework.io.tables import Table, unescaped
 from framework.io.text import read_start, read_text
 from framework.sources.archives import unpacked
@@ -48,23 +51,28 @@ class ImageFolder(Source):
         endings = defaultdict[tuple[Path, str], list[str]](list)  # of the names that differ only in their last word
         for split, folder in self._split_folders():
             has_splits_inside, figures = _has_splits_in_classes(folder), _figures(folder)
-            for image in walk(folder, IMAGE_SUFFIXES):
-                name = name_under(root, image)
-                if image.parent == folder:
-                    if image not in figures:
-                        yield Record(name, split, problem="it lies beside the class folders, and so has no class")
+            for parent, images in itertools.groupby(walk_as_text(folder, IMAGE_SUFFIXES), os.path.dirname):
+                home = Path(parent)
+                if home == folder:
+                    problem = "it lies beside the class folders, and so has no class"
+                    strays = (image for image in map(Path, images) if image not in figures)
+                    yield from (Record(name_under(root, image), split, problem=problem) for image in strays)
                     continue
-                top, *below = image.parent.relative_to(folder).parts
-                are_masks[folder / top][_is_named_as_mask(top, [*below, image.name])] += 1
+                top, *below = home.relative_to(folder).parts
+                masks, is_mask = are_masks[folder / top], _mask_test(top, below)
                 inner_split = split_named(below.pop(0)) if has_splits_inside and below else None
                 if self.class_folders == "deepest":
                     top, below = "/".join([top, *below]), []
                 inner[top].update(below[:1])
-                *start, ending = vocabulary.tokens_of(image.stem) or [""]
-                if ending.isalpha():
-                    endings[image.parent, "_".join(start)].append(ending)
-                label = self.ledger.folder_classes[image.parent] = names.get(top, top.strip())
-                yield Record(name, inner_split or split, (str(image),), label=label)
+                label = self.ledger.folder_classes[home] = names.get(top, top.strip())
+                prefix = name_under(root, home)
+                for image in images:
+                    file_name = os.path.basename(image)  # noqa: PTH119 (a Path per file triples the time)
+                    masks[is_mask(file_name)] += 1
+                    *start, ending = vocabulary.tokens_of(file_name.rpartition(".")[0]) or [""]
+                    if ending.isalpha():
+                        endings[home, "_".join(start)].append(ending)
+                    yield Record(f"{prefix}/{file_name}", inner_split or split, (image,), label=label)
         if not inner:
             raise self.not_found("class folders with images", "Put each class's images in a folder named for it.")
         self._note_deeper_folders(inner)
@@ -155,8 +163,15 @@ class ImageFolder(Source):
             )
 
 
-def _is_named_as_mask(label: str, below: list[str]) -> bool:
-    return any(is_among(word, vocabulary.MASK) for word in set(words_of(" ".join(below))) - set(words_of(label)))
+def _mask_test(label: str, below: list[str]) -> Callable[[str], bool]:
+    """Whether a file in these folders of a class is named as a mask."""
+
+    @functools.cache
+    def is_mask_word(word: str) -> bool:
+        return is_among(word, vocabulary.MASK) and word not in words_of(label)
+
+    is_in_mask_folder = any(map(is_mask_word, words_of(" ".join(below))))
+    return lambda file_name: is_in_mask_folder or any(map(is_mask_word, words_of(file_name)))
 
 
 def _could_name_a_class(name: str) -> bool:

@@ -124,9 +124,31 @@ class ArraySource(ContainerSource):
 
     def load(self, record: Record) -> Sequence[Payload]:
         number, row = divmod(record.row, decided(self.block))
-        with self._reading[number % len(self._reading)]:  # or each thread would decompress the same chunk
-            blocks = self._blocks(record.files[0], number)
-        return [self._payload(block[row]) for block in blocks]
+        return [self._payload(block[row]) for block in self._block(record.files[0], number)]
+
+    def load_rows(self, first: Record, count: int) -> list[np.ndarray] | None:
+        """As `load`, for so many rows from this one on, stacked. None unless they are all plain images."""
+        path, block = first.files[0], decided(self.block)
+        if block == 1:
+            arrays, start = self._arrays_at(path, first.row)
+            fields = [_read(array, start, start + count) for array in arrays]
+        else:
+            numbers = range(first.row // block, (first.row + count - 1) // block + 1)
+            blocks = [self._block(path, number) for number in numbers]
+            if len({tuple((values.shape[1:], values.dtype) for values in held) for held in blocks}) > 1:
+                return None
+            fields = [np.concatenate(held)[first.row % block :][:count] for held in zip(*blocks, strict=True)]
+        stacks = []
+        for rows in fields:
+            if rows.shape[1:] == (math.prod(decided(self.shape)),):
+                rows = rows.reshape(-1, *decided(self.shape))
+            if len(rows) != count or rows.ndim not in (3, 4) or rows.dtype.kind not in "buif" or not rows.size:
+                return None
+            if rows.ndim == 3:
+                stacks.append(rows[..., None])
+            else:
+                stacks.append(np.moveaxis(rows, 1, -1) if self.channels_first else rows)
+        return stacks if self.shape else None
 
     @property
     def _has_pictures(self) -> bool:
@@ -135,7 +157,7 @@ class ArraySource(ContainerSource):
 
     def _labels(self, values: np.ndarray, names: tuple[str, ...]) -> dict[str, Any]:
         if self.task == "classification":
-            return {"label": class_label(values)}
+            return {"label": int(values) if isinstance(values, np.integer) else class_label(values)}
         if self.task == "numbers":
             return {"fields": {"numbers": values.ravel()}}
         if values.size != len(names) or not np.isin(values, (0, 1)).all():
@@ -184,7 +206,8 @@ class ArraySource(ContainerSource):
                     known = {} if labels is None else self._labels(labels[row - start], names)
                 except RecordError as error:
                     known = {"problem": str(error)}
-                known["related"] = groups_of((name, column[row - start]) for name, column in values.items())
+                if values:
+                    known["related"] = groups_of((name, column[row - start]) for name, column in values.items())
                 yield Record(f"{whole.name}#{row}", whole.split, whole.files, part.first_row + row, **known)
         if rows < max(lengths.values()):
             counts = " but ".join(f"{name} has {length:,} rows" for name, length in lengths.items())
@@ -215,15 +238,22 @@ class ArraySource(ContainerSource):
 
     @functools.cached_property
     def _blocks(self) -> Callable[[str, int], list[np.ndarray]]:
-        names = (*decided(self.inputs), *([self.target] if self._has_pictures else []))
-
         @functools.lru_cache(_BLOCKS_KEPT)
         def blocks(path: str, number: int) -> list[np.ndarray]:
-            start = number * decided(self.block)
-            part = [part for part in self._parts(path) if part.first_row <= start][-1]
-            return [self.read_block(part.arrays[name], start - part.first_row) for name in names]
+            arrays, start = self._arrays_at(path, number * decided(self.block))
+            return [self.read_block(array, start) for array in arrays]
 
         return blocks
+
+    def _block(self, path: str, number: int) -> list[np.ndarray]:
+        with self._reading[number % len(self._reading)]:  # or each thread would decompress the same chunk
+            return self._blocks(path, number)
+
+    def _arrays_at(self, path: str, row: int) -> tuple[list[Any], int]:
+        """Those that hold a record's images, and its place in them."""
+        names = (*decided(self.inputs), *([self.target] if self._has_pictures else []))
+        part = [part for part in self._parts(path) if part.first_row <= row][-1]
+        return [part.arrays[name] for name in names], row - part.first_row
 
     def _opened(self, path: Path) -> Arrays:
         try:

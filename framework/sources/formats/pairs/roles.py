@@ -33,7 +33,8 @@ Roles = dict[str, list[Member]]
 
 def arrangements(root: Path, chosen: Collection[str]) -> Iterator[Roles]:
     """Each way to give the images roles, the most explicit first. `chosen` holds the roles that the user has named."""
-    images = [path.relative_to(root).parts for path in walk(root, IMAGE_SUFFIXES)]
+    above = len(root.parts)
+    images = [path.parts[above:] for path in walk(root, IMAGE_SUFFIXES)]
     deeper = [parts for parts in images if len(parts) > 1]
     images = deeper if len(images) - len(deeper) <= min(MOST_FIGURES, len(deeper) / 10) else images
     folders = {parts[:depth] for parts in images for depth in range(1, len(parts))}
@@ -49,7 +50,7 @@ def arrangements(root: Path, chosen: Collection[str]) -> Iterator[Roles]:
     marks = {parts: _mark_of(parts[-1]) for parts in images}
     if any(marks.values()):
         yield _by_name(root, marks)
-    stems = Counter((*parts[:-1], Path(parts[-1]).stem) for parts in images)
+    stems = Counter((*parts[:-1], parts[-1].rpartition(".")[0]) for parts in images)
     if 2 * sum(uses == 2 for uses in stems.values()) > len(stems):
         yield _by_name(root, {parts: f"*{fold(Path(parts[-1]).suffix)}" for parts in images})
     if twins := _twins(images):
@@ -61,7 +62,7 @@ def _is_marked(name: str, named: set[str]) -> bool:
 
 
 def _mark_of(name: str) -> str:
-    match = _MARKED_STEM.fullmatch(fold(Path(name).stem))
+    match = _MARKED_STEM.fullmatch(fold(name.rpartition(".")[0]))
     if not match:
         return ""
     return f"*{match['suffix']}" if match["suffix"] else f"{match['prefix']}*"
