@@ -123,7 +123,7 @@ class TrainStep:
         if self.plan.optimizer.keras and device != self.devices.names[0]:
             network = Network(self.plan.task, self.plan.seed, dataclasses.replace(self.devices, names=(device,)))
         with tf.device(device):
-            return update_rule(self.plan.optimizer, network.weights)
+            return update_rule(self.plan.optimizer, network.weights, self.plan.model)
 
     def refuse_stateful_loss(self, specs: Mapping[str, Any]) -> None:
         """`specs` are those of a batch's tensors."""
