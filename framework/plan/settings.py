@@ -144,8 +144,8 @@ class RuntimeSettings:
     sync_batch_norm: bool = False
     """Normalise over all devices, rather than over each one's share of the batch."""
     steps_ahead: Annotated[int, Field(ge=0, le=64)] | Auto = "auto"
-    """Launch this many more steps before reading one's outcome, so that the device never waits for the host.
-    It changes no result. `auto` is 2 on a GPU, 1 on a CPU, and 0 on a cluster of CPUs."""
+    """Launch this many more steps before reading one's outcome, so that the device need not wait for the host.
+    It changes no result. `auto` is up to 16 on a GPU, 1 on a CPU, and 0 on a cluster of CPUs."""
     deterministic: bool = True
     """Use only kernels that give the same bits every time."""
     threads: Annotated[int, Field(gt=0, le=4096)] | Auto = "auto"
