@@ -17,9 +17,11 @@ from framework.config.composer import Composer
 from framework.config.overrides import ENV_SET, key_of, normalised, parse, variables_set_by
 from framework.core.errors import ConfigError
 from framework.core.lazy import environment
+from framework.models.backbones.hub import is_hub_checkpoint
 from framework.plan.plan import Plan
 from framework.runs.run import Run
 from framework.workflows.opening import Amend
+from framework.workflows.published import run_folder
 
 Argument = tuple[str, dict[str, Any]]
 Options = argparse.Namespace
@@ -39,6 +41,7 @@ def at_least(least: int) -> Callable[[str], int]:
 
 
 RUN = argument("run", "the run's folder", type=Path)
+MODEL = argument("run", "the run's folder, or a published detector such as facebook/detr-resnet-50", type=Path)
 OVERRIDES = argument("overrides", "KEY=VALUE, as for train", nargs="*")
 CONFIG_DIR = argument("--config-dir", "a folder of your own recipes and config groups")
 JSON = argument("--json", "print one JSON document", action="store_true")
@@ -115,6 +118,14 @@ def run_from(options: Options) -> Run:
     run = Run.open(options.run)
     set_up_process(amend_from(options)(run.config))
     return run
+
+
+def model_from(options: Options) -> Run:
+    """A run, or a published model that stands in for one."""
+    if not is_hub_checkpoint(str(options.run)):
+        return run_from(options)
+    set_up_process({})
+    return Run.open(run_folder(options.run))
 
 
 def amend_from(options: Options) -> Amend:

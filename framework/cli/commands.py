@@ -9,6 +9,7 @@ from framework.cli.command import (
     COMMANDS,
     CONFIG_DIR,
     JSON,
+    MODEL,
     OVERRIDES,
     RUN,
     TRUST,
@@ -19,6 +20,7 @@ from framework.cli.command import (
     at_least,
     chosen_folder,
     command,
+    model_from,
     output_folder,
     plan_from,
     run_from,
@@ -224,7 +226,7 @@ def evaluate_command(options: Options) -> Result:
 
 
 @command(
-    RUN,
+    MODEL,
     argument("paths", "images or videos, or folders of them", type=Path, nargs="+"),
     argument("--min-score", "the default is 0.3 for boxes and 0.5 for tags; `best` is each class's own", type=score),
     SCALE,
@@ -238,7 +240,7 @@ def evaluate_command(options: Options) -> Result:
 def predict_command(options: Options) -> Result:
     """Predict for images or videos with the best checkpoint, and draw the results."""
     inference = open_inference(
-        run_from(options), dict, options.trust, options.min_score, options.scale, options.max_detections
+        model_from(options), dict, options.trust, options.min_score, options.scale, options.max_detections
     )
     items, folder = items_in(options.paths, inference.inputs), output_folder(options, "predict")
     labeller = Labeller(Predictor(inference), folder, options.min_score, not options.no_draw, options.range)
@@ -247,7 +249,7 @@ def predict_command(options: Options) -> Result:
 
 
 @command(
-    RUN,
+    MODEL,
     OVERRIDES,
     argument("--format", "what to write", choices=FORMATS, required=True),
     argument("--out", "the folder or file to write", type=Path, required=True),
@@ -260,7 +262,7 @@ def predict_command(options: Options) -> Result:
 )
 def export_command(options: Options) -> Result:
     """Write a SavedModel, ONNX or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
-    run = run_from(options)
+    run = model_from(options)
     inference = open_inference(run, amend_from(options), options.trust, scale=options.scale)
     document = export(run, inference, options.format, options.out, options.int8, options.size and tuple(options.size))
     gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())

@@ -10,6 +10,7 @@ from framework.models.base import Model, Problem
 from framework.models.classifier import Classifier
 from framework.models.custom import Custom
 from framework.models.detectors.detector import Detector
+from framework.models.detectors.detr.model import Detr
 from framework.models.detectors.ssd import Ssd
 from framework.models.unet import Unet
 
@@ -19,6 +20,7 @@ __all__ = [
     "ConvNeXt",
     "Custom",
     "Detector",
+    "Detr",
     "EfficientNet",
     "MobileNet",
     "Model",
