@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -14,6 +14,7 @@ from tqdm import tqdm
 from framework.core.secrets import redacted
 
 _NOTED = contextvars.ContextVar[list[str]]("noted")
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left, {rate_noinv_fmt}{postfix}]"
 
 
 @contextlib.contextmanager
@@ -81,6 +82,8 @@ def progress(label: str, items: Iterable[Any] | None = None, unit: str = " recor
     options |= (
         {"file": sys.stderr, "mininterval": 0.2} if live else {"file": _Lines(), "mininterval": 20, "position": 0}
     )
+    if options.get("total") or isinstance(items, Sized):
+        options["bar_format"] = _BAR
     return tqdm(
         items,
         label,

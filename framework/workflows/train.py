@@ -36,6 +36,7 @@ from framework.runs.trust import foreign_code
 from framework.trackers.base import trackers_in, tracking
 from framework.workflows.check import preflight
 from framework.workflows.incidents import explain
+from framework.workflows.inspection.suggestion import USUAL_WEIGHTS
 from framework.workflows.review import review
 
 _LONG_WAIT, _WORTH_TIMING = 0.25, 2.0  # a share of the time, and seconds
@@ -181,14 +182,13 @@ def _callbacks(run: Run, resolved: ResolvedPlan, train_step: TrainStep) -> Callb
 
 
 def _announce(run: Run, resolved: ResolvedPlan, devices: Devices, start: Checkpoint | None) -> None:
-    plan, names = resolved.plan, devices.names
-    device = f"{count(len(names) * devices.workers.size, 'device')} ({names[0].split(':')[-2]})"
-    origin = f", from step {start.step:,}" if start else ""
-    say(f"train: {count(resolved.steps, 'step')} of {plan.train.batch_size} on {device}{origin}, into {run}")
+    plan, device = resolved.plan, count(len(devices.names) * devices.workers.size, "GPU" if devices.on_gpu else "CPU")
+    origin = f", from step {start.step:,}" if start and start.step else ""
+    say(f"train: {resolved.describe_schedule()} on {device}{origin}, into {run}")
     is_small = (plan.data.root or resolved.index.set_records) and len(resolved.index.indices("train")) < _FEW_RECORDS
     has_our_backbone = isinstance(plan.model, Backboned) and not isinstance(plan.model.backbone, Backbone)
     if is_small and has_our_backbone and not (start or plan.model.weights):
-        say("train: from scratch, on few records. To fine-tune, add model.weights=timm/mobilenetv2_100.ra_in1k")
+        say(f"train: this is from scratch, on few records. To fine-tune instead, add model.weights={USUAL_WEIGHTS}")
     if not len(resolved.index.scorable("val")):
         warn(f"{_why_unscored(resolved)}, so nothing is scored and the last weights count as the best.")
 
