@@ -16,6 +16,7 @@ from framework.config.registration import CONF
 from framework.core.errors import ConfigError
 from framework.core.schema import settings_of
 from framework.io.paths import expanded
+from framework.models.backbones.catalog import NAMED
 from framework.plan.plan import KEYS, SECTIONS
 from framework.workflows.inspection.suggestion import USUAL_WEIGHTS, recipe_here
 
@@ -261,6 +262,9 @@ def _weights(value: str) -> _Rewrite:
 
 
 def _model(value: str) -> _Rewrite | None:
+    if value in NAMED:
+        note = f"that trains from scratch. To fine-tune, name weights instead, as in model.weights={USUAL_WEIGHTS}"
+        return _Rewrite([f"model.backbone={value}"], note)
     is_weights = "/" in value or value == "imagenet" or _exists(value)
     return _weights(value) if is_weights else _yolo_model(value)
 

@@ -30,6 +30,7 @@ TRAININGS = {
     "task=segment model=yolo11s-seg.pt pretrained=True": f"+recipe=instance_masks {TUNED}",
     "model=yolov8n-cls.yaml mosaic=0.5": "+recipe=classifier",
     "+recipe=unet --weights yolov5s.pt": f"+recipe=unet {TUNED}",
+    "--arch resnet50": "model.backbone=resnet50",
     "project=runs name=first": "hydra.run.dir=runs/first",
     "--out runs/first": "hydra.run.dir=runs/first",
 }
