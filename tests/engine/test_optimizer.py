@@ -94,6 +94,25 @@ def test_muon_evens_out_a_kernels_singular_values_and_leaves_the_rest_to_adamw(s
     assert not step("muon", 0 * gradient)["conv/kernel"].any()
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"name": "muon"}, {"name": "sgd"}, {"keras": {"_target_": "keras.optimizers.Adam"}}],
+    ids=["muon", "sgd", "keras"],
+)
+def test_each_layer_takes_the_share_of_its_step_that_its_group_has(settings):
+    shares = {"stem/kernel": 0.1, "stage1/kernel": 0.5, "stage1_dw/kernel": 0.0, "predict/kernel": 1.0}
+    kernels = [keras.Variable(np.ones((2, 3), np.float32)) for _ in shares]
+    layout = FlatLayout(kernels, dict(zip(map(id, kernels), shares, strict=True)))
+    weights, gradient = layout.read(), tf.constant(np.random.RandomState(0).randn(24), tf.float32)
+
+    def step(model):
+        rule = update_rule(OptimizerSettings(**settings), layout, model)
+        return weights - rule.update(weights, gradient, rule.first_slots(weights), tf.constant(1.0), 1.0)[0]
+
+    grouped = step(Model(rate_groups={"backbone": 0.1, "stage1_dw": 0, "stage": 0.5}))
+    np.testing.assert_allclose(grouped, step(Model()) * layout.each(list(shares.values())), atol=1e-6)
+
+
 def test_muon_takes_a_large_kernel_in_parts_that_keep_their_places():
     kernel = keras.Variable(np.zeros((3, 3, 512, 128), np.float32))
     layout = FlatLayout([kernel], {id(kernel): "kernel"})

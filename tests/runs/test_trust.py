@@ -96,8 +96,8 @@ def test_the_users_own_configs_need_no_trust_beside_a_sweep_in_the_working_folde
     assert "planted has no Note" in cli("check --config-dir conf +recipe=classifier callbacks=mine", 2).err
 
 
-def test_weights_bring_a_runs_backbone_only_with_trust(cli, config):
-    backbone = {"fn": "planted.net", "layers": ["a"], "arguments": {}}
+@pytest.mark.parametrize("backbone", [{"fn": "planted.net", "layers": ["a"]}, {"_target_": "planted.net"}])
+def test_weights_bring_a_runs_backbone_only_with_trust(cli, config, backbone):
     fake_run("run", config | {"model": config["model"] | {"backbone": backbone}}, None)
     for command in ("train", "train -m seed=1,2", "check", "ablate"):
         refused(cli, f"{command} +recipe=classifier model.weights=run")

@@ -1,0 +1,1 @@
+"""Our backbones against timm's and transformers', on the same weights."""
