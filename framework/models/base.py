@@ -111,6 +111,11 @@ class Model:
         """`input.size=auto` is rounded to a multiple of this."""
         return self.stride
 
+    @property
+    def global_attention(self) -> bool:
+        """Whether every cell looks at every other. Frames then go as tiles of about the training crops' size."""
+        return False
+
     def main_output(self, outputs: Any) -> Any:
         """Of the network's outputs, the tensor that our own tasks score."""
         return outputs
@@ -175,6 +180,10 @@ class Backboned(Model):
         """The backbone, whether the config names it or spells it out."""
         backbone = self.usual_backbone if self.backbone == "auto" else self.backbone
         return catalog.named(backbone) if isinstance(backbone, str) else backbone
+
+    @property
+    def global_attention(self) -> bool:
+        return bool(self.extractor and self.extractor.global_attention)
 
     def features(self, image: Tensor) -> Features:
         """Empty without a backbone."""

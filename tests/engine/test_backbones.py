@@ -12,6 +12,7 @@ from framework.core.errors import ConfigError
 from framework.core.lazy import keras, tf
 from framework.core.schema import build_target, dump_target
 from framework.engine.network.foreign_weights import from_hub
+from framework.engine.predict.tiling import Tiling
 from framework.models import Classifier, ConvNeXt, Model, Problem, ResNet, Unet, ViT
 from framework.models.backbones import catalog
 from framework.models.backbones.hub import IMAGENET, HubCheckpoint
@@ -176,6 +177,15 @@ def test_a_transformers_weights_alone_give_every_recipe_a_gentle_rate(recipe):
     assert model.rate_of("predict/kernel") == 1 and "tokens" in model.freeze
     if recipe not in ("classifier", "regressor"):
         assert model.rate_of("head_neck8/kernel") == 1 and model.takes_muon("head_neck8/kernel")
+
+
+def test_a_transformer_that_trains_on_crops_sees_large_frames_in_tiles_of_about_that_size():
+    overrides = f"+recipe=unet {DEMO} validate=none input.fit=crop input.size=[64,64]"
+    plain, transformer = (
+        Tiling.of(building.resolved(f"{overrides} model.backbone={backbone}").plan.task, "crop")
+        for backbone in ("resnet18", "vit_tiny_patch16_224")
+    )
+    assert plain.axis(1000).window == 1000 and transformer.axis(1000).window == 128
 
 
 def test_a_rate_group_must_name_a_layer():

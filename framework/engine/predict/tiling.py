@@ -31,6 +31,9 @@ class Tiling:
             return None
         step = math.lcm(task.model.stride, 32)
         crop = math.ceil(max(decided(task.problem.size)) / step) * step
+        if task.model.global_attention:  # its memory grows with the square of a tile's area
+            margin = math.ceil(crop / 2 / step) * step
+            return cls(crop, margin, crop + 2 * margin, step)
         if len(shape := task.output_shape()) != 3:  # boxes, which must fit in the margin
             side = math.ceil(_LONGEST / step) * step
             return cls(side, crop, side + 2 * crop, step)

@@ -23,6 +23,8 @@ class Backbone:
 
     # It sees over 200 pixels at stride 16, so a detector can drop the later, heavier stages.
     large_receptive_field: ClassVar[bool] = False
+    # Every cell looks at every other, so a model that trained on crops is run on tiles of about their size.
+    global_attention: ClassVar[bool] = False
     # If not, its kernels keep Adam's direction under Muon.
     takes_muon: ClassVar[bool] = True
 

@@ -51,6 +51,7 @@ class ViT(Backbone):
     """Of the layer norms."""
 
     large_receptive_field = True
+    global_attention = True
     takes_muon = False
 
     def __post_init__(self) -> None:
