@@ -5,6 +5,7 @@ labels_conflict: {_target_: framework.checks.LabelsConflict, action: auto}
 label_unsupported: {_target_: framework.checks.LabelUnsupported, action: auto}
 label_detail_unread: {_target_: framework.checks.LabelDetailUnread, action: auto}
 files_unused: {_target_: framework.checks.FilesUnused, action: auto}
+model_labelled: {_target_: framework.checks.ModelLabelled, action: auto}
 record_corrupt: {_target_: framework.checks.RecordCorrupt, action: auto}
 image_missing: {_target_: framework.checks.ImageMissing, action: auto}
 image_corrupt: {_target_: framework.checks.ImageCorrupt, action: auto}

@@ -45,6 +45,7 @@ from framework.checks.reading import (
     LabelsConflict,
     LabelsUnused,
     LabelUnsupported,
+    ModelLabelled,
     SingleClass,
 )
 from framework.checks.shapes import ShapesAbsent, ShapesDropped
@@ -128,6 +129,7 @@ __all__ = [
     "MaskValuesDiffer",
     "MaskVoidSuspect",
     "MemoryGrows",
+    "ModelLabelled",
     "ModelRescales",
     "ModelView",
     "ModesDisagree",

@@ -9,6 +9,7 @@ import numpy as np
 from framework.checks.base import Check, Fault, ModelView
 from framework.index.dataset import DatasetIndex
 from framework.sources.auto import plausibility
+from framework.sources.drafts import DRAFT_LIST, MARK
 from framework.sources.ledger import Code
 
 _INSPECT = "`interlock inspect` on data.root ranks the ways to read it."
@@ -116,3 +117,15 @@ class ClassPerRecord(Check):
 
     def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
         return _judged(index, plausibility.class_per_record)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelLabelled(Check):
+    """Labels that a model drafted, and nobody has checked. Scores leave them out, or say that they have no others."""
+
+    usual_action = "warn"
+    advice = f"Check them, and delete their lines from {DRAFT_LIST}."
+
+    def find(self, index: DatasetIndex, view: ModelView) -> Iterator[Fault]:
+        for record in np.flatnonzero(index.model_labelled & index.kept).tolist():
+            yield Fault(f"it is {MARK}", record)

@@ -22,6 +22,10 @@ def interval_text(scores: Scores, name: str) -> str:
 
 def basis_text(scores: Scores) -> str:
     records, seen = count(scores["records"], "record"), scores.get("seen")
+    if scores.get("model_labelled"):
+        records += ", all model-labelled, so this is agreement with a model and no true score"
+    if drafts := scores.get("drafts_left_out"):
+        records += f", leaving out {drafts:,} model-labelled"
     if not seen:
         return records
     if scores.get("split") == "train":

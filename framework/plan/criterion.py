@@ -9,6 +9,7 @@ from framework.plan.settings import EvalSettings
 from framework.tasks.base import Direction, Task
 
 _RESERVED = ("split", "step", "records", "seen", "intervals", "loss", "per_class", "confusion_matrix", "confusions")
+_RESERVED += ("model_labelled", "drafts_left_out")
 _KERAS_DIRECTIONS: dict[str | None, Direction] = {"up": "max", "down": "min"}
 
 

@@ -261,8 +261,8 @@ class Source:
             neighbours = [entry.name for entry in children(path.parent)]
             match = nearest(path.name, neighbours)
             raise DataError(
-                f"data.root is {self.root}, but {path} does not exist.",
-                f"Did you mean {override('data.root', path.parent / match)}?" if match else "",
+                f"data.root={self.root} does not exist.",
+                f"Did you mean {override('data.root', Path(self.root).parent / match)}?" if match else "",
                 suggest("", neighbours) or "Set data.root=PATH to the data.",
             )
         return path

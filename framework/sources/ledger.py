@@ -10,7 +10,13 @@ from typing import Literal
 from framework.core.errors import join_truncated
 
 Code = Literal[
-    "labels_unused", "labels_conflict", "label_unsupported", "label_detail_unread", "files_unused", "folder_per_sample"
+    "labels_unused",
+    "labels_conflict",
+    "label_unsupported",
+    "label_detail_unread",
+    "files_unused",
+    "folder_per_sample",
+    "model_labelled",
 ]
 REFUSING: tuple[Code, ...] = ("labels_unused", "labels_conflict", "label_unsupported", "folder_per_sample")
 UNPAIRED = "these names do not pair up"  # after a remark with these words, no image is reported as missing

@@ -40,7 +40,12 @@ class Evaluator(RecordPredictor):
         index = self._resolved.index
         records = np.setdiff1d(index.scorable(split), list(quarantine)).astype(np.int32)
         scores = self._score(state, records, observe, reference)
-        return {"records": len(records), "seen": int(index.seen(split).sum())} | scores
+        basis = {"records": len(records), "seen": int(index.seen(split).sum())}
+        if drafts := int(index.model_labelled[records].sum()):
+            basis["model_labelled"] = drafts
+        elif drafts := int(index.model_labelled[index.indices(split)].sum()):
+            basis["drafts_left_out"] = drafts
+        return basis | scores
 
     def record_results(self, scores: Scores) -> RecordResults:
         """Of the latest evaluation, which gave these scores. A scorer of the user's may yield the losses only."""

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from framework.core.console import count
 from framework.sources.auto.accounting import Account, account_for
 from framework.sources.base import Record, Source
+from framework.sources.drafts import MARK, with_marks
 from framework.sources.layout.file_kinds import is_image
 from framework.sources.layout.splitting import with_splits
 from framework.sources.ledger import Remark
@@ -21,13 +23,16 @@ class Reading:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.missing: list[str] = []  # records whose files are not there
+        self._drafts = 0  # records that are model-labelled
         # Hashes, since a million paths would take a hundred megabytes.
         self._used, self._labelled = array.array("q"), array.array("q")
 
     def records(self, skim: bool = False) -> Iterator[Record]:
         """With `skim`, the records are for counting, and may not be loadable."""
         source, last = self.source, tuple[str, ...]()
-        for record in with_splits(source, iter(source.skim() if skim else source.records())):
+        records = with_marks(source.skim() if skim else source.records(), source.ledger)
+        for record in with_splits(source, records):
+            self._drafts += record.model_labelled
             if source.keeps_ledger and record.files != last:
                 last = record.files
                 self._used.extend(hash(os.path.normpath(file)) for file in last)
@@ -41,6 +46,9 @@ class Reading:
         """For when the records have been read. A file as the root is the user's own choice among its neighbours."""
         source, ledger = self.source, self.source.ledger
         remarks = (*ledger.remarks(), *self._conflicts())
+        if self._drafts:
+            message = f"the labels of {count(self._drafts, 'record')} are {MARK}, and nobody has checked them"
+            remarks = (Remark("model_labelled", message), *remarks)
         used = np.unique(np.frombuffer(self._used, np.int64))
         root = source.accountable_folder() if source.keeps_ledger and is_complete else None
         if root is None:

@@ -128,6 +128,7 @@ class Coco(OutlineSource, AngledSource, LabelFileSource):
             **labels_of(shapes),
             "crowds": [self.ignore_crowds and _is_set(annotation.get("iscrowd")) for annotation in annotations],
             "areas": list(map(_area, annotations)),
+            "model_labelled": _is_set(image.get("model_labelled")),
         }
 
     def _layouts(self, path: Path, document: dict[str, Any]) -> dict[int, KeypointLayout]:

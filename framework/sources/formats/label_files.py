@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.io.paths import IMAGE_SUFFIXES, expanded, walk
+from framework.sources.drafts import DRAFT_LIST
 from framework.sources.formats.containers import ContainerSource
 from framework.sources.layout.files_by_stem import FilesByStem
 from framework.sources.layout.image_search import finder_for, search_area
@@ -29,4 +30,4 @@ class LabelFileSource(ContainerSource):
         """Images that arrive later change which folder the names start from."""
         area = search_area(self.folder) if self.images == "auto" else self.folder / expanded(self.images)
         covered = area == self.accountable_folder()
-        return [*super().watched(), *([] if covered else walk(area, IMAGE_SUFFIXES))]
+        return [*super().watched(), *([] if covered else [*walk(area, IMAGE_SUFFIXES), *walk(area / DRAFT_LIST)])]

@@ -8,13 +8,17 @@ import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from framework.core.boxes import BoxUnits
 from framework.core.capabilities import Capability, declares
 from framework.core.errors import DataError
+from framework.core.keypoints import KeypointLayout
 from framework.io import coco_masks
-from framework.io.text import number, read_json_labels, whole_number
+from framework.io.paths import natural_order, walk
+from framework.io.text import number, read_json_labels, read_xml, whole_number
 from framework.sources.base import Contents, Record
+from framework.sources.drafts import MARK
 from framework.sources.formats.brushes import brush_mask
 from framework.sources.formats.label_files import LabelFileSource
 from framework.sources.formats.outlines import (
@@ -33,8 +37,10 @@ from framework.sources.layout.groups import groups_in
 from framework.sources.layout.guesses import guess, question
 from framework.sources.ledger import Code
 
+CONFIG = "label_config.xml"  # the project's labelling interface, which lists the classes and keypoints in order
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _SHAPES = ("rectanglelabels", "polygonlabels", "ellipselabels", "brushlabels")
+_POINT = "keypointlabels"
 _HARMLESS = ("choices", "textarea", "rating", "relation")  # results that change no region
 _ABOUT_ANNOTATION = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement")  # in JSON-MIN
 
@@ -42,7 +48,8 @@ _ABOUT_ANNOTATION = ("annotator", "annotation_id", "created_at", "updated_at", "
 @declares(Capability.CACHEABLE_SETTINGS)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelStudio(OutlineSource, AngledSource, LabelFileSource):
-    """Rectangles, polygons, ellipses and brush masks, or else choices as classes. A task's latest annotation counts."""
+    """Rectangles, polygons, ellipses and brush masks, with the keypoints nested in them, or else choices as classes.
+    A task's latest annotation counts."""
 
     box_units: BoxUnits = "fractions"
     control: str = "auto"
@@ -52,17 +59,48 @@ class LabelStudio(OutlineSource, AngledSource, LabelFileSource):
         return kind_of(path) == "Label Studio"
 
     def contents(self) -> Contents:
-        return Contents(self._kind)
+        return Contents(self._kind, classes=self._classes, keypoints=self._layout)
 
     def records(self) -> Iterator[Record]:
+        self.ledger.use(*walk(self.folder / CONFIG))
         return self.records_by_file(self._read, self.files())
+
+    def watched(self) -> list[Path]:
+        return [*super().watched(), *walk(self.folder / CONFIG)]
+
+    @functools.cached_property
+    def _config(self) -> Element:
+        return read_xml(self.folder / CONFIG) if (self.folder / CONFIG).is_file() else Element("view")
+
+    @functools.cached_property
+    def _all_results(self) -> list[list[dict[str, Any]]]:
+        try:
+            return [self._results(task) or [] for path in self.files() for task in _tasks(path)]
+        except MALFORMED:
+            return []  # each such task is named when it is read
+
+    def _names(self, *kinds: str) -> tuple[list[str], list[str]]:
+        """The labels that the config offers for results of these kinds, and those that the results have."""
+        controls = [control for kind in kinds for control in self._config.iter(kind)]
+        offered = [option.get("alias") or option.get("value") for control in controls for option in control]
+        lists = (result.get(kind) for results in self._all_results for result in results for kind in kinds)
+        return list(filter(None, offered)), [str(name) for names in lists if isinstance(names, list) for name in names]
+
+    @functools.cached_property
+    def _classes(self) -> tuple[str, ...]:
+        if self._kind != "detection" and len(list(self._config.iter("choices"))) != 1:
+            return ()
+        offered, used = self._names(*_SHAPES) if self._kind == "detection" else self._names("choices")
+        return tuple(dict.fromkeys(offered + used)) if offered else ()
+
+    @functools.cached_property
+    def _layout(self) -> KeypointLayout:
+        offered, used = self._names(_POINT)
+        return KeypointLayout.named(dict.fromkeys(offered + sorted(used, key=natural_order)))
 
     @functools.cached_property
     def _kind(self) -> str:
-        try:
-            tasks = [self._results(task) or [] for path in self.files() for task in _tasks(path)]
-        except MALFORMED:
-            return "detection"  # each such task is named when it is read
+        tasks, modes = self._all_results, [control.get("choice") for control in self._config.iter("choices")]
         answers = [[result for result in results if "choices" in result] for results in tasks]
         if any(key in result for results in tasks for result in results for key in _SHAPES):
             return "detection"
@@ -70,7 +108,7 @@ class LabelStudio(OutlineSource, AngledSource, LabelFileSource):
         if self.control not in ("auto", *controls):
             raise question("data.control", controls, f"which control is meant by {self.control}")
         chosen = [list(filter(self._is_chosen, results)) for results in answers]
-        if any(len(result["choices"]) > 1 for results in chosen for result in results):
+        if modes == ["multiple"] or any(len(result["choices"]) > 1 for results in chosen for result in results):
             return "multilabel"
         if any(len({result.get("from_name") for result in results}) > 1 for results in chosen):
             raise question("data.control", controls, "which Choices control holds the class")
@@ -103,6 +141,7 @@ class LabelStudio(OutlineSource, AngledSource, LabelFileSource):
                 if len(task.get("annotations", ())) > 1:
                     self.ledger.remark("label_detail_unread", "only a task's latest annotation is read", image.name)
                 labels, related = self._labels(results, image.name), groups_in(_data(task), self.group_by)
+                labels["model_labelled"] = not _annotations(task)
                 yield Record(self.name_of(image), split, (str(image),), related=related, **labels)
             except MALFORMED as error:
                 yield Record(f"{self.name_of(path)}#{row}", split, problem=why_malformed(error))
@@ -110,7 +149,8 @@ class LabelStudio(OutlineSource, AngledSource, LabelFileSource):
     def _labels(self, results: list[dict[str, Any]], image: str) -> dict[str, Any]:
         drawn = [result for result in results if any(key in result for key in _SHAPES)]
         read = drawn if self._kind == "detection" else list(filter(self._is_chosen, results))
-        used = set(map(id, read))
+        points = _points_by_parent(results, {result.get("id") for result in drawn} - {None})
+        used = set(map(id, itertools.chain(read, *points.values())))
         for result in results:
             if id(result) not in used:
                 keys = (key for key in result if key.endswith("labels") or key in _HARMLESS)
@@ -123,17 +163,42 @@ class LabelStudio(OutlineSource, AngledSource, LabelFileSource):
                 raise ValueError(f"it has several choices: {choices}")
             return {"tags": choices} if self._kind == "multilabel" else {"label": choices[0] if choices else None}
         sizes = [_size(result) for result in drawn if "original_width" in result]
-        return {"size": sizes[0] if sizes else None, **labels_of(_shape(one, self.in_degrees) for one in drawn)}
+        shapes = (self._posed(_shape(one, self.in_degrees), points.get(one.get("id"), [])) for one in drawn)
+        return {"size": sizes[0] if sizes else None, **labels_of(shapes)}
+
+    def _posed(self, shape: Shape, points: list[dict[str, Any]]) -> Shape:
+        named = {str(one[_POINT][0]): (number(one["x"]) / 100, number(one["y"]) / 100, 2) for one in points}
+        if len(named) < len(points):
+            raise ValueError(f"a {shape.label} has one keypoint twice")
+        return dataclasses.replace(shape, keypoints=self._layout.placed(named)) if named else shape
 
     def _results(self, task: dict[str, Any]) -> list[dict[str, Any]] | None:
-        """Those of the latest annotation, each with its value's keys at the top. None if there is no annotation."""
-        done = [one for one in task.get("annotations") or task.get("completions") or [] if not one.get("was_cancelled")]
+        """Those of the latest annotation, or else of our own draft, each with its value's keys at the top."""
+        done = _annotations(task) or _drafts(task)
         if not done:
             return None
         latest = max(reversed(done), key=lambda one: str(one.get("updated_at", "")))
         if "annotation_id" in latest and "result" not in latest:
             return list(_min_results(latest, self.control))
         return [result | result.get("value", {}) for result in latest["result"]]
+
+
+def _annotations(task: dict[str, Any]) -> list[dict[str, Any]]:
+    return [one for one in task.get("annotations") or task.get("completions") or [] if not one.get("was_cancelled")]
+
+
+def _drafts(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """The predictions that Interlock wrote. A task that a person skipped has none."""
+    predictions = [] if task.get("annotations") else task.get("predictions") or []
+    return [one for one in predictions if isinstance(one, dict) and one.get("model_version") == MARK]
+
+
+def _points_by_parent(results: list[dict[str, Any]], parents: set[Any]) -> dict[Any, list[dict[str, Any]]]:
+    points: dict[Any, list[dict[str, Any]]] = {}
+    for result in results:
+        if _POINT in result and result.get("parentID") in parents:
+            points.setdefault(result["parentID"], []).append(result)
+    return points
 
 
 def _tasks(path: Path) -> list[dict[str, Any]]:

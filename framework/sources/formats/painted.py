@@ -47,7 +47,8 @@ class Painted(Source):
 
     def skim(self) -> Iterator[Record]:
         for one in self.outlined:
-            yield Record(one.name, one.split, one.files, group=one.group, related=one.related, problem=one.problem)
+            kept = {name: getattr(one, name) for name in ("group", "related", "problem", "model_labelled")}
+            yield Record(one.name, one.split, one.files, **kept)
 
     def _paint_all(self, folder: Path) -> None:
         values = {fold(name): value for value, name in enumerate(self.names)} | {BACKGROUND: 0, f"_{BACKGROUND}_": 0}

@@ -12,6 +12,7 @@ from framework.core.errors import DataError, first_line
 from framework.io.paths import child, children, fold, name_under, subfolders, walk
 from framework.io.text import number, read_lines, read_xml, whole_number
 from framework.sources.base import Contents, Record
+from framework.sources.drafts import MARK
 from framework.sources.formats.outlines import AngledSource, Shape, labels_of, rectangle, rotated
 from framework.sources.layout.file_kinds import kind_of
 from framework.sources.layout.files_by_stem import FilesByStem
@@ -130,6 +131,7 @@ class Voc(AngledSource):
                 **labels_of(_shape(item, self.in_degrees) for item in objects),
                 crowds=difficult,
                 difficult=difficult,
+                model_labelled=root.findtext("source/annotation") == MARK,
             )
         except (DataError, ValueError) as error:
             name = name_under(self.folder, image if image.exists() else path)

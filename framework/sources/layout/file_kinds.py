@@ -32,6 +32,7 @@ FORMATS = (
     Format("CVAT XML", "xml", r"<annotations\b[\s\S]*<(image|track|meta)\b", _MANY),
     Format("VOC", "xml", r"(?i)<(\w+:)?(annotation\b|bndbox\b)", _ONE),
     Format("Label Studio", "json", r'"(from_name|rectanglelabels|polygonlabels|brushlabels|annotation_id)"', _MANY),
+    Format("Label Studio", "json", r'"(was_cancelled|model_version)": [^,]*, "result": \[\]', _MANY),  # empty tasks
     Format("VIA", "json", r'"(_via_\w+|shape_attributes|file_attributes)"', _MANY),
     Format("LabelMe", "json", r'"(shapes|imagePath|imageData)"', _ONE),
     Format("CreateML", "json", r'\A\s*\[[\s\S]*"coordinates"', _MANY, _EXPORT),
@@ -74,6 +75,7 @@ _BY_SUFFIX = {
 }
 _CLUTTER_NAMES = re.compile(
     r"(read_?me|licen[sc]e|copying|notice|citation|changelog|requirements|attribution|makefile|dockerfile|"
+    r"model-labelled\.txt|"
     r"events\.out\.tfevents|dataset[_-](infos?|metadata|dict)\.json|(features|notes|state)\.json|default\.txt|.*submission)"
 )
 

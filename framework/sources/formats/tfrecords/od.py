@@ -21,7 +21,7 @@ from framework.sources.formats.arrays.shapes import class_label
 from framework.sources.formats.tfrecords.shards import ShardSource, one_number, one_string, required
 from framework.sources.layout.guesses import choose, guess
 
-IMAGE = "image/encoded"
+IMAGE, MODEL_LABELLED = "image/encoded", "image/model_labelled"
 CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
 _TEXT, _ID = "image/object/class/text", "image/object/class/label"
 _DETAILS = ("image/object/mask", "image/object/keypoint/x", "image/object/group_of", "image/object/bbox/angle")
@@ -64,6 +64,7 @@ class OdTfrecord(ShardSource):
         one_string(features, IMAGE)
         size = one_number(features, "image/height"), one_number(features, "image/width")
         known: dict[str, Any] = {"size": size if all(size) else None}
+        known["model_labelled"] = bool(one_number(features, MODEL_LABELLED))
         if not any(
             word in key.lower() and len(features[key])
             for key in features
