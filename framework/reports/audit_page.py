@@ -34,13 +34,18 @@ def suspects_by_kind(document: Mapping[str, Any]) -> dict[str, int]:
     return dict(Counter(entry["kind"] for entry in document["records"] if entry["score"] >= SUSPECT).most_common())
 
 
+def suggestions(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each record's gravest doubt and its further ones, worst first, so that a user can keep or drop each."""
+    rows = [{**entry, **doubt, "place": place} for entry in entries for place, doubt in enumerate([{}, *entry["also"]])]
+    return sorted(rows, key=lambda row: -row["score"])
+
+
 def audit_rows(document: Mapping[str, Any]) -> Iterator[Sequence[object]]:
-    yield "record", "score", "kind", "suggestion", "label", "split", "also", "suggestion_is"
-    for entry in document["records"]:
-        suggestion, label = in_words(entry["suggestion"]), in_words(entry["label"])
-        also = "; ".join(f"{doubt['kind']}: {in_words(doubt['suggestion'])}" for doubt in entry["also"])
+    yield "record", "score", "kind", "suggestion", "label", "split", "suggestion_is"
+    for row in suggestions(document["records"]):
+        suggestion, label = in_words(row["suggestion"]), in_words(row["label"])
         source = document["suggestions"] if suggestion else ""
-        yield entry["record"], entry["score"], entry["kind"], suggestion, label, entry["split"], also, source
+        yield row["record"], row["score"], row["kind"], suggestion, label, row["split"], source
 
 
 def write_audit_page(path: Path, document: Mapping[str, Any], shown: Sequence[Shown]) -> None:

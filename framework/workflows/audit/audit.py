@@ -1,7 +1,7 @@
 """The audit itself: every record through its judge, and the ranking."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from framework.io.outputs import claim
 from framework.io.storage import write_json, write_text
 from framework.io.tables import to_csv
 from framework.plan.scale import Scale
-from framework.reports.audit_page import SUSPECT, Shown, audit_rows, write_audit_page
+from framework.reports.audit_page import SUSPECT, Shown, audit_rows, suggestions, write_audit_page
 from framework.reports.drawing import draw
 from framework.runs.run import Run
 from framework.tasks.auditing.base import Auditor, Doubt
@@ -57,11 +57,10 @@ def audit(
     }
     write_text(folder / "audit.csv", to_csv(audit_rows(document)))
     write_json(folder / "audit.json", document)
-    pictured = {record: entry for record, entry in zip(ranking[:shown], entries, strict=False) if doubts[record]}
-    pictures = dict(_pictures(judges, auditor, {record: doubts[record][0] for record in pictured}))
-    write_audit_page(
-        folder / "audit.html", document, [Shown(pictured[record], pictures[record]) for record in pictured]
-    )
+    rows = suggestions([entry | {"number": record} for record, entry in zip(ranking, entries, strict=True)])
+    cards = {(row["number"], row["place"]): row for row in rows[:shown] if doubts[row["number"]]}
+    pictures = dict(_pictures(judges, auditor, doubts, cards))
+    write_audit_page(folder / "audit.html", document, [Shown(row, pictures[key]) for key, row in cards.items()])
     return document
 
 
@@ -88,8 +87,14 @@ def _plain(doubt: Doubt) -> dict[str, Any]:
     return dataclasses.asdict(doubt) | {"score": round(float(doubt.score), 6)}
 
 
-def _pictures(judges: Sequence[Judge], auditor: Auditor, doubts: dict[int, Doubt]) -> Iterator[tuple[int, Any]]:
+def _pictures(
+    judges: Sequence[Judge], auditor: Auditor, doubts: dict[int, list[Doubt]], wanted: Collection[tuple[int, int]]
+) -> Iterator[tuple[tuple[int, int], Any]]:
+    """`wanted` holds records, each with the place of a doubt among its own."""
     for judge in judges:
-        for one in judge.examples(np.intersect1d(judge.records, list(doubts)).astype(np.int32)):
-            views = auditor.views(one.record, one.prediction, one.example, doubts[one.record])
-            yield one.record, {caption: draw(view, 260 if len(views) > 1 else 200) for caption, view in views.items()}
+        for one in judge.examples(np.intersect1d(judge.records, [record for record, _ in wanted]).astype(np.int32)):
+            for place, doubt in enumerate(doubts[one.record]):
+                if (one.record, place) in wanted:
+                    views = auditor.views(one.record, one.prediction, one.example, doubt)
+                    side = 260 if len(views) > 1 else 200
+                    yield (one.record, place), {caption: draw(view, side) for caption, view in views.items()}

@@ -21,15 +21,18 @@ from framework.index.dataset import ALL, DatasetIndex
 from framework.index.labels.classes import Classes
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
-from framework.sources import Source
+from framework.sources import Contents, Source
 from framework.sources.auto.reading import Reading
 from framework.sources.auto.recognition import READERS
 from framework.sources.base import IGNORED_CLASS, Label
+from framework.sources.drafts import write_draft_list
 from framework.sources.layout.split_words import split_named
 from framework.sources.shapes import dropped_shapes, unused_shapes
 from framework.workflows.convert import writers
 from framework.workflows.convert.changes import FILE, Changes
 from framework.workflows.convert.items import Item, Items, Names
+from framework.workflows.convert.label_studio import write_label_studio
+from framework.workflows.convert.suggestions import applied, read_rows
 
 _USUAL_SPLITS = ("train", "val", "test")
 
@@ -43,6 +46,7 @@ class Format:
     any_image: bool = True
     keeps: tuple[str, ...] = ()  # of the details in `_note_losses`
     shapes: Literal["all", "one", "none"] = "none"  # of outlines, keypoints and corners
+    lists_drafts: bool = True  # beside the mark in its own files, if it has a place for one
 
 
 def _as_a_folder(split: str) -> bool:
@@ -53,33 +57,53 @@ DATA_FORMATS = {
     "coco": Format(writers.write_coco, keeps=("groups", "crowd", "area"), shapes="all"),
     "yolo": Format(writers.write_yolo, crowds=False, shapes="one"),
     "voc": Format(writers.write_voc, other_splits="unlisted".__eq__, keeps=("difficult",)),
-    "od_tfrecord": Format(writers.write_od_tfrecord, any_image=False, keeps=("groups", "crowd", "difficult")),
+    "label_studio": Format(
+        write_label_studio,
+        ("detection", "classification", "multilabel"),
+        crowds=False,
+        any_image=False,
+        keeps=("groups",),
+        shapes="one",
+        lists_drafts=False,
+    ),
+    "od_tfrecord": Format(
+        writers.write_od_tfrecord, any_image=False, keeps=("groups", "crowd", "difficult"), lists_drafts=False
+    ),
     "image_folder": Format(writers.write_image_folder, ("classification",), _as_a_folder),
     "paired_folders": Format(writers.write_paired_folders, ("segmentation", "regression"), _as_a_folder),
 }
 
 
-def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
-    target, changes = DATA_FORMATS[name], Changes()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ConfigError(f"{out} is not an empty folder, and a copy overwrites nothing.", "Choose another --out.")
-    resolved = ResolvedPlan.of(_keeping_plain_boxes(plan))
+def convert(plan: Plan, name: str | None, out: Path, audit: Path | None = None) -> dict[str, Any]:
+    """Without a `name`, the format is the data's own. `audit` is a table of suggestions to apply."""
+    refuse_used_folder(out)
+    rows = read_rows(audit) if audit else []
+    resolved, changes = ResolvedPlan.of(_keeping_plain_boxes(plan)), Changes()
     index = resolved.index
-    _refuse_misfits(index, name)
-    sources = [own.read.declared for own in index.sets.values() or [index]]
-    for source in sources:
-        _refuse_writing_into(source, out)
+    name = name or _format_of(index)
+    refuse_misfits(index.contents, name)
+    for source in (part.read.declared for part in index.sets.values() or [index]):
+        refuse_writing_into([*([source.path] if source.root else []), *source.watched()], out)
     resolved.findings.about_scoring(ALL).refuse_errors("`interlock check` with the same overrides shows every finding.")
     changes.add_repairs(resolved.findings)
+    return write_copy(applied(audit, rows, index, changes) if audit else index, name, out, changes)
+
+
+def write_copy(index: DatasetIndex, name: str, out: Path, changes: Changes) -> dict[str, Any]:
+    """What `out` already holds stays beside the copy."""
+    target = DATA_FORMATS[name]
     records, items = _records(index, name, changes), Items(index, changes, target.crowds, target.any_image)
     _note_losses(items, records, name)
     written: dict[str, Counter[str]] = {}
     used: set[int] = set()  # classes
+    drafts: list[str] = []
 
     def counted() -> Iterator[Item]:
         for item in progress("convert", items.of(records), total=len(records)):
             written.setdefault(item.split, Counter()).update(records=1, boxes=len(item.boxes))
-            used.update([item.label, *item.classes.tolist()])
+            used.update([item.label, *item.tags, *item.classes.tolist()])
+            if item.model_labelled:
+                drafts.append(item.file_name)
             yield item
 
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -91,15 +115,18 @@ def convert(plan: Plan, name: str, out: Path) -> dict[str, Any]:
         except RecordError as error:
             raise DataError(f"a record cannot be read: {error}.", "`interlock check` names it.") from None
         changes.write(draft)
+        if drafts and target.lists_drafts:
+            write_draft_list(draft, drafts)
         reader, labels = _read_back(name, draft, written)
         overrides = [f"data={name}", override("data.root", out), *_further_settings(reader, items)]
         overrides += _class_settings(name, reader, labels, used, items)
-        draft.replace(out.resolve())
+        _move(draft, out.resolve())
     return {
         "format": name,
         "out": out,
         "overrides": " ".join(overrides),
         "splits": written,
+        "model_labelled": len(drafts),
         "changelog": out / FILE,
         "counts": changes.counts(),
         "changes": [change._asdict() for change in changes],
@@ -112,26 +139,50 @@ def _keeping_plain_boxes(plan: Plan) -> Plan:
     return dataclasses.replace(plan, validate=checks)
 
 
-def _refuse_misfits(index: DatasetIndex, name: str) -> None:
-    kind, inputs = index.contents.task, len(index.contents.inputs)
+def _format_of(index: DatasetIndex) -> str:
+    for name in DATA_FORMATS:
+        if type(index.read.declared) is READERS[name][0]:
+            return name
+    raise ConfigError("the data's own format cannot be written.", _fitting_formats(index.contents.task))
+
+
+def _fitting_formats(kind: str) -> str:
+    fitting = [name for name, target in DATA_FORMATS.items() if kind in target.kinds]
+    return f"Use --format {' or '.join(fitting)}" if fitting else "No format here holds that."
+
+
+def refuse_used_folder(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ConfigError(f"{out} is not an empty folder, and a data set overwrites nothing.", "Choose another --out.")
+
+
+def refuse_misfits(contents: Contents, name: str) -> None:
+    kind, inputs = contents.task, len(contents.inputs)
     if kind not in DATA_FORMATS[name].kinds:
-        fitting = [other for other, target in DATA_FORMATS.items() if kind in target.kinds]
         raise ConfigError(
-            f"{name} holds {' or '.join(DATA_FORMATS[name].kinds)} data, but this is read as {kind} data.",
-            f"Use --format {' or '.join(fitting)}" if fitting else "No format here holds that.",
+            f"{name} holds {' or '.join(DATA_FORMATS[name].kinds)} data, but this is {kind} data.",
+            _fitting_formats(kind),
             "To paint outlines as masks, add +recipe=unet" if (name, kind) == ("paired_folders", "detection") else "",
         )
     if inputs > 1 and name != "paired_folders":
         raise ConfigError(f"{name} has one image for each record, and this data has {inputs}.", "Choose one of them.")
 
 
-def _refuse_writing_into(source: Source, out: Path) -> None:
-    for home in [*([source.path] if source.root else []), *source.watched()]:
+def refuse_writing_into(homes: Iterable[Path], out: Path) -> None:
+    for home in homes:
         if home.is_dir() and out.resolve().is_relative_to(home.resolve()):
             raise ConfigError(
                 f"{out} lies within the data at {home}, which would then hold every record twice.",
                 "Choose an --out beside it.",
             )
+
+
+def _move(draft: Path, out: Path) -> None:
+    if out.exists() and any(out.iterdir()):
+        for part in draft.iterdir():
+            part.rename(out / part.name)
+    else:
+        draft.replace(out)
 
 
 def _note_losses(items: Items, records: np.ndarray, name: str) -> None:
@@ -142,11 +193,13 @@ def _note_losses(items: Items, records: np.ndarray, name: str) -> None:
     regions = objects.ignored[boxes & target.crowds]  # without those, each box is noted as it is dropped
     with np.errstate(invalid="ignore"):
         has_area = boxes & (np.abs(objects.areas - areas(objects.boxes)) > 0.01 * objects.areas)
+    is_hidden = (objects.keypoints.values[:, 2] == 1) & boxes[objects.keypoints.value_rows()]
     losses = {
         "groups": (index.catalog.groups[records], "records lose their groups, so new splits or folds may divide those"),
         "crowd": (regions == Ignored.CROWD, "crowds are now difficult objects"),
         "difficult": (regions & Ignored.DIFFICULT, "difficult objects are now crowds, which excuse what lies in them"),
         "dont_care": (regions & Ignored.DONT_CARE, "regions of no class are now ignored for one class only"),
+        "hidden": (is_hidden & (name == "label_studio"), "hidden keypoints are now visible ones"),
         "area": (has_area, "objects lose their stated area, so scores by size go by their boxes"),
     }
     for code, (affected, what) in losses.items():
@@ -184,8 +237,9 @@ def _read_back(name: str, folder: Path, written: dict[str, Counter[str]]) -> tup
         reader = READERS[name][0](root=str(folder)).resolve()
         for record in Reading(reader).records(skim=True):
             found.setdefault(record.split, Counter()).update(records=not record.problem, boxes=len(record.boxes))
-            labels.update(record.box_labels if record.label is None else [record.label])
-    if found != written and not (len(written) == 1 and list(found.values()) == list(written.values())):
+            labels.update([*record.box_labels, *record.tags] if record.label is None else [record.label])
+    is_whole = [sum(found.values(), Counter[str]())] == list(written.values())  # a lone split may read as others
+    if found != written and not is_whole:
         wrote, read = (
             join_truncated(f"{split} {dict(own)}" for split, own in both.items()) for both in (written, found)
         )

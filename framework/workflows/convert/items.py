@@ -36,8 +36,10 @@ class Item:
     width: int
     height: int
     label: int
+    tags: list[int]
     objects: Objects  # the kept ones are written
     group: str  # empty for none
+    model_labelled: bool
 
     @property
     def boxes(self) -> np.ndarray:
@@ -98,11 +100,11 @@ class Items:
         return next(iter(self.index.used_shapes), richest)
 
     def of(self, records: np.ndarray) -> Iterator[Item]:
-        index = self.index
+        index, drafted = self.index, self.index.model_labelled
         for record in records.tolist():
             name, label = index.names[record], int(index.labels[record])
             if index.contents.task == "classification" and label < 0:
-                self.changes.add(name, "label_unknown", "drop", "it has no known class, and so no folder")
+                self.changes.add(name, "label_unknown", "drop", "it has no known class")
                 continue
             objects, (height, width) = self._objects(record), index.sizes[record].tolist()
             yield Item(
@@ -112,8 +114,10 @@ class Items:
                 width=width,
                 height=height,
                 label=label,
+                tags=self._tags(record),
                 objects=objects,
                 group=index.catalog.group_names[record],
+                model_labelled=bool(drafted[record]),
             )
 
     def _stem(self, name: str) -> str:
@@ -124,6 +128,10 @@ class Items:
         if stem != path.stem:
             self.changes.add(name, "file_name", "rename", f"it is now {stem}")
         return stem
+
+    def _tags(self, record: int) -> list[int]:
+        first, last = self.index.tag_records.searchsorted(np.array([record, record + 1], np.int32))
+        return [tag for tag in dict.fromkeys(self.index.tag_classes[first:last].tolist()) if tag >= 0]
 
     def _objects(self, record: int) -> Objects:
         name, objects = self.index.names[record], self.index.objects.of_records(record, record + 1)

@@ -18,8 +18,9 @@ from framework.io import coco_masks
 from framework.io.paths import natural_order
 from framework.io.tables import to_csv
 from framework.sources.base import IGNORED_CLASS
+from framework.sources.drafts import MARK
 from framework.sources.formats.image_folder import CLASS_TABLE, CLASS_TABLE_HEADER
-from framework.sources.formats.tfrecords.od import CORNERS, IMAGE
+from framework.sources.formats.tfrecords.od import CORNERS, IMAGE, MODEL_LABELLED
 from framework.sources.layout.vocabulary import in_input_order, is_label_name
 from framework.workflows.convert.items import Item, Items, Names
 from framework.workflows.convert.shapes import YoloShapes, coco_category, coco_shapes
@@ -32,15 +33,17 @@ def write_coco(folder: Path, items: Iterable[Item], about: Items) -> None:
     for split, own in _by_split(items):
         images, annotations = [], []
         for item, image_id in zip(own, image_ids, strict=False):
-            _write(folder / "images" / split / item.file_name, item.files[0][1])
+            write_file(folder / "images" / split / item.file_name, item.files[0][1])
             images.append({"id": image_id, "file_name": item.file_name, "width": item.width, "height": item.height})
             if item.group:
                 images[-1]["group"] = item.group
+            if item.model_labelled:
+                images[-1]["model_labelled"] = True
             for row in np.flatnonzero(item.objects.kept).tolist():
                 keys = {"id": next(box_ids), "image_id": image_id, "category_id": ids[item.objects.classes[row]]}
                 annotations.append(keys | _coco_object(item, row, about))
         document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-        _write(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+        write_file(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
 
 
 def _coco_object(item: Item, row: int, about: Items) -> dict[str, Any]:
@@ -66,10 +69,12 @@ def write_yolo(folder: Path, items: Iterable[Item], about: Items) -> None:
     for item in items:
         description[item.split] = f"images/{item.split}"
         lines = (_yolo_line(item, row, shapes, about) for row in np.flatnonzero(item.objects.kept).tolist())
-        _write(folder / "images" / item.split / item.file_name, item.files[0][1])
-        _write(folder / "labels" / item.split / f"{item.stem}.txt", "".join(lines))
+        write_file(folder / "images" / item.split / item.file_name, item.files[0][1])
+        write_file(folder / "labels" / item.split / f"{item.stem}.txt", "".join(lines))
+    if "train" in description:  # Ultralytics refuses a set without val, and its own samples repeat train there
+        description.setdefault("val", description["train"])
     description |= {"names": dict(enumerate(names)), **shapes.description(len(names))}
-    _write(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
+    write_file(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
 
 
 def _yolo_line(item: Item, row: int, shapes: YoloShapes, about: Items) -> str:
@@ -92,18 +97,21 @@ def write_voc(folder: Path, items: Iterable[Item], about: Items) -> None:
         for item in own:
             size = {"width": item.width, "height": item.height, "depth": about.index.fields[0].channels}
             root = _element("annotation", {"folder": "JPEGImages", "filename": item.file_name, "size": size})
+            if item.model_labelled:
+                root.append(_element("source", {"annotation": MARK}))
             for box, number, crowd in zip(item.boxes, item.classes, item.flagged(Ignored.CROWD), strict=True):
                 corners = {
                     tag: _decimal(own, 3) for tag, own in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
                 }
-                root.append(_element("object", {"name": names[number], "difficult": int(crowd), "bndbox": corners}))
+                details = {"pose": "Unspecified", "truncated": 0, "difficult": int(crowd)}  # VOC's tools require them
+                root.append(_element("object", {"name": names[number], **details, "bndbox": corners}))
             ElementTree.indent(root)
-            _write(folder / "JPEGImages" / item.file_name, item.files[0][1])
-            _write(folder / "Annotations" / f"{item.stem}.xml", ElementTree.tostring(root, "unicode") + "\n")
+            write_file(folder / "JPEGImages" / item.file_name, item.files[0][1])
+            write_file(folder / "Annotations" / f"{item.stem}.xml", ElementTree.tostring(root, "unicode") + "\n")
             stems.append(item.stem)
             used.update(item.classes.tolist())
         if split != "unlisted":
-            _write(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(f"{stem}\n" for stem in stems))
+            write_file(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(f"{stem}\n" for stem in stems))
     _note_order(about, [names[number] for number in sorted(used)])
 
 
@@ -115,16 +123,16 @@ def write_od_tfrecord(folder: Path, items: Iterable[Item], about: Items) -> None
                 writer.write(_od_example(item, ids, names).SerializeToString(deterministic=True))
     quoted = (json.dumps(name, ensure_ascii=False) for name in names)
     entries = (f"item {{\n  id: {key}\n  name: {name}\n}}\n" for key, name in zip(ids, quoted, strict=True))
-    _write(folder / "label_map.pbtxt", "".join(entries))
+    write_file(folder / "label_map.pbtxt", "".join(entries))
 
 
 def write_image_folder(folder: Path, items: Iterable[Item], about: Items) -> None:
     names, used = about.index.classes.names, set[int]()
     folders = list(map(Names().take, names))
     if renamed := [(made, name) for made, name in zip(folders, names, strict=True) if made != name]:
-        _write(folder / CLASS_TABLE, to_csv([CLASS_TABLE_HEADER, *renamed]))
+        write_file(folder / CLASS_TABLE, to_csv([CLASS_TABLE_HEADER, *renamed]))
     for item in items:
-        _write(folder / item.split / folders[item.label] / item.file_name, item.files[0][1])
+        write_file(folder / item.split / folders[item.label] / item.file_name, item.files[0][1])
         used.add(item.label)
     _note_order(about, [names[number] for number in sorted(used)])
 
@@ -138,13 +146,13 @@ def write_paired_folders(folder: Path, items: Iterable[Item], about: Items) -> N
         inputs = tuple(f"input{number:02}" for number in range(1, len(inputs) + 1))
     for item in items:
         for role, (suffix, content) in zip((*inputs, index.contents.fields[-1]), item.files, strict=True):
-            _write(folder / item.split / role / f"{item.stem}{suffix}", content)
+            write_file(folder / item.split / role / f"{item.stem}{suffix}", content)
     if index.masks and (about.has_void or index.classes.names != tuple(map(str, about.mask_values))):
         rows = [
             *zip(index.classes.names, about.mask_values, strict=True),
             *[(IGNORED_CLASS, about.void)] * about.has_void,
         ]
-        _write(folder / "classes.csv", to_csv([("name", "value"), *rows]))
+        write_file(folder / "classes.csv", to_csv([("name", "value"), *rows]))
 
 
 def _od_example(item: Item, ids: Sequence[int], names: Sequence[str]) -> Any:
@@ -162,6 +170,7 @@ def _od_example(item: Item, ids: Sequence[int], names: Sequence[str]) -> Any:
     whole_numbers = {
         "image/width": [item.width],
         "image/height": [item.height],
+        MODEL_LABELLED: [int(item.model_labelled)],
         "image/object/class/label": [ids[number] for number in item.classes],
         "image/object/is_crowd": (item.flagged(Ignored.CROWD) & ~item.flagged(Ignored.DIFFICULT)).astype(int).tolist(),
         "image/object/difficult": item.flagged(Ignored.DIFFICULT).astype(int).tolist(),
@@ -204,6 +213,6 @@ def _decimal(value: float, places: int) -> str:
     return np.format_float_positional(value, places, trim="-")
 
 
-def _write(path: Path, content: str | bytes) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
