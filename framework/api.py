@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from framework.config.composer import Composer
-from framework.core.errors import ConfigError, InterlockError
+from framework.core.errors import InterlockError
 from framework.engine.devices.isolation import op_settings_restored
 from framework.engine.predict.predictor import Predictor
 from framework.io.cache import stamp_of
@@ -26,12 +24,14 @@ from framework.workflows.dataset import guarded_batches
 from framework.workflows.evaluate import evaluate
 from framework.workflows.export.export import export
 from framework.workflows.opening import Amend
-from framework.workflows.prediction.inputs import Picture
-from framework.workflows.prediction.labeller import Labeller, MinScore
-from framework.workflows.prediction.predict import labelled, open_inference
+from framework.workflows.prediction.labeller import Labeller
+from framework.workflows.prediction.predict import open_inference
+from framework.workflows.prediction.results import Pictures, Result, results_for
+from framework.workflows.published import run_folder
 from framework.workflows.resume import resume
+from framework.workflows.thresholds import MinScore, Thresholds, thresholds_for
 
-__all__ = ["InterlockError", "Run", "compose", "dataset", "open_run", "train"]
+__all__ = ["InterlockError", "Result", "Run", "compose", "dataset", "open_run", "train"]
 
 
 def compose(*overrides: str, config_dir: str | None = None, trust: bool = False) -> dict[str, Any]:
@@ -61,8 +61,12 @@ def train(config: dict[str, Any], folder: str | Path) -> "Run":
 
 
 def open_run(folder: str | Path, trust: bool = False) -> "Run":
-    """Opening imports nothing that the run names. Using its model does, and for code of one's own takes `trust`."""
-    run = Run.open(folder)
+    """Opening imports nothing that the run names. Using its model does, and for code of one's own takes `trust`.
+
+    A published detector, such as `facebook/detr-resnet-50`, opens as a run does.
+    """
+    with op_settings_restored():
+        run = Run.open(run_folder(folder))
     run.trust = trust
     return run
 
@@ -71,7 +75,7 @@ class Run(stored.Run):
     """Its `config`, `manifest`, `metrics`, `steps` and `incidents`, and its best weights. `overrides` are as typed."""
 
     trust = False
-    _kept: tuple[object, Predictor] | None = None  # with the key that it was made for
+    _kept: tuple[object, Predictor, Thresholds] | None = None  # with the key that it was made for
 
     @classmethod
     def open(cls, folder: str | Path) -> "Run":
@@ -84,24 +88,30 @@ class Run(stored.Run):
 
     def predict(
         self,
-        images: Sequence[Picture | Sequence[Picture]],
+        images: Pictures,
         min_score: MinScore = None,
         out: str | Path | None = None,
         *,
+        overrides: Sequence[str] = (),
         scale: Scale = None,
         range: tuple[float, float] | None = None,
         max_detections: int | None = None,
-    ) -> list[dict[str, Any]]:
-        """The entries of `predict --json`, for paths or RGB arrays; for several inputs, a tuple of them each.
+    ) -> Any:
+        """One `Result` for one image, and a list for a list, a batch, a folder or a video.
 
+        An image is a path, a Pillow image or an RGB array. For a model with several inputs, give a list of tuples.
         Masks are saved under `out`, or in a temporary folder. With `out`, the drawn pictures are too.
         """
-        if isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4):
-            raise ConfigError("predict takes a list of images.", "For one, write predict([image])")
+        overrides = (overrides,) if isinstance(overrides, str) else tuple(overrides)
         with op_settings_restored():
-            predictor = self._predictor(min_score, scale, max_detections)
+            predictor, thresholds = self._prepared(overrides, min_score, scale, max_detections)
             folder = Path(out or tempfile.gettempdir(), "" if out else f"interlock-{uuid.uuid4().hex}")
-            return labelled(Labeller(predictor, folder, min_score, bool(out), range), images)
+            return results_for(Labeller(predictor, folder, thresholds, bool(out), range), images)
+
+    def thresholds(self, min_score: MinScore = "best") -> dict[str, float]:
+        """Each class's least score for a target such as `recall:0.95`, fitted on val."""
+        with op_settings_restored():
+            return self._prepared((), min_score, None, None)[1].by_class
 
     def evaluate(self, *overrides: str, out: str | Path | None = None, scale: Scale = None) -> Scores:
         """With `out`, the scores and a report are saved there."""
@@ -139,12 +149,16 @@ class Run(stored.Run):
     def _repr_html_(self) -> str:
         return run_card(self)
 
-    def _predictor(self, min_score: MinScore, scale: Scale, max_detections: int | None) -> Predictor:
-        """Tracing takes seconds, so it is kept until the weights change."""
-        key = min_score, scale, max_detections, stamp_of(str(self.checkpoints.best))
+    def _prepared(
+        self, overrides: Sequence[str], min_score: MinScore, scale: Scale, max_detections: int | None
+    ) -> tuple[Predictor, Thresholds]:
+        """Tracing takes seconds, so they are kept until the weights change."""
+        key = overrides, repr(min_score), scale, max_detections, stamp_of(str(self.checkpoints.best))
         if not self._kept or self._kept[0] != key:
-            self._kept = key, Predictor(open_inference(self, dict, self.trust, min_score, scale, max_detections))
-        return self._kept[1]
+            amend = _amend(overrides, self.trust)
+            inference = open_inference(self, amend, self.trust, min_score, scale, max_detections)
+            self._kept = key, Predictor(inference), thresholds_for(self, inference, min_score, amend, self.trust)
+        return self._kept[1:]
 
 
 def _amend(overrides: Sequence[str], trust: bool) -> Amend:

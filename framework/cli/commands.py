@@ -26,13 +26,13 @@ from framework.cli.command import (
     run_from,
 )
 from framework.cli.origin import FROM
+from framework.cli.predicting import PREDICTION, start_prediction
 from framework.cli.process import set_up_process
 from framework.cli.studies import start_ablation, start_tuning
 from framework.cli.sweeps import resume_sweep
 from framework.config.composer import Composer
 from framework.core.console import count, table
 from framework.core.errors import ConfigError
-from framework.engine.predict.predictor import Predictor
 from framework.io.cache import KINDS, cache_root, clear, entries_in, folder_bytes
 from framework.io.tables import to_csv
 from framework.plan.plan import Plan
@@ -48,9 +48,7 @@ from framework.workflows.evaluate import evaluate
 from framework.workflows.export.export import FORMATS, export
 from framework.workflows.inspection.inspect import inspect
 from framework.workflows.od_import.convert import import_config
-from framework.workflows.prediction.inputs import items_in
-from framework.workflows.prediction.labeller import Labeller, MinScore
-from framework.workflows.prediction.predict import open_inference, predict
+from framework.workflows.prediction.predict import open_inference
 from framework.workflows.preview import preview
 from framework.workflows.replay import replay
 from framework.workflows.reproduce import reproduce
@@ -60,10 +58,6 @@ from framework.workflows.tune import study
 
 __all__ = ["COMMANDS"]
 OUT = argument("--out", "the folder to write to", type=Path)
-
-
-def score(text: str) -> MinScore:
-    return "best" if text == "best" else float(text)
 
 
 def margin(text: str) -> float:
@@ -225,27 +219,10 @@ def evaluate_command(options: Options) -> Result:
     return Result(f"{wording.scores(metrics)}\n\nWith pictures: {folder / 'report.html'}, and as scores.json", metrics)
 
 
-@command(
-    MODEL,
-    argument("paths", "images or videos, or folders of them", type=Path, nargs="+"),
-    argument("--min-score", "the default is 0.3 for boxes and 0.5 for tags; `best` is each class's own", type=score),
-    SCALE,
-    argument("--range", "the files' darkest and brightest possible values, as in 0 4095", type=float, nargs=2),
-    argument("--max-detections", "in place of the run's task.max_detections", type=at_least(1)),
-    argument("--no-draw", "write no drawn pictures", action="store_true"),
-    OUT,
-    TRUST,
-    JSON,
-)
+@command(MODEL, *PREDICTION, SCALE, CONFIG_DIR, OUT, TRUST, JSON)
 def predict_command(options: Options) -> Result:
-    """Predict for images or videos with the best checkpoint, and draw the results."""
-    inference = open_inference(
-        model_from(options), dict, options.trust, options.min_score, options.scale, options.max_detections
-    )
-    items, folder = items_in(options.paths, inference.inputs), output_folder(options, "predict")
-    labeller = Labeller(Predictor(inference), folder, options.min_score, not options.no_draw, options.range)
-    entries = predict(labeller, items)
-    return Result(wording.predictions(entries, folder, inference.predictions.summary), entries)
+    """Predict for images or videos, draw the results, and draft labels from them."""
+    return start_prediction(options)
 
 
 @command(
@@ -292,14 +269,15 @@ def audit_command(options: Options) -> Result:
 
 @command(
     OVERRIDES,
-    argument("--format", "what to write", choices=tuple(DATA_FORMATS), required=True),
+    argument("--format", "what to write; by default the data's own format", choices=tuple(DATA_FORMATS)),
+    argument("--apply", "an audit.csv, cut down to the suggestions that you agree with", type=Path),
     argument("--out", "a new folder, outside the data", type=Path, required=True),
     CONFIG_DIR,
     JSON,
 )
 def convert_command(options: Options) -> Result:
-    """Write a copy of the data with the checks' repairs applied, and a list of every change."""
-    document = convert(plan_from(options), options.format, options.out)
+    """Write a copy of the data with the checks' repairs and an audit's corrections, and a list of every change."""
+    document = convert(plan_from(options), options.format, options.out, options.apply)
     return Result(wording.conversion(document), document)
 
 

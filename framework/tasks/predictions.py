@@ -117,10 +117,6 @@ class Predictions:
         """`as_labels`, at the least scores that served best in validation."""
         return self.as_labels(example, prediction, self.min_score)
 
-    def mistakes(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> dict[str, Mistake]:
-        """Each kind that the prediction makes, by the title of its gallery in a report."""
-        return {}
-
     def above(self, cutoff: float) -> Self:
         """A copy whose `differences` pass over what a cap may have cut off at this score."""
         return self

@@ -63,7 +63,7 @@ def test_python_gets_what_the_commands_give(cli, copy_of):
     logits = run.keras_model()(pixels[None] / 127.5 - 1).numpy()[0]
     np.testing.assert_allclose(np.exp(logits) / np.exp(logits).sum(), [*from_path["probabilities"].values()], 1e-3)
     assert run.evaluate()["accuracy"] == run.metrics["accuracy"] and "accuracy" in run._repr_html_()
-    for wrong, words in ((pixels, "a list"), ([pixels / 255], "float64"), ([pixels[..., :2]], "shape"), (["x"], "x")):
+    for wrong, words in (([7], "type int"), ([pixels / 255], "float64"), ([pixels[..., :2]], "shape"), (["x"], "x")):
         with pytest.raises(api.InterlockError, match=words):
             run.predict(wrong)
 

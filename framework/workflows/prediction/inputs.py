@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import io
+import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
+from PIL import ExifTags, Image, ImageOps
 
 from framework.core.errors import DataError, RecordError, join_truncated
 from framework.core.ranges import Range
@@ -17,10 +20,10 @@ from framework.io.paths import IMAGE_SUFFIXES, child, name_under, walk
 from framework.io.video import VIDEO_SUFFIXES, is_animated, is_video, read_frames
 from framework.plan.levels import Levels
 from framework.plan.plan import Plan
-from framework.sources import Source
 from framework.sources.formats.pairs.matching import files_by_key
 
-Picture = str | Path | np.ndarray
+Picture = str | Path | np.ndarray | Image.Image
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _WRITTEN = (".png", ".npy", ".mp4")
 
 
@@ -35,21 +38,27 @@ class InputItem:
     name: str  # of what is written for it
 
     def __str__(self) -> str:
-        return self.name if isinstance(self.pictures[0], np.ndarray) else str(self.pictures[0])
+        return str(self.pictures[0]) if isinstance(self.pictures[0], str | os.PathLike) else self.name
 
     @property
     def files(self) -> list[Path]:
-        return [Path(picture) for picture in self.pictures if not isinstance(picture, np.ndarray)]
+        return [Path(picture) for picture in self.pictures if isinstance(picture, str | os.PathLike)]
 
     @functools.cached_property
     def is_moving(self) -> bool:
         return len(self.pictures) == 1 and any(is_video(file) or is_animated(file) for file in self.files)
 
-    def size(self, data: Source) -> tuple[int, int] | None:
+    @functools.cached_property
+    def size(self) -> tuple[int, int] | None:
         """Its height and width. None where it cannot be read, which `shots` will explain."""
         first = self.pictures[0]
         if isinstance(first, np.ndarray):
             return (first.shape[0], first.shape[1]) if first.ndim in (2, 3) and first.size else None
+        if isinstance(first, Image.Image):
+            is_turned = first.getexif().get(ExifTags.Base.Orientation, 1) >= 5
+            return first.size if is_turned else (first.height, first.width)
+        if not isinstance(first, str | os.PathLike):
+            return None
         try:
             if not self.is_moving:
                 return images.probe(Path(first).read_bytes()).upright_size
@@ -128,12 +137,30 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def turns_photos(plan: Plan) -> bool:
+    """Whether the run read its own files as their EXIF says."""
+    rotated = plan.validate.get("exif_rotated")
+    return rotated is None or rotated.chosen_action == "fix"
+
+
+def _as_file(image: Image.Image, upright: bool) -> bytes:
+    """So that palettes, transparency and depths are taken exactly as a file's are."""
+    content = io.BytesIO()
+    try:
+        image = ImageOps.exif_transpose(image) if upright else image
+        image.save(content, "PNG" if image.mode in _PNG_MODES else "TIFF", compress_level=0)
+    except (ValueError, AssertionError) as error:
+        raise RecordError(f"Pillow cannot give its pixels: {str(error) or 'its file is closed'}") from None
+    return content.getvalue()
+
+
 def _pixels(picture: Picture, field: ImageSpec, plan: Plan) -> np.ndarray:
+    if isinstance(picture, Image.Image):
+        return images.decode(_as_file(picture, turns_photos(plan)), upright=False, channels=field.channels)
+    if isinstance(picture, str | os.PathLike):
+        return images.decode(Path(picture).read_bytes(), turns_photos(plan), channels=field.channels)
     if not isinstance(picture, np.ndarray):
-        rotated = plan.validate.get("exif_rotated")
-        upright = rotated is None or rotated.chosen_action == "fix"  # as the run read its own files
-        content = Path(picture).read_bytes()
-        return images.decode(content, upright, channels=field.channels)
+        raise RecordError(f"it is of the type {type(picture).__name__}")
     pixels = picture[..., None] if picture.ndim == 2 else picture
     if pixels.ndim != 3 or not pixels.size or pixels.shape[-1] not in (1, 3, field.channels):
         raise RecordError(f"its shape is {picture.shape}, not (height, width, {field.channels})")

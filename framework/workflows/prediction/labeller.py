@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,8 +19,8 @@ from framework.io.video import VideoWriter, has_pyav
 from framework.reports.drawing import draw, save_picture
 from framework.tasks.predictions import ArrayFile, Entry, Prediction
 from framework.workflows.prediction.inputs import InputItem, Shot
-
-MinScore = float | Literal["best"] | None
+from framework.workflows.prediction.ranking import Ranking
+from framework.workflows.thresholds import Thresholds
 
 
 class _Place(NamedTuple):
@@ -41,26 +41,21 @@ class Labeller:
         self,
         predictor: Predictor,
         out: Path,
-        min_score: MinScore = None,
+        thresholds: Thresholds,
         drawn: bool = True,
         stated_range: Range | None = None,
     ) -> None:
-        self._predictor, self.out, self._drawn, self._asked = predictor, out, drawn, min_score
+        self._predictor, self.out, self._drawn, self._thresholds = predictor, out, drawn, thresholds
         self._drawings = _Place(out / "drawn", ".png")
         self._range = None if stated_range is None else convert(Range, stated_range, "--range")
         if self._range and not np.isfinite(self._range).all():
             raise ConfigError("--range must be finite.", "For 12 bits, add --range 0 4095")
         self.inference = inference = predictor.inference
-        self._predictions = predictions = inference.predictions
-        self._thresholds = predictions.thresholds(inference.scores)
-        if min_score == "best" and self._thresholds is None:
-            raise ConfigError(
-                "this run has no best thresholds: they are found for boxes, on a validation split.",
-                "Give a score from 0 to 1.",
-            )
-        self._min_score = predictions.min_score if min_score is None else 0.0 if min_score == "best" else min_score
+        self._predictions, self._min_score = inference.predictions, thresholds.least
+        self._best = None if thresholds.asked else self._predictions.thresholds(inference.scores)
         self._shown = self._shown_at_best = 0
         self._capped: dict[str, None] = {}
+        self.ranking = Ranking()  # of the entries so far
 
     def outputs(self, item: InputItem) -> Iterator[Path]:
         """Every file that `entries` may write. A video's length is unknown, so any frame's file there counts."""
@@ -75,12 +70,19 @@ class Labeller:
                 frames = (place.folder / item.name).glob(f"??????*{place.suffix}")
                 yield from (path for path in frames if path.stem.isdecimal())
 
+    def shots(self, item: InputItem) -> Iterator[Shot]:
+        return item.shots(self.inference.levels, self.inference.plan, self._range)
+
+    def drawing(self, item: InputItem, shot: Shot) -> Image.Image:
+        return self._picture(shot, self._thresholds.apply(self._predicted(item, shot)))
+
     def entries(self, item: InputItem) -> Iterator[Entry]:
         """One for each frame. Raises RecordError or OSError."""
         inference = self.inference
         with VideoWriter(self._video(item)) as video:
-            for frame, shot in enumerate(item.shots(inference.levels, inference.plan, self._range)):
-                prediction = self._predicted(item, shot)
+            for frame, shot in enumerate(self.shots(item)):
+                found = self._predicted(item, shot)
+                prediction = self._thresholds.apply(found)
                 when = {} if shot.time is None else {"frame": frame, "time": round(shot.time, 3)}
                 entry = self._predictions.entry(prediction, inference.class_ids, self._min_score)
                 if self._drawn and shot.time is not None and has_pyav():
@@ -90,6 +92,7 @@ class Labeller:
                 for key, place in self._places_for(entry).items():
                     _save(place.path(item, frame), entry[key])
                     entry[key] = str(place.path(item, frame))
+                self.ranking.add(shot.arrays[0], found)
                 yield {"image": str(item), **when, **entry}
 
     def warn_of_hidden_objects(self) -> None:
@@ -98,7 +101,7 @@ class Labeller:
                 f"the cap on detections was reached in {count(len(self._capped), 'image')} "
                 f"({join_truncated(self._capped, 3)}), so objects may be missing. Raise it with --max-detections"
             )
-        if self._asked is None and 2 * self._shown < self._shown_at_best:
+        if 2 * self._shown < self._shown_at_best:
             warn(
                 f"the default least score of {self._min_score:g} shows {count(self._shown, 'object')}, where each "
                 f"class's best threshold shows {self._shown_at_best:,}. To use those, add --min-score best"
@@ -130,17 +133,13 @@ class Labeller:
         padded, cutoff = self._predictor.found(*shot.arrays)
         if not all(np.isfinite(values).all() for values in padded.values()):
             raise NumericError(f"the prediction for {item} is not finite.", "Look for huge values in that image.")
-        prediction, least = self._predictions.trim(padded), self._min_score
-        if self._asked == "best" and self._thresholds is not None:
-            least = float(self._thresholds.min())
-        if cutoff and cutoff >= least:
+        if cutoff and cutoff >= self._min_score:
             self._capped[str(item)] = None
-        if self._thresholds is None:
-            return prediction
-        at_best = self._predictions.is_confident(prediction, self._thresholds)
-        self._shown_at_best += at_best.sum()
-        self._shown += self._predictions.is_confident(prediction, np.full_like(self._thresholds, self._min_score)).sum()
-        return {name: values[at_best] for name, values in prediction.items()} if self._asked == "best" else prediction
+        prediction = self._predictions.trim(padded)
+        if self._best is not None:
+            self._shown_at_best += self._predictions.is_confident(prediction, self._best).sum()
+            self._shown += self._predictions.is_confident(prediction, np.full_like(self._best, self._min_score)).sum()
+        return prediction
 
     def _picture(self, shot: Shot, prediction: Prediction) -> Image.Image:
         inference = self.inference

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +11,21 @@ from framework.core.console import count, progress, warn
 from framework.core.errors import ConfigError, DataError, RecordError
 from framework.engine.predict.inference import Inference
 from framework.io.outputs import claim
-from framework.io.storage import write_json
+from framework.io.storage import write_json, write_text
+from framework.io.tables import to_csv
 from framework.plan.levels import RangeError
 from framework.plan.scale import Scale, refuse_far_sizes
 from framework.runs.run import Run
 from framework.tasks.predictions import Entry
 from framework.workflows.opening import Amend, plan_of
+from framework.workflows.prediction.drafts import Draft
 from framework.workflows.prediction.image_ids import image_ids
-from framework.workflows.prediction.inputs import InputItem, Picture
-from framework.workflows.prediction.labeller import Labeller, MinScore
+from framework.workflows.prediction.inputs import InputItem
+from framework.workflows.prediction.labeller import Labeller
+from framework.workflows.prediction.ranking import Ranked
+from framework.workflows.thresholds import MinScore, lowest_score
 
-_ENTRIES = "predictions.json"
+ENTRIES, RANKING = "predictions.json", "ranking.csv"
 _STATE_THE_RANGE = "To convert it, say what its darkest and brightest possible values are: --range LOW HIGH"
 
 
@@ -33,44 +37,32 @@ def open_inference(
     scale: Scale = None,
     max_detections: int | None = None,
 ) -> Inference:
-    if min_score not in (None, "best") and not (isinstance(min_score, int | float) and 0 <= min_score <= 1):
-        raise ConfigError(f"the least score cannot be {min_score}.", "Give a score from 0 to 1, or best.")
+    least = lowest_score(min_score)
     best, config = run.best(), run.config
-    config["runtime"] |= {"onednn": False, "threads": "auto", "device": "auto"}  # oneDNN is slow on a batch of one
+    config["runtime"] |= {"onednn": False, "threads": "auto"}  # oneDNN is slow on a batch of one
+    if config["runtime"]["device"] == "gpu":  # a model that needed one to train is used anywhere
+        config["runtime"]["device"] = "auto"
     if max_detections is not None:
         if "max_detections" not in config["task"]:
             raise ConfigError("--max-detections is for boxes, and this run finds none.", "Leave it out.")
         config["task"]["max_detections"] = max_detections
     plan = plan_of(config, trust, amend, unused=("data", "metrics", "optimizer"))
-    least = min_score if isinstance(min_score, int | float) else 1
     return Inference(dataclasses.replace(plan, task=plan.task.with_min_score(least)), best, scale)
 
 
-def labelled(labeller: Labeller, images: Iterable[Picture | Sequence[Picture]]) -> list[Entry]:
-    """For a program, which counts on an entry for each: what cannot be used is an error."""
-    items = [
-        InputItem(pictures if isinstance(pictures, tuple | list) else [cast(Picture, pictures)], str(number))
-        for number, pictures in enumerate(images)
-    ]
-    _refuse_ahead(labeller, items)
-    entries: list[Entry] = []
-    for item in items:
-        try:
-            entries += labeller.entries(item)
-        except RangeError as error:
-            raise DataError(f"image {item} cannot be used: {error}.", "State its range: range=(LOW, HIGH)") from None
-        except (RecordError, OSError) as error:
-            raise DataError(f"image {item} cannot be read: {error}.", "Give paths, or uint8 RGB arrays.") from None
-    labeller.warn_of_hidden_objects()
-    return entries
+@dataclasses.dataclass(frozen=True)
+class Predicted:
+    entries: list[Entry]
+    most_useful: list[Entry]  # the same, with the most worth labelling first
+    data_set: dict[str, Any] | None  # what `convert` says of the draft
 
 
-def predict(labeller: Labeller, items: Iterable[InputItem]) -> list[Entry]:
-    """Writes `predictions.json`, pictures, and the task's own files. One unusable file costs no other its result."""
+def predict(labeller: Labeller, items: Iterable[InputItem], draft: Draft | None = None) -> Predicted:
+    """Writes the entries, their ranking, pictures and the task's own files. One bad file costs no other its result."""
     inference, items, failures = labeller.inference, list(items), list[str]()
     advice = "Check that file, or copy it again."
     names = inference.predictions.documents([], inference.class_ids, list)
-    _refuse_ahead(labeller, items, [labeller.out / name for name in (_ENTRIES, *names)])
+    refuse_ahead(labeller, items, [labeller.out / name for name in (ENTRIES, RANKING, *names)])
 
     def usable(item: InputItem) -> Iterator[Entry]:
         nonlocal advice
@@ -85,7 +77,8 @@ def predict(labeller: Labeller, items: Iterable[InputItem]) -> list[Entry]:
             if isinstance(error, RangeError):
                 advice = _STATE_THE_RANGE
 
-    entries = list(progress("predict", (entry for item in items for entry in usable(item)), unit=" images"))
+    found = list(progress("predict", ((item, entry) for item in items for entry in usable(item)), unit=" images"))
+    entries = [entry for _, entry in found]
     if not entries:
         raise DataError(f"no image could be used: {next(iter(failures), 'there is no frame')}.", advice)
     if failures:
@@ -94,16 +87,25 @@ def predict(labeller: Labeller, items: Iterable[InputItem]) -> list[Entry]:
     documents = inference.predictions.documents(
         entries, inference.class_ids, lambda: image_ids(entries, inference.plan.data)
     )
-    for name, document in {_ENTRIES: entries, **documents}.items():
+    for name, document in {ENTRIES: entries, **documents}.items():
         write_json(labeller.out / name, document)
-    return entries
+    ranked = labeller.ranking.ranked()
+    write_text(labeller.out / RANKING, to_csv(_ranking_rows(entries, ranked)))
+    order = [one.place for one in ranked]
+    return Predicted(entries, [entries[place] for place in order], draft.write(found, order) if draft else None)
 
 
-def _refuse_ahead(labeller: Labeller, items: Sequence[InputItem], documents: Sequence[Path] = ()) -> None:
+def _ranking_rows(entries: list[Entry], ranked: list[Ranked]) -> Iterator[Sequence[object]]:
+    yield "rank", "image", "frame", "uncertainty", "novelty"
+    for rank, (place, uncertainty, novelty) in enumerate(ranked, 1):
+        yield rank, entries[place]["image"], entries[place].get("frame"), uncertainty, novelty
+
+
+def refuse_ahead(labeller: Labeller, items: Sequence[InputItem], documents: Sequence[Path] = ()) -> None:
     """What would spoil the whole command is refused before anything is written."""
     inference = labeller.inference
     if inference.depends_on_scale:
-        sized = [(f"image {item}", size) for item in items if (size := item.size(inference.plan.data))]
+        sized = [(f"image {item}", size) for item in items if (size := item.size)]
         names, sizes = [name for name, _ in sized], np.array([size for _, size in sized])
         refuse_far_sizes(inference.plan, inference.notes, names, sizes, inference.scale)
     if not labeller.out.exists():
