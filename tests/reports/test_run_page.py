@@ -9,6 +9,7 @@ from framework.reports.run_page import write_run_page
 from framework.reports.score_plots import score_plots
 from framework.runs.run import Run
 from framework.tasks.curves import Curve
+from framework.workflows import review
 from tests.support import building, read, shared_run, tiny
 
 
@@ -24,7 +25,8 @@ def test_the_page_leads_with_the_chosen_metric_and_lists_trainings_warnings(copy
     assert "1,200 parameters, of which 200 are frozen" in page and "Boxes pair" not in page
 
 
-def test_evaluate_saves_its_scores_and_pictures_its_mistakes(cli, trained):
+def test_evaluate_saves_its_scores_and_pictures_its_mistakes(cli, trained, monkeypatch):
+    monkeypatch.setattr(review, "_MOST_PIXELS", 0)  # as if the frames were too large to hold
     scores = cli(f"evaluate {trained('detection')} --out out --json").json
     page = Path("out/report.html").read_text()
     assert read("out/scores.json") == scores and len(scores["confusion_matrix"]) == len(scores["per_class"]) + 1

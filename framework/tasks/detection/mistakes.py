@@ -15,6 +15,7 @@ from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.ranking import ImageResult
 from framework.tasks.predictions import Mistake, Prediction
 
+_SAME_BOX = 0.9  # in IoU: an example numbers its objects in its own way
 _WHOLE_UP_TO, _CLOSE_UP = 1440, 720  # pixels along a side
 
 
@@ -60,7 +61,7 @@ def pictured(
 ) -> Mistake:
     """`truth` and `found` have the rows of the image's result. `scale` is how much the example magnifies its file."""
     wanted = pairwise_iou(truth[errors.labels] * np.tile(scale, 2), np.asarray(example.boxes))
-    labelled = _with_rows(example, np.unique(wanted.argmax(1)) if wanted.size else np.zeros(0, int))
+    labelled = _with_rows(example, (wanted > _SAME_BOX).any(0))
     said = predictions.labelled(example, {name: values[errors.detections] for name, values in found.items()})
     window = _window(example, errors.worst * np.tile(scale, 2))
     captions = ("Missed", "Prediction") if errors.kind == Kind.MISSED else ("Truth", "Errors")
