@@ -113,10 +113,13 @@ class Run(stored.Run):
         with op_settings_restored():
             return self._prepared((), min_score, None, None)[1].by_class
 
-    def evaluate(self, *overrides: str, out: str | Path | None = None, scale: Scale = None) -> Scores:
-        """With `out`, the scores and a report are saved there."""
+    def evaluate(
+        self, *overrides: str, out: str | Path | None = None, scale: Scale = None, export: str | Path | None = None
+    ) -> Scores:
+        """With `out`, the scores and a report are saved there. An `export`'s scores come under that key."""
+        folder, exported = Path(out) if out else None, Path(export) if export else None
         with op_settings_restored():
-            return evaluate(self, _amend(overrides, self.trust), self.trust, Path(out) if out else None, scale)
+            return evaluate(self, _amend(overrides, self.trust), self.trust, folder, scale, export=exported)
 
     def export(
         self,
@@ -126,10 +129,12 @@ class Run(stored.Run):
         int8: bool = False,
         size: tuple[int, int] | None = None,
         scale: Scale = None,
+        min_score: MinScore = None,
     ) -> dict[str, Any]:
+        amend = _amend(overrides, self.trust)
         with op_settings_restored():
-            inference = open_inference(self, _amend(overrides, self.trust), self.trust, scale=scale)
-            return export(self, inference, format, Path(out), int8, size)
+            inference = open_inference(self, amend, self.trust, min_score, scale)
+            return export(self, inference, format, Path(out), int8, size, min_score, amend, self.trust)
 
     def resume(self, *overrides: str, new_data: bool = False) -> "Run":
         """This run, or the fork that the overrides call for."""

@@ -4,7 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
-from framework.cli import wording
+from framework.cli import export_wording, wording
 from framework.cli.command import (
     COMMANDS,
     CONFIG_DIR,
@@ -45,7 +45,8 @@ from framework.workflows.check import check
 from framework.workflows.convert.convert import DATA_FORMATS, convert
 from framework.workflows.doctor import doctor
 from framework.workflows.evaluate import evaluate
-from framework.workflows.export.export import FORMATS, export
+from framework.workflows.export.export import export
+from framework.workflows.export.formats import FORMATS
 from framework.workflows.inspection.inspect import inspect
 from framework.workflows.od_import.convert import import_config
 from framework.workflows.prediction.predict import open_inference
@@ -206,6 +207,7 @@ def compare_command(options: Options) -> Result:
     RUN,
     OVERRIDES,
     argument("--stress", "also score it under rising blur, noise, rotation and the like", action="store_true"),
+    argument("--export", "also score and time this SavedModel, ONNX or TFLite file", type=Path),
     SCALE,
     CONFIG_DIR,
     OUT,
@@ -214,9 +216,12 @@ def compare_command(options: Options) -> Result:
 )
 def evaluate_command(options: Options) -> Result:
     """Score the best checkpoint. eval.split=test picks the split, and data.root= other data."""
-    folder = output_folder(options, "evaluate")
-    metrics = evaluate(run_from(options), amend_from(options), options.trust, folder, options.scale, options.stress)
-    return Result(f"{wording.scores(metrics)}\n\nWith pictures: {folder / 'report.html'}, and as scores.json", metrics)
+    run, folder = run_from(options), output_folder(options, "evaluate")
+    scores = evaluate(run, amend_from(options), options.trust, folder, options.scale, options.stress, options.export)
+    parts = [wording.scores(scores)]
+    if options.export:
+        parts.append(export_wording.beside_checkpoint(scores))
+    return Result("\n\n".join([*parts, f"With pictures: {folder / 'report.html'}, and as scores.json"]), scores)
 
 
 @command(MODEL, *PREDICTION, SCALE, CONFIG_DIR, OUT, TRUST, JSON)
@@ -228,9 +233,10 @@ def predict_command(options: Options) -> Result:
 @command(
     MODEL,
     OVERRIDES,
-    argument("--format", "what to write", choices=FORMATS, required=True),
+    argument("--format", "what to write", choices=tuple(FORMATS), required=True),
     argument("--out", "the folder or file to write", type=Path, required=True),
-    argument("--int8", "for TFLite: quantise, calibrated on the training data", action="store_true"),
+    argument("--min-score", "the thresholds that it carries, as for predict; the default for boxes is best"),
+    argument("--int8", "for TFLite: quantise, and measure what that costs", action="store_true"),
     argument("--size", "for TFLite: the input's height and width; by default the data's", type=at_least(1), nargs=2),
     SCALE,
     CONFIG_DIR,
@@ -239,14 +245,12 @@ def predict_command(options: Options) -> Result:
 )
 def export_command(options: Options) -> Result:
     """Write a SavedModel, ONNX or TFLite file that takes uint8 RGB, with pre- and post-processing inside."""
-    run = model_from(options)
-    inference = open_inference(run, amend_from(options), options.trust, scale=options.scale)
-    document = export(run, inference, options.format, options.out, options.int8, options.size and tuple(options.size))
-    gaps = ", ".join(f"{name} {gap:.2g}" for name, gap in document["difference"].items())
-    lines = [f"wrote {options.out}", f"greatest difference from predict, on {document['checked_on']}: {gaps}"]
-    if document["scale"]:
-        lines.append(f"it takes every image as `predict --scale {document['scale']}` does")
-    return Result("\n  ".join(lines), document)
+    run, amend, size = model_from(options), amend_from(options), options.size and tuple(options.size)
+    inference = open_inference(run, amend, options.trust, options.min_score, options.scale)
+    document = export(
+        run, inference, options.format, options.out, options.int8, size, options.min_score, amend, options.trust
+    )
+    return Result(export_wording.written(run, document), document)
 
 
 @command(

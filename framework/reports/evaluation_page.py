@@ -6,6 +6,7 @@ from typing import Any
 from framework.io.storage import write_json
 from framework.plan.resolved import ResolvedPlan
 from framework.reports import charts
+from framework.reports.export_scores import export_rows, export_verdict
 from framework.reports.galleries import Review
 from framework.reports.pages import cell, write_page
 from framework.reports.score_sections import precision_charts, score_sections
@@ -21,6 +22,7 @@ def write_evaluation(folder: Path, run: Run, resolved: ResolvedPlan, scores: Sco
         name=run.folder.resolve().name,
         data=resolved.plan.data.root or "the demo",
         charts=precision_charts(scores),
+        export={"rows": export_rows(scores), "verdict": export_verdict(scores)} if "export" in scores else None,
         stress=_stress_section(scores, resolved.plan.criterion.metric),
         **score_sections(resolved, scores, resolved.plan.criterion.metric, review),
     )

@@ -8,8 +8,9 @@ import numpy as np
 
 from framework.core.console import count, say, warn
 from framework.core.errors import DataError, NumericError, suggest
+from framework.core.lazy import tf
 from framework.engine.devices.devices import Devices, memory_advice
-from framework.engine.predict.record_predictor import EvaluationError
+from framework.engine.predict.record_predictor import EvaluationError, ScoredExample
 from framework.engine.train.progress import Progress
 from framework.forensics.investigation import investigate_evaluation
 from framework.index.dataset import ALL, DatasetIndex
@@ -22,6 +23,7 @@ from framework.runs.documents import Notes, Scores
 from framework.runs.records import DataChanges
 from framework.runs.run import Run
 from framework.sources.layout.split_words import split_named
+from framework.workflows.export.scoring import ExportScorer
 from framework.workflows.opening import Amend, open_evaluator, plan_of
 from framework.workflows.review import Shortlist
 from framework.workflows.scoring import as_trained, index_for_trained, refuse_other_classes, refuse_unlike_training
@@ -35,8 +37,12 @@ def evaluate(
     out: Path | None = None,
     scale: Scale = None,
     stressed: bool = False,
+    export: Path | None = None,
 ) -> Scores:
-    """With `out`, the scores and a report are saved there. If `stressed`, they include the curves of `stress`."""
+    """With `out`, the scores and a report are saved there. If `stressed`, they include the curves of `stress`.
+
+    The scores of an `export` go beside the checkpoint's, under that key.
+    """
     if out:
         claim([out / "scores.json", out / "report.html"], f"Use --out {shlex.quote(str(out / 'evaluation'))}")
     best = run.best()
@@ -51,19 +57,30 @@ def evaluate(
     latest = run.checkpoints.latest()
     progress = Progress.from_notes(latest.notes) if latest and not changes else Progress()
     shortlist = Shortlist(resolved, best.notes["metrics"])
+    records = np.setdiff1d(index.scorable(split), progress.quarantined).astype(np.int32)
+    devices = Devices.start(resolved.plan.runtime)
+    with tf.device(devices.names[0]):
+        exported = ExportScorer(export, run, resolved, best.notes, records, scale) if export else None
+
+    def observe(scored: ScoredExample) -> None:
+        if out:
+            shortlist.add(scored)
+        if exported:
+            with tf.device(devices.names[0]):
+                exported.add(scored)
+
     try:
         with memory_advice():
-            evaluator, state = open_evaluator(resolved, best, Devices.start(resolved.plan.runtime))
-            scores = evaluator.score(
-                state, split, progress.quarantined, shortlist.add if out else None, best.notes["metrics"]
-            )
+            evaluator, state = open_evaluator(resolved, best, devices)
+            scores = evaluator.score(state, split, progress.quarantined, observe, best.notes["metrics"])
     except EvaluationError as error:
         incident = investigate_evaluation(evaluator, error)
         failure = DataError if incident.unreadable else NumericError
         raise failure(incident.summary, incident.advice, document={"step": best.step, **incident.document()}) from None
     scores = {"split": split, "step": best.step, **scores}
+    if exported:
+        scores["export"] = exported.result(scores)
     if stressed:
-        records = np.setdiff1d(index.scorable(split), progress.quarantined).astype(np.int32)
         scores |= stress(resolved, evaluator.network, state, records, scores)
     if out:
         write_evaluation(out, run, resolved, scores, shortlist.review(evaluator, state))

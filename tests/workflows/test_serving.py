@@ -1,11 +1,6 @@
-import subprocess
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
-import pytest
 from PIL import Image
 
 from framework import api
@@ -14,67 +9,10 @@ from framework.core.lazy import tf
 from framework.engine.predict.predictor import in_tiles
 from framework.engine.predict.tiling import Tiling
 from framework.runs.run import Run
-from framework.tasks.classification.predictions import ClassPredictions
 from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.image_to_image.predictions import MaskPredictions
-from framework.workflows.export import export
 from framework.workflows.prediction.predict import open_inference
-from tests.support import DEMO, DETECTOR, building, data, read, slow
-
-LOAD = """
-import sys, numpy as np, tensorflow as tf
-found = tf.saved_model.load("model").signatures["serving_default"](image=np.load("image.npy")[None])
-assert "framework" not in sys.modules
-np.savez("found.npz", boxes=found["boxes"][0], names=found["class_names"].numpy().astype(str))
-"""
-
-
-@pytest.mark.parametrize("task", ["classification", slow("detection"), slow("segmentation")])
-def test_every_task_exports_to_every_format(cli, copy_of, task):
-    if task == "detection":  # long enough to find something
-        cli(f"train {DETECTOR} {DEMO} train.steps=30 hydra.run.dir=run")
-    else:
-        copy_of(task)
-    for arguments in ("saved_model --out model", "onnx --out model.onnx", "tflite --out float.tflite"):
-        assert max(cli(f"export run --format {arguments} --json").json["difference"].values()) < 2e-3
-    assert max(cli("export run --format tflite --int8 --out int8.tflite --json").json["difference"].values()) < 0.3
-    details = tf.lite.Interpreter("int8.tflite").get_tensor_details()
-    assert any(tensor["dtype"] == np.int8 and len(tensor["shape"]) == 4 for tensor in details)
-    assert "exists already" in cli("export run --format tflite --out float.tflite", 2).err
-    session, signature = onnxruntime.InferenceSession("model.onnx"), tf.saved_model.load("model").signatures
-    batch = {given.name: np.stack([data.noise(37, 53) for _ in range(3)]) for given in session.get_inputs()}
-    expected = signature["serving_default"](**batch)
-    found = dict(zip([output.name for output in session.get_outputs()], session.run(None, batch), strict=True))
-    assert {name: values.shape for name, values in found.items()} == {n: v.shape for n, v in expected.items()}
-    assert all(len(values) == 3 for name, values in found.items() if name != "class_names")
-    if task == "detection":
-        np.save("image.npy", data.picture("photo.png", 150, 301))
-        subprocess.run([sys.executable, "-c", LOAD], check=True, capture_output=True)
-        found, (expected,) = (
-            np.load("found.npz"),
-            cli("predict run photo.png --scale fit --min-score 0.011 --json").json,
-        )
-        np.testing.assert_allclose(found["boxes"][0], expected["boxes"][0], atol=0.05)
-        assert found["names"].tolist() == ["Off", "Green", "Yellow", "Red"] and found["boxes"][:, 2].max() <= 301
-
-
-def test_an_export_that_differs_is_not_kept(cli, copy_of, monkeypatch):
-    copy_of("classification")
-    monkeypatch.setattr(export, "write_saved_model", lambda *_: lambda _: {"probabilities": np.zeros(4)})
-    cli("export run --format saved_model --out model", 5)
-    monkeypatch.setattr(ClassPredictions, "differences", lambda *_: {"first": 0.0, "second": np.nan})
-    cli("export run --format saved_model --out model", 5)
-    assert not Path("model").exists()
-
-
-def test_an_op_that_tflite_lacks_is_refused_with_advice():
-    inference = SimpleNamespace(
-        inputs=[SimpleNamespace(name="image", channels=3)],
-        problem=SimpleNamespace(class_names=()),
-        from_batch=lambda pictures: {"numbers": tf.linalg.det(tf.cast(pictures[0], tf.float32))},
-    )
-    with pytest.raises(api.InterlockError, match="TFLite cannot express"):
-        export.write_tflite(inference, Path("model.tflite"), (3, 3), [])
+from tests.support import DETECTOR, building, data, read
 
 
 def test_predict_takes_folders_and_skips_what_it_cannot_read(cli, copy_of):

@@ -1,5 +1,6 @@
-"""The pictures that an export is calibrated and checked on, as uint8 RGB: one for each of the model's inputs."""
+"""The pictures that an export is calibrated, checked and scored on, as uint8 RGB: one for each input."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 
@@ -11,7 +12,9 @@ from framework.core.lazy import tf
 from framework.core.ranges import span
 from framework.core.schema import Size
 from framework.engine.predict.inference import Inference
+from framework.index.dataset import DatasetIndex
 from framework.io import images
+from framework.plan.levels import Levels
 from framework.runs.run import Run
 from framework.workflows.scoring import index_for_trained
 
@@ -62,19 +65,21 @@ def at_awkward_sizes(inference: Inference, pictures: Pictures) -> Iterator[Pictu
         yield [np.pad(picture[:rows, :columns], more, "symmetric") for picture in pictures]
 
 
+def pictures_of(index: DatasetIndex, record: int, inputs: list[Levels]) -> Pictures:
+    ranges = zip(index.read(record), (levels.byte_range for levels in inputs), strict=False)
+    return [_as_bytes((np.nan_to_num(array) - bounds[0]) / span(bounds)) for array, bounds in ranges]
+
+
 def _records(run: Run, inference: Inference, wanted: int) -> list[Pictures]:
     with silenced():
         index = index_for_trained(run, inference.plan, inference.notes)
     records = np.random.RandomState(0).permutation(
         np.flatnonzero(index.in_split("train") & index.readable & index.kept)
     )
-    ranges, samples = [levels.byte_range for levels in inference.levels], list[Pictures]()
+    samples: list[Pictures] = []
     for record in records.tolist():
-        try:
-            inputs = zip(index.read(record), ranges, strict=False)
-        except (RecordError, OSError):  # the run left it out too
-            continue
-        samples.append([_as_bytes((np.nan_to_num(array) - bounds[0]) / span(bounds)) for array, bounds in inputs])
+        with contextlib.suppress(RecordError, OSError):  # the run left it out too
+            samples.append(pictures_of(index, record, inference.levels))
         if len(samples) == wanted:
             break
     if not samples:

@@ -1,0 +1,40 @@
+"""Exports and their scores as terminal text."""
+
+import shlex
+from typing import Any
+
+from framework.core.console import score_text, table
+from framework.core.scores import basis_text
+from framework.reports.export_scores import export_rows, export_verdict
+from framework.runs.documents import Scores
+from framework.runs.run import Run
+
+
+def written(run: Run, document: dict[str, Any]) -> str:
+    path, script = (shlex.quote(str(document[key])) for key in ("path", "script"))
+    gaps = ", and ".join(f"{gap:.2g} in {name}" for name, gap in document["difference"].items())
+    lines = [f"wrote {path}", f"On {document['checked_on']}, it differs from `predict` by at most {gaps}."]
+    if document["scale"]:
+        lines.append(f"It takes every image as `predict --scale {document['scale']}` does.")
+    if scores := document["evaluation"]:
+        lines.append(_cost_of_int8(scores))
+    else:
+        lines.append(f"Score it:  {run.command('evaluate', '--export', str(document['path']))}")
+    files = " ".join(name.upper() for name in document["card"]["inputs"])
+    return "\n  ".join([*lines, f"Use it:    python {script} {files}"])
+
+
+def _cost_of_int8(scores: Scores) -> str:
+    exported = scores["export"]
+    names = [name for name in dict.fromkeys((exported["metric"], "map50")) if exported["scores"].get(name) is not None]
+    changes = ", ".join(
+        f"{name} goes from {score_text(scores[name])} to {score_text(exported['scores'][name])} "
+        f"({exported['scores'][name] - scores[name]:+.4f})"
+        for name in names
+    )
+    return f"With int8, {changes or 'nothing can be scored'} on {scores['split']}, {basis_text(scores)}."
+
+
+def beside_checkpoint(scores: Scores) -> str:
+    header, *rows = export_rows(scores)
+    return f"{table(header, rows)}\n\n" + "\n".join(export_verdict(scores))
