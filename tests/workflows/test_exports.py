@@ -183,6 +183,6 @@ def test_a_script_takes_deep_files_only_for_a_model_that_knows_their_range():
 def test_a_tflite_file_of_an_early_release_has_no_card():
     spec = tf.TensorSpec([1, 2, 3, 3], tf.uint8, "image")
     serve = tf.function(lambda image: {"sum": tf.reduce_sum(tf.cast(image, tf.float32), [1, 2])}, [spec])
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([serve.get_concrete_function()], serve)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([serve.get_concrete_function()], formats._module(serve))
     early = open_export(data.write("early.onnx", converter.convert()))
     assert (early.kind, early.card, early.size) == ("tflite", None, (2, 3))
