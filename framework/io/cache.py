@@ -31,10 +31,10 @@ def digest(*parts: object) -> str:
 
 
 @functools.cache
-def code_version() -> str:
-    """Of the packages that read data. An entry that other code made is not used."""
+def code_version(packages: tuple[str, ...] = ("core", "io", "sources", "index")) -> str:
+    """By default, of the packages that read data. An entry that other code made is not used."""
     home = Path(__file__).parents[1]
-    files = sorted(path for package in ("core", "io", "sources", "index") for path in (home / package).rglob("*.py"))
+    files = sorted(path for package in packages for path in (home / package).rglob("*.py"))
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
 
 

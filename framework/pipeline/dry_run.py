@@ -3,18 +3,23 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from framework.checks import Fault, StageCollapse
 from framework.checks.findings import Finding, Findings
 from framework.core.errors import ConfigError
 from framework.core.example import Example
+from framework.core.lazy import tf
 from framework.core.ranges import is_bounded, show, span
+from framework.io.cache import cached_folder, code_version, digest
+from framework.io.storage import read_json, write_json
 from framework.pipeline.chain import READ, Stage, config_path
 from framework.pipeline.motion import labels_left_behind
 from framework.pipeline.pipeline import TrainingPipeline
-from framework.pipeline.stage_runner import StageOutput
+from framework.pipeline.stage_runner import StageError, StageOutput, blaming
 from framework.transforms import MixingTransform
 from framework.transforms.borrowed import Borrowed
 from framework.transforms.following import has_spatial_labels
@@ -22,9 +27,46 @@ from framework.transforms.following import has_spatial_labels
 SAMPLES = 8
 
 
-def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
+def dry_run(pipeline: TrainingPipeline, findings: Findings, has_foreign_code: bool = True) -> None:
+    """What our own stages make of the same samples is remembered, since it takes much of a warm start."""
+    records = pipeline.sampler.records_at(range(SAMPLES))
+
+    def remember(folder: Path) -> None:
+        write_json(folder / "faults.json", _faults(pipeline, findings, records))
+
+    if key := None if has_foreign_code else _key(pipeline, findings, records):
+        faults = read_json(cached_folder("scan", key, remember) / "faults.json")
+    else:
+        faults = _faults(pipeline, findings, records)
+    for code, message in faults:
+        # `drop` is meant for faulty records. A faulty stage is left to the run-time guards then.
+        if code in findings.checks and (action := findings.checks[code].chosen_action) != "ignore":
+            findings.all.append(Finding(code, "error" if action == "error" else "warn", Fault(message)))
+
+
+def _key(pipeline: TrainingPipeline, findings: Findings, records: list[int]) -> str | None:
+    """Of all that the faults depend on. None where that includes other code, or other records."""
+    runner = pipeline.runner
+    if any(stage.is_guarded or isinstance(stage.transform, MixingTransform) for stage in runner.stages):
+        return None
+    try:
+        with tf.device("CPU"), blaming(READ, ()):
+            samples = [runner.read(tf.constant(record)).to_numpy() for record in records]
+    except StageError:
+        return None
+    arrays = tf.nest.flatten([sample.tensors() for sample in samples])
+    contents = [(values.shape, xxhash.xxh3_64_hexdigest(values.tobytes())) for values in map(np.asarray, arrays)]
+    index = pipeline.index
+    settings = runner.stages, runner.seed, runner.round_after, findings.checks.get("stage_collapse")
+    labels = pipeline.fields, index.range, index.target_range, index.classes.names
+    code = code_version(("core", "fields", "transforms", "pipeline", "checks")), tf.__version__
+    return digest("dry run", code, repr(settings), repr(labels), contents)
+
+
+def _faults(pipeline: TrainingPipeline, findings: Findings, records: list[int]) -> list[tuple[str, str]]:
+    """Each one's finding code and message."""
     traces = []
-    for position, record in enumerate(pipeline.sampler.records_at(range(SAMPLES))):
+    for position, record in enumerate(records):
         outputs, error = pipeline.trace(record, position)
         if error and error.stage != READ:
             name = pipeline.index.names[error.records[0]]
@@ -40,10 +82,7 @@ def dry_run(pipeline: TrainingPipeline, findings: Findings) -> None:
         )
     if (moves := findings.checks.get("stage_moves_pixels")) and moves.chosen_action != "ignore":
         faults |= _moves(traces, pipeline.stages)
-    for (code, _), fault in faults.items():
-        # `drop` is meant for faulty records. A faulty stage is left to the run-time guards then.
-        if code in findings.checks and (action := findings.checks[code].chosen_action) != "ignore":
-            findings.all.append(Finding(code, "error" if action == "error" else "warn", fault))
+    return [(code, fault.message) for (code, _), fault in faults.items()]
 
 
 def _bad_values(traces: list[list[StageOutput]]) -> Iterator[tuple[tuple[str, str], Fault]]:

@@ -235,19 +235,38 @@ class TrainingPipeline(Pipeline):
 
 
 class EvaluationPipeline(Pipeline):
-    def batches(self, records: np.ndarray, batch_size: int, targets: Targets | None = None) -> Any:
-        """Each record once. Frames of one size share batches, so no record is padded for the sake of another."""
+    def batches(
+        self, records: np.ndarray | Callable[[], np.ndarray], batch_size: int, targets: Targets | None = None
+    ) -> Any:
+        """Each record once. Frames of one size share batches, so no record is padded for the sake of another.
+
+        If the stages give all frames one size, `records` may be a function, which is asked as each pass starts.
+        """
         size, lengths = self.stages[-1].size, []
-        if not size:
+        if not (size or callable(records)):
             alike: dict[bytes, list[int]] = {}  # grouped by size, or rare sizes would wait in memory to fill a batch
             for record in records.tolist():
                 alike.setdefault(self.index.shapes[record].tobytes(), []).append(record)
             records = np.array([record for group in alike.values() for record in group], np.int32)
             lengths = [min(batch_size, left) for group in alike.values() for left in range(len(group), 0, -batch_size)]
-        stream = tf.data.Dataset.from_tensor_slices((np.zeros(len(records), np.int64), records))
+        stream = _asked_anew(records) if callable(records) else _unpositioned(records)
         examples = self._examples(stream, size, targets)
         batches = examples.batch(1).rebatch(lengths) if lengths else examples.batch(batch_size)
         return self._with_stats(batches).prefetch(2)
+
+
+def _unpositioned(records: Tensor) -> Any:
+    """A stream of (position, record), all at position 0."""
+    return tf.data.Dataset.from_tensor_slices((tf.zeros_like(records, tf.int64), records))
+
+
+def _asked_anew(records: Callable[[], np.ndarray]) -> Any:
+    def stream(start: Tensor) -> Any:
+        # A stateful op would make every map of a deterministic dataset serial.
+        chosen = tf.numpy_function(lambda _: records(), [start], tf.int32, stateful=False)
+        return _unpositioned(tf.ensure_shape(chosen, [None]))
+
+    return tf.data.Dataset.range(1).flat_map(tf.autograph.experimental.do_not_convert(stream))
 
 
 def _mapped(dataset: Any, function: Callable[..., Any]) -> Any:

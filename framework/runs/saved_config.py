@@ -1,5 +1,6 @@
 """A resolved config as YAML that Hydra can run again, and in which users' text stays text."""
 
+import copy
 import functools
 import json
 import re
@@ -73,10 +74,16 @@ def load(path: Path) -> Config:
     try:
         if not isinstance(read_yaml(path), dict):  # which also holds it to the limits on aliases and nesting
             raise ConfigError(f"{path} is not a saved config.")
-        config = plain_values(OmegaConf.create(read_text(path)), path)
+        config = copy.deepcopy(_parsed(read_text(path), path))
     except (DataError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(first_line(error), f"Restore {path.name} from a copy of the run.") from None
     return marked(migrate(map_texts(config, lambda _, text: _unescaped(text))))
+
+
+@functools.lru_cache(16)
+def _parsed(text: str, path: Path) -> Any:
+    """A command asks for a run's config several times, and OmegaConf takes a tenth of a second over it."""
+    return plain_values(OmegaConf.create(text), path)
 
 
 def plain_values(config: Container, path: Path) -> Any:

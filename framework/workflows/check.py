@@ -70,7 +70,7 @@ def preflight(resolved: ResolvedPlan, folder: Path, training: bool = False) -> t
         pipeline = training_pipeline(resolved, reader)
         pipeline.refuse_stateful_stages()
         if resolved.plan.validate:
-            dry_run(pipeline, findings)
+            dry_run(pipeline, findings, has_foreign_code=bool(foreign_code(resolved.plan.config())))
             feed = Feed(pipeline, resolved.plan.task.targets, devices, resolved.plan.task.batch_targets)
             findings.all.extend(_training_findings(resolved, devices, feed, reader))
     write_json(folder / "check.json", findings.document())

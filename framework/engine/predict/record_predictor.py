@@ -11,6 +11,7 @@ import numpy as np
 
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
+from framework.core.refused_ops import raise_if_refused
 from framework.core.schema import decided
 from framework.engine.devices.devices import Devices, is_out_of_memory
 from framework.engine.network.network import ModelState, Network
@@ -58,7 +59,8 @@ class RecordPredictor:
         self.targets = resolved.plan.task.targets
         self._tiling = Tiling.of(resolved.plan.task, resolved.plan.input.fit)
         self._predict = tf.function(self._compute, autograph=False)
-        self._datasets: dict[bytes, Any] = {}
+        self._datasets: dict[bytes | int, Any] = {}
+        self._wanted: list[np.ndarray] = []  # the records of the next pass
         self._element_spec: dict[str, Any] = {}
 
     def examples(self, state: ModelState, records: np.ndarray) -> Iterator[ScoredExample]:
@@ -145,14 +147,18 @@ class RecordPredictor:
         return outputs, self._resolved.plan.task.losses(outputs, inputs["targets"], inputs["image"])
 
     def _dataset(self, records: np.ndarray) -> Any:
-        resolved, key = self._resolved, records.tobytes()
-        if key not in self._datasets:
-            train, pixels = resolved.plan.train, math.prod(resolved.size)
-            if resolved.plan.input.fit == "crop":
-                pixels = int(resolved.shown_sizes[records].prod(1).max(initial=1))
-            share = decided(train.batch_size) // train.accumulate // self._devices.replicas
-            batch_size = max(2, min(2 * share * math.prod(resolved.size) // pixels, 64))
-            self._datasets[key] = self.pipeline.batches(records, batch_size, self.targets)
+        """Start on it at once. Tracing is slow, so where frames have one size, the same one serves any records."""
+        resolved, has_one_size = self._resolved, bool(self.pipeline.stages[-1].size)
+        train, pixels = resolved.plan.train, math.prod(resolved.size)
+        if resolved.plan.input.fit == "crop":
+            pixels = int(resolved.shown_sizes[records].prod(1).max(initial=1))
+        share = decided(train.batch_size) // train.accumulate // self._devices.replicas
+        batch_size = max(2, min(2 * share * math.prod(resolved.size) // pixels, 64))
+        self._wanted[:] = [records]
+        if (key := batch_size if has_one_size else records.tobytes()) not in self._datasets:
+            wanted = self._wanted
+            chosen = (lambda: wanted[0]) if has_one_size else records
+            self._datasets[key] = self.pipeline.batches(chosen, batch_size, self.targets)
             self._element_spec = self._datasets[key].element_spec
         return self._datasets[key]
 
@@ -165,6 +171,7 @@ class RecordPredictor:
                 traced = self._predict.get_concrete_function(state, self._specs(inputs))
                 predictions, losses, pair = traced(state, inputs)
         except tf.errors.OpError as error:  # such as the user's own assertion
+            raise_if_refused(error)
             if is_out_of_memory(error):
                 raise
             raise EvaluationError(batch.records, state, batch, error) from None

@@ -3,7 +3,7 @@
 Running statistics trail the weights, and with a high momentum in a short run they never arrive at all.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from framework.engine.train.feed import Feed
 from framework.engine.train.step import TrainStep
 from framework.pipeline.batch import model_inputs
 
+_MOST_KEPT = 8 << 20  # pixel values
+
 
 class Recalibrator:
     def __init__(self, train_step: TrainStep, feed: Feed, total_steps: int) -> None:
@@ -21,6 +23,7 @@ class Recalibrator:
         self._steps = min(plan.eval.recalibrate, total_steps)
         self._images = feed.pipeline.batch_size // plan.train.accumulate
         self._together = max(self._images // train_step.devices.replicas, min(self._images, 2))  # as fit on one device
+        self._kept: dict[frozenset[int], list[Tensor]] = {}
         momenta = {
             id(variable): layer.momentum
             for layer in network.norms
@@ -43,11 +46,22 @@ class Recalibrator:
             average = self._train_step.network.weights.constrained(state.average)  # a mean of unit norms is shorter
             return self._recalibrated(state.model._replace(weights=average), quarantine)
 
+    def _first_images(self, quarantine: Collection[int]) -> Iterator[Tensor]:
+        """They are the same each time. Small ones are kept, since starting the pipeline costs more than they do."""
+        if (key := frozenset(quarantine)) in self._kept:
+            yield from self._kept[key]
+            return
+        kept = []
+        for batch in self._feed.first_valid(self._steps, quarantine):
+            yield (image := model_inputs(batch)["image"])
+            if image.shape.num_elements() * self._steps <= _MOST_KEPT:
+                kept.append(image)
+        self._kept = {key: kept} if len(kept) == self._steps else {}
+
     def _recalibrated(self, state: ModelState, quarantine: Collection[int]) -> ModelState:
         share = self._learnt_share
-        batches = self._feed.first_valid(self._steps, quarantine) if self._steps and share.any() else ()
+        images = self._first_images(quarantine) if self._steps and share.any() else ()
         starts = range(0, self._images - self._together + 1, self._together)
-        images = (model_inputs(batch)["image"] for batch in batches)
         measured = [
             self._measure(state, pixels[at : at + self._together]).numpy() for pixels in images for at in starts
         ]
