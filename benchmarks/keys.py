@@ -105,7 +105,15 @@ GROUPS: list[tuple[int, list[Key]]] = [
             ),
         ],
     ),
-    (5, with_stock_row("end_to_end", "`ssd_mobilenet_small` with AdamW, on the PNG frames", "Plain tf.data and Keras")),
+    (
+        5,
+        [
+            *with_stock_row(
+                "end_to_end", "`ssd_mobilenet_small` with AdamW, on the PNG frames", "Plain tf.data and Keras"
+            ),
+            Key("loop_over_step", "The same", "Our step alone, on one batch", "ours.end_to_end", ("ours.step_alone",)),
+        ],
+    ),
     (
         15,
         [
@@ -115,6 +123,31 @@ GROUPS: list[tuple[int, list[Key]]] = [
                 "Our loop without them",
                 "ours.end_to_end",
                 ("ours.unguarded",),
+            )
+        ],
+    ),
+    (
+        3,
+        [
+            Key(
+                "warm_start",
+                "From the command to the end of step 1, on 100,000 rows of HDF5 that were scanned before",
+                "A plain Keras script with the same network",
+                "start.ours",
+                ("start.plain",),
+                "starts an hour",
+            )
+        ],
+    ),
+    (
+        5,
+        [
+            Key(
+                "predict_folder",
+                "`predict` on a folder of JPEG files, `ssd_mobilenet_small`, not drawn",
+                "The run's ONNX file in a plain ONNX Runtime loop",
+                "folders.ours",
+                ("folders.plain",),
             )
         ],
     ),

@@ -162,15 +162,33 @@ def _describe_for_pytorch(folder: Path, step: TrainStep, batch: Batch) -> None:
 def end_to_end(folder: Path) -> Round:
     """The loop's own step: guards, the digest, the line in `steps.jsonl`, TensorBoard, and a batch saved every 1000."""
     resolved = resolve(folder, SMALL)
-    loop = loop_for(resolved, *step_and_feed(resolved, training=True), folder)
+    step, feed = step_and_feed(resolved, training=True)
+    loop, count = loop_for(resolved, step, feed, folder), _steps_in_a_round(step)
 
     def steps() -> int:
-        for left in range(20, 0, -1):
-            loop._step(ahead=left > 1)
+        for later in reversed(range(count)):
+            loop.launcher.steps_ahead = min(step.devices.steps_ahead, later)  # none may run between the rounds
+            loop._step(ahead=True)
         loop._logger.flush()
-        return 20 * BATCH
+        return count * BATCH
 
     return steps
+
+
+def step_alone(folder: Path) -> Round:
+    """Launched back to back, with no input and no reading: all that the device can do."""
+    step, feed = step_and_feed(resolve(folder, SMALL), training=True)
+    arguments, count = step.arguments(next(feed.batches(1, ())), 1e-4), _steps_in_a_round(step)
+
+    def steps() -> int:
+        launched = [step.launch(arguments) for _ in range(count)]
+        return count * BATCH * step.read(launched[-1]).is_valid
+
+    return steps
+
+
+def _steps_in_a_round(step: TrainStep) -> int:
+    return 200 if step.devices.on_gpu else 20
 
 
 def unguarded(folder: Path) -> Round:

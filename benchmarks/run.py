@@ -26,6 +26,7 @@ def start(name: str, folder: Path) -> subprocess.Popen:
     function, _, onednn = name.partition("+")
     environment = {key: value for key, value in os.environ.items() if key != "TF_ENABLE_ONEDNN_OPTS"}
     environment["INTERLOCK_CACHE"] = str(folder / ("filled" if "fill" in name else "cache"))
+    environment["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # the sides share one GPU
     environment |= {"TF_ENABLE_ONEDNN_OPTS": "1"} if onednn else {}
     command = [sys.executable, "-m", "benchmarks.side", function, str(folder)]
     pipe = subprocess.PIPE

@@ -31,6 +31,7 @@ from framework.cli.process import set_up_process
 from framework.cli.studies import start_ablation, start_tuning
 from framework.cli.sweeps import resume_sweep
 from framework.config.composer import Composer
+from framework.config.registration import CONF
 from framework.core.console import count, table
 from framework.core.errors import ConfigError
 from framework.io.cache import KINDS, cache_root, clear, entries_in, folder_bytes
@@ -296,7 +297,9 @@ def import_command(options: Options) -> Result:
 
 
 @command(
-    OVERRIDES, argument("--full", "also check our promises here, and find the fastest settings", action="store_true")
+    OVERRIDES,
+    argument("--full", "also check our promises here, and find the fastest settings", action="store_true"),
+    argument("--out", "the file for all that --full finds", type=Path, default=Path("interlock-doctor.json")),
 )
 def doctor_command(options: Options) -> Result:
     """Report versions, devices and memory, and run a test convolution."""
@@ -306,7 +309,7 @@ def doctor_command(options: Options) -> Result:
         set_up_process(config)
         return Plan.of(config)
 
-    rows = list(doctor(plan_of, options.overrides, options.full))
+    rows = doctor(plan_of, options.overrides, options.full, options.out, CONF.parent / "benchmarks")
     return Result(table(("what", "found"), rows))
 
 

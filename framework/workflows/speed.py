@@ -3,9 +3,13 @@
 import dataclasses
 import math
 import multiprocessing
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from framework.core.console import count, say, silenced
@@ -21,6 +25,8 @@ from framework.plan.resolved import ResolvedPlan
 Settings = dict[str, Any]  # of `runtime`
 _PLAIN: Settings = {"precision": "float32", "xla": False, "deterministic": True}
 _SECONDS, _WORTH_A_CHANGE = 2.0, 1.05
+_BENCHMARKED = ("host_feed", "small_step", "train_step", "end_to_end", "loop_over_step")
+FAILS = "fails: "
 
 
 class Speed(NamedTuple):
@@ -48,7 +54,7 @@ def tuning(plan: Plan, on_gpu: bool, measure: Callable[[Plan], Speed] | None = N
         try:
             speed = speed_of(settings := best | change)
         except Exception as error:  # such as an op that XLA or the precision lacks, which is an answer too
-            yield _label(best | change), f"fails: {first_line(error)}"
+            yield _label(best | change), f"{FAILS}{first_line(error)}"
             continue
         yield _label(settings), f"{speed.step:,.0f} images/s, {speed.step / plain.step:.2f} times the first"
         if speed.step > _WORTH_A_CHANGE * fastest.step:
@@ -59,6 +65,20 @@ def tuning(plan: Plan, on_gpu: bool, measure: Callable[[Plan], Speed] | None = N
     yield "fastest overrides", _overrides(best)
     if exact != best:
         yield "fastest that reproduces", _overrides(exact)
+
+
+def benchmark_ratios(folder: Path, on_gpu: bool) -> Iterator[tuple[str, str]]:
+    """Those rows of the benchmark in `folder` that depend on the device. It runs under default settings."""
+    say("timing against plain tf.data and Keras")
+    environment = os.environ | ({} if on_gpu else {"CUDA_VISIBLE_DEVICES": "-1"})
+    command = [sys.executable, str(folder / "run.py"), *_BENCHMARKED]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+    for line in done.stdout.splitlines():
+        if line.startswith("| `"):
+            key, _, baseline, ratio, quartiles, rates, _ = (cell.strip(" `") for cell in line.strip("|").split("|"))
+            yield key, f"{ratio} ({quartiles}), at {rates}. Baseline: {baseline}"
+    if done.returncode:
+        raise RuntimeError(" ".join(done.stderr.splitlines()[-3:]))
 
 
 def _label(settings: Settings) -> str:

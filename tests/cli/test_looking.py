@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 from framework.core.lazy import tf
-from framework.workflows import speed
 from tests.support import CLASSIFIER, DEMO, DETECTOR, data, read, stage
 
 
@@ -136,14 +135,6 @@ def test_a_run_that_waits_for_input_names_the_slowest_stage(cli, monkeypatch):
     )
 
 
-@pytest.mark.slow
-def test_doctor(cli, monkeypatch):
-    timed, measure = [], speed._in_a_fresh_process
-
-    def once(plan):  # each further process would only cost an import
-        timed.append(timed[0] if timed else measure(plan))
-        return timed[0]
-
-    monkeypatch.setattr(speed, "_in_a_fresh_process", once)
-    text = cli("doctor --full model.backbone=mobilenet_fused model.width=0.25 input.size=[32,32] augment=mirrors").out
-    assert "tensorflow" in text and "right, in" in text and text.count("holds") == 4 and len(timed) == 4
+def test_doctor(cli):
+    text = cli("doctor").out
+    assert "tensorflow" in text and "right, in" in text and "bfloat16 units" in text

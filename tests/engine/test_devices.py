@@ -415,4 +415,4 @@ def test_running_out_of_memory_names_the_settings(text):
 
 @pytest.mark.gpu
 def test_the_promises_hold_on_a_gpu(cli):
-    assert cli("doctor --full runtime.device=gpu").out.count("holds") == 4
+    assert cli("doctor --full runtime.device=gpu").out.count("holds") == 7

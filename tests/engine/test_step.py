@@ -133,7 +133,7 @@ def test_a_signal_waits_for_the_steps_already_launched(cli):
 
 
 def test_in_float16_a_gradient_that_no_loss_scale_mends_is_a_fault():
-    loss = "task.loss=framework.workflows.doctor.root_at_zero"
+    loss = "task.loss=framework.workflows.promises.root_at_zero"
     train_step, batch = building.step_and_batches(f"{tiny('linear')} runtime.precision=mixed_float16 {loss}")
     assert not train_step.step(batch, 0.1).is_valid and train_step.state.loss_scale == 2**15
 

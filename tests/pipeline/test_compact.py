@@ -59,8 +59,8 @@ def test_a_padded_batch_is_matched_as_its_examples_are(examples, thresholds, mos
         patch.setattr(matching, "_MOST_PAIRS_ON_A_DEVICE", most_pairs)
         together = matching.match_batch(boxes, classes, anchors, 3, thresholds)
     for slot, objects in enumerate(examples):
-        alone = matching.match(boxes[slot, : len(objects)], classes[slot, : len(objects)], anchors, 3, thresholds)
-        assert all(np.array_equal(part[slot], own) for part, own in zip(together, alone, strict=True))
+        alone = matching.match_rows(boxes[slot, : len(objects)], classes[slot, : len(objects)], anchors, 3, thresholds)
+        assert all(np.array_equal(part[slot], own) for part, own in zip(together, alone[:2], strict=True))
 
 
 def test_rounding_moves_no_pixel_by_more_than_half_a_level_and_traces_show_it():

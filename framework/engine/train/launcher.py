@@ -18,11 +18,11 @@ from framework.engine.devices.transfers import Downloads
 from framework.engine.train.feed import Feed
 from framework.engine.train.optimizer import rate_at
 from framework.engine.train.prefetching import SplitBatch
+from framework.engine.train.progress import NOTE_NORM_EVERY
 from framework.engine.train.step import Arguments, Launched, Limits, Outcome, Report, TrainStep
 from framework.pipeline.batch import Batch
 from framework.pipeline.stream import RetryingStream
 
-_CONTROLS_TOGETHER = 100  # steps whose rates and limits are uploaded as one table
 _HELD_BYTES = 2**29  # on each device, by the batches of the steps ahead
 _FEWEST_AHEAD = 2
 
@@ -106,7 +106,7 @@ class Launcher:
             share, is_valid = self._fetched[len(self._pending)]
             if share is None or not is_valid:
                 break
-            table, row = divmod(coming - 1, _CONTROLS_TOGETHER)
+            table, row = divmod(coming - 1, NOTE_NORM_EVERY)
             arguments = Arguments(self._train_step.shares(share), self._controls(table, limits)[row])
             launched = self._queue(arguments, is_alone=last == step)
             self._pending.append(_Pending(launched, limits, self._download(launched, share)))
@@ -163,7 +163,8 @@ class Launcher:
 
 
 def _uploaded_controls(train_step: TrainStep, total_steps: int, table: int, limits: Limits) -> list[Tensor]:
-    steps = range(1, total_steps + 1)[table * _CONTROLS_TOGETHER :][:_CONTROLS_TOGETHER]
+    """One table serves until the weights' norm is next noted, which stops the device and changes the limits anyway."""
+    steps = range(1, total_steps + 1)[table * NOTE_NORM_EVERY :][:NOTE_NORM_EVERY]
     return train_step.controls([rate_at(train_step.plan.optimizer, step, total_steps) for step in steps], limits)
 
 

@@ -12,7 +12,7 @@ from framework.runs.documents import Notes
 
 _REMEMBERED = 50
 _SMOOTHED = 9
-_NOTE_NORM_EVERY = 500
+NOTE_NORM_EVERY = 500
 _SETTLED = 10  # steps that must follow before an early loss counts as the baseline
 _UNTRAINED_LOSS = 20  # higher than the initial loss of any shipped task
 
@@ -70,7 +70,7 @@ class Progress:
         self.best_loss = smoothed if self.best_loss is None else min(self.best_loss, smoothed)
 
     def note_weight_norm(self, train_step: TrainStep) -> None:
-        if not self.weight_norm or self.step % _NOTE_NORM_EVERY == 0:
+        if not self.weight_norm or self.step % NOTE_NORM_EVERY == 0:
             self.weight_norm = max(train_step.weight_norm(), 1)
 
     def limits(self, guard: GuardSettings) -> Limits:
@@ -84,7 +84,7 @@ class Progress:
         """How many steps after the next may be launched with it. None while they would likely have to be retaken."""
         if self.best_loss is None or max(self.losses[-_SMOOTHED:]) > self._least_high_loss:
             return 0
-        return -(self.step + 1) % _NOTE_NORM_EVERY
+        return -(self.step + 1) % NOTE_NORM_EVERY
 
     def is_spike(self, loss: float, guard: GuardSettings) -> bool:
         """Late in training a batch with one hard example is many times the median, and no news."""
