@@ -1,5 +1,7 @@
 """Choosing each class's threshold: by hand, or for a goal on val."""
 
+import csv
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +17,7 @@ from framework.tasks.curves import Curve
 from framework.tasks.detection.predictions import BoxPredictions
 from framework.workflows.min_score import as_text, lowest_score, rules_in
 from framework.workflows.thresholds import thresholds_for
+from tests.support import building, read, shared_run
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.3, 0.5, 0.8, 0.95, 1]))
@@ -133,3 +136,29 @@ def test_an_unknown_class_and_a_run_without_val_are_refused(choose):
         choose("Good=0.5")
     with pytest.raises(ConfigError, match="no validation split"):
         choose("recall:0.9", records=0)
+
+
+def test_the_recall_that_is_printed_is_what_predict_then_gives_on_val(cli, copy_of):
+    run, root = copy_of("multilabel"), Path(building.index(shared_run("multilabel")).source.root)
+    tags = {
+        Path(next(iter(row.values()))).name: row["tags"]
+        for row in csv.DictReader((root / "train.csv").read_text().splitlines())
+    }
+    val = [Path(record["name"]).name for record in read(run / "records.jsonl") if record["split"] == "val"]
+    command = (
+        f"predict run {' '.join(str(root / 'train' / name) for name in val)} --min-score recall:0.6 --no-draw --json"
+    )
+    result = cli(command)
+    shown = [label for label, scores in read(run / "metrics.json")["per_class"].items() if scores["count"]]
+    for label in shown:
+        said, true = np.array(
+            [[label in entry["labels"], label in tags[Path(entry["image"]).name]] for entry in result.json]
+        ).T
+        row = next(line.split() for line in result.err.splitlines() if line.split()[:1] == [label])
+        assert row[2:4] == [f"{true[said].mean():.3f}", f"{said[true].mean():.3f}"] and said[true].mean() >= 0.6
+    assert shown and "scored again" not in result.err
+
+    (run / "curves.npz").unlink()  # as in a run of an earlier release
+    again = cli(f"{command} eval.split=test")
+    assert "val is scored again" in again.err and again.json == result.json
+    assert "add data.root=YOUR_COPY" in cli(f"{command} data=csv data.root=gone", 3).err

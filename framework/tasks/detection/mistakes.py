@@ -15,7 +15,7 @@ from framework.tasks.detection.predictions import BoxPredictions
 from framework.tasks.detection.ranking import ImageResult
 from framework.tasks.predictions import Mistake, Prediction
 
-_SAME_BOX = 0.9  # in IoU: an example numbers its objects in its own way
+_SAME_OBJECT = 0.25  # in IoU: an example has other rows than the labels, and may have tightened their boxes
 _WHOLE_UP_TO, _CLOSE_UP = 1440, 720  # pixels along a side
 
 
@@ -60,8 +60,8 @@ def pictured(
     predictions: BoxPredictions,
 ) -> Mistake:
     """`truth` and `found` have the rows of the image's result. `scale` is how much the example magnifies its file."""
-    wanted = pairwise_iou(truth[errors.labels] * np.tile(scale, 2), np.asarray(example.boxes))
-    labelled = _with_rows(example, (wanted > _SAME_BOX).any(0))
+    ious = pairwise_iou(truth[errors.labels] * np.tile(scale, 2), np.asarray(example.boxes))
+    labelled = _with_rows(example, (ious >= ious.max(1, initial=_SAME_OBJECT, keepdims=True)).any(0))
     said = predictions.labelled(example, {name: values[errors.detections] for name, values in found.items()})
     window = _window(example, errors.worst * np.tile(scale, 2))
     captions = ("Missed", "Prediction") if errors.kind == Kind.MISSED else ("Truth", "Errors")
