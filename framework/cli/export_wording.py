@@ -8,6 +8,7 @@ from framework.core.scores import basis_text
 from framework.reports.export_scores import export_rows, export_verdict
 from framework.runs.documents import Scores
 from framework.runs.run import Run
+from framework.workflows.export.samples import is_published
 
 
 def written(run: Run, document: dict[str, Any]) -> str:
@@ -18,7 +19,7 @@ def written(run: Run, document: dict[str, Any]) -> str:
         lines.append(f"It takes every image as `predict --scale {document['scale']}` does.")
     if scores := document["evaluation"]:
         lines.append(_cost_of_int8(scores))
-    else:
+    elif not is_published(run):
         lines.append(f"Score it:  {run.command('evaluate', '--export', str(document['path']))}")
     files = " ".join(name.upper() for name in document["card"]["inputs"])
     return "\n  ".join([*lines, f"Use it:    python {script} {files}"])

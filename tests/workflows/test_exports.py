@@ -20,6 +20,7 @@ from framework.workflows.export.samples import training_samples
 from framework.workflows.export.script import script_for
 from framework.workflows.prediction.predict import open_inference
 from tests.support import DEMO, DETECTOR, data, slow
+from tests.tasks.test_detr import write_checkpoint
 
 WITHOUT_INTERLOCK = (
     "import runpy, sys; sys.modules['framework'] = None; runpy.run_path(sys.argv.pop(1), None, '__main__')"
@@ -108,6 +109,13 @@ def test_an_export_is_scored_by_its_own_answers_and_other_weights_are_named(cli,
         assert message in cli("evaluate run --export old.onnx", status).err
     origin["records_digest"] = "other"
     assert "so it may have seen these" in cli("evaluate run --export old.onnx", 2).err
+
+
+def test_a_published_model_has_a_name_but_no_records(cli):
+    write_checkpoint()
+    assert "comes without its training data" in cli("export tiny --format tflite --int8 --out model", 3).err
+    origin = scoring.origin_of(api.open_run("tiny"))
+    assert Path(origin["name"]).name == "tiny" and origin["records_digest"] is None
 
 
 def test_what_is_no_export_is_refused():

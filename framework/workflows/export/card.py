@@ -9,14 +9,15 @@ from framework.engine.predict.inference import Inference
 from framework.io.cache import digest
 from framework.runs import provenance
 from framework.runs.run import Run
+from framework.workflows.export.samples import is_published
 from framework.workflows.thresholds import Thresholds
 
 
 class Origin(TypedDict):
-    name: str  # of the run's folder
+    name: str  # of the run's folder, or of a published model
     step: int
     weights_digest: str
-    records_digest: str  # of the images that it trained and validated on
+    records_digest: str | None  # of the images that it trained and validated on
 
 
 class Tensor(TypedDict):
@@ -46,13 +47,12 @@ class Card(TypedDict):
 
 
 def origin_of(run: Run) -> Origin:
-    best, seen = run.best(), run.seen()
-    return Origin(
-        name=run.folder.resolve().name,
-        step=best.step,
-        weights_digest=best.weights_digest,
-        records_digest=digest(np.unique(seen.hashes), np.unique(seen.hashes[seen.trained])),
-    )
+    best = run.best()
+    name, records = run.config["model"].get("weights"), None
+    if not is_published(run):
+        seen, name = run.seen(), run.folder.resolve().name
+        records = digest(np.unique(seen.hashes), np.unique(seen.hashes[seen.trained]))
+    return Origin(name=name, step=best.step, weights_digest=best.weights_digest, records_digest=records)
 
 
 def card_for(run: Run, inference: Inference, serve: Any, thresholds: Thresholds) -> Card:

@@ -30,7 +30,7 @@ def training_samples(run: Run, inference: Inference, wanted: int, needs_data: bo
         if needs_data:
             raise DataError(
                 f"int8 is calibrated on the training data, but {first_line(error)}",
-                "Add data.root=PATH if it has moved.",
+                "Leave out --int8." if is_published(run) else "Add data.root=PATH if it has moved.",
             ) from None
         warn(f"the export is checked on noise, since {first_line(error)}")
         noise = np.random.RandomState(0).rand(*inference.frame, max(spec.channels for spec in inference.inputs))
@@ -65,12 +65,18 @@ def at_awkward_sizes(inference: Inference, pictures: Pictures) -> Iterator[Pictu
         yield [np.pad(picture[:rows, :columns], more, "symmetric") for picture in pictures]
 
 
+def is_published(run: Run) -> bool:
+    return "data_fingerprint" not in run.manifest
+
+
 def pictures_of(index: DatasetIndex, record: int, inputs: list[Levels]) -> Pictures:
     ranges = zip(index.read(record), (levels.byte_range for levels in inputs), strict=False)
     return [_as_bytes((np.nan_to_num(array) - bounds[0]) / span(bounds)) for array, bounds in ranges]
 
 
 def _records(run: Run, inference: Inference, wanted: int) -> list[Pictures]:
+    if is_published(run):
+        raise DataError("a published model comes without its training data.")
     with silenced():
         index = index_for_trained(run, inference.plan, inference.notes)
     records = np.random.RandomState(0).permutation(
