@@ -49,7 +49,8 @@ def start_prediction(options: Options) -> Result:
     items = list(items_in(options.paths, inference.inputs))
     draft = Draft(inference, options.format, folder, options.paths) if options.format else None
     thresholds = thresholds_for(run, inference, options.min_score, amend, options.trust)
-    labeller = Labeller(Predictor(inference), folder, thresholds, not options.no_draw, options.range)
+    masks = "predicted" if draft else "images"  # a data set has its own use for that name
+    labeller = Labeller(Predictor(inference), folder, thresholds, not options.no_draw, options.range, masks)
     predicted = predict(labeller, items, draft)
     lines = [wording.predictions(predicted.entries, folder, inference.predictions.summary)]
     return Result("\n".join(lines + _next_steps(predicted, folder)), predicted.entries)

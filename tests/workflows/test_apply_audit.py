@@ -62,6 +62,7 @@ def test_every_row_that_does_not_fit_is_named(cli):
         '0.png,"add cat [1, 1, 900, 9]",': "within its 100x100",
         '0.png,"add cat [1, 1, nan, 9]",': "within its 100x100",
         '0.png,"add cat [1, 1, 9]",': "not a class and a box",
+        '0.png,"remove cat [1, 1, 9, 9]",': "`label` is empty",
         "0.png,class cat share 0.2,": "no correction of detection data",
     }
     data.write("kept.csv", _HEADER + "".join(f"JPEGImages/{row}\n" for row in rows))

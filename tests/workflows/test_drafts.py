@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -18,10 +19,12 @@ from framework.core.errors import ConfigError
 from framework.index.dataset import DatasetIndex
 from framework.index.pixels.image_specs import ImageSpec
 from framework.io import coco_masks
+from framework.io.masks import mask_picture
 from framework.models import Problem
-from framework.sources import AutoDetect
+from framework.sources import AutoDetect, LabelStudio
 from framework.tasks.classification.predictions import ClassPredictions
 from framework.tasks.detection.predictions import BoxPredictions
+from framework.tasks.image_to_image.predictions import MaskPredictions
 from framework.tasks.multilabel.predictions import TagPredictions
 from framework.tasks.regressor.predictions import NumberPredictions
 from framework.tasks.shapes.keypoints import Keypoints
@@ -134,6 +137,26 @@ def test_masks_keypoints_and_corners_read_back(name):
     np.testing.assert_allclose(index.boxes, entry["boxes"], atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["paired_folders", "label_studio"])
+def test_a_mask_of_classes_reads_back(name):
+    numbers, inference = np.kron([[0, 1], [2, 0]], np.ones((12, 16), int)), model(MaskPredictions)
+    mask_picture(numbers, inference.class_ids).save("mask.png")
+    index = drafted(name, {"a.png": {"mask": "mask.png", "shares": dict.fromkeys(NAMES, 0.3)}}, inference)
+    if name == "label_studio":
+        index = DatasetIndex(LabelStudio(root=name, task="segmentation", classes=NAMES))
+    assert np.array_equal(index.classes_in(index.read(0)[1][..., 0]), numbers) and index.classes.names == NAMES
+    assert index.model_labelled.all()
+
+
+@pytest.mark.parametrize("name", ["yolo", "coco", "voc", "label_studio"])
+def test_a_draft_in_which_nothing_was_found_is_still_written(name):
+    data.picture("a.png")
+    draft = Draft(model(), name, Path("out"), [])
+    Path("out").mkdir()
+    written = draft.write([(InputItem(["a.png"], "a"), {"boxes": [], "classes": []})], [0])
+    assert written["splits"] == {"train": {"records": 1, "boxes": 0}}
+
+
 def test_tags_stay_tags_where_no_image_has_two():
     entries = {"a.png": {"labels": []}, "b.png": {"labels": ["007"]}}
     index = drafted("label_studio", entries, model(TagPredictions))
@@ -180,8 +203,18 @@ def test_predict_takes_overrides_and_its_draft_gives_no_true_score(cli, copy_of)
         len(cli("check +recipe=classifier data=image_folder data.root=draft --json", None).findings("model_labelled"))
         == 4
     )
+    listing = Path("draft/model-labelled.txt")
+    listing.write_text("".join(listing.read_text().splitlines(keepends=True)[:-1]))
+    assert "1 record, leaving out 3 model-labelled" in cli("evaluate run data=image_folder data.root=draft").out
     assert "runtime.devise" in cli("predict run new runtime.devise=cpu", 2).err
     assert "no image is named" in cli("predict run runtime.device=cpu", 2).err
+
+
+def test_a_comparison_says_that_a_val_is_model_labelled(cli, copy_of):
+    metrics = copy_of("classification") / "metrics.json"
+    assert "model-labelled" not in cli("compare run").out
+    metrics.write_text(json.dumps(read(metrics) | {"model_labelled": 2}))
+    assert "Val is all model-labelled in run" in cli("compare run").out
 
 
 def test_a_run_that_was_kept_to_the_cpu_stays_there(copy_of):

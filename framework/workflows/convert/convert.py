@@ -280,5 +280,8 @@ def _further_settings(reader: Source, items: Items) -> Iterator[str]:
         yield f"data.mask_ignore={items.void}"
     if index.range != BYTE or index.fields[0].dtype != "uint8":
         yield shlex.quote("data.range=[{:g},{:g}]".format(*index.range))
+    layout = reader.contents().keypoints
+    if layout and index.keypoints.mirrored and not layout.mirrored:
+        yield override("data.flip_idx", index.keypoints.mirrored)
     if (channels := index.read.declared.channels) != "auto":
         yield f"data.channels={channels}"

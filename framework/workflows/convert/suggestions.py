@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,7 +97,7 @@ class _Corrections:
         self._audited, self._draft = index, index.draft()
         self._records = defaultdict[str, list[int]](list)
         for record, name in enumerate(index.names):
-            self._records[name.strip()].append(record)
+            self._records[_as_saved(name)].append(record)
         self._actions = defaultdict[tuple[int, int], set[str]](set)  # by record and by row of the objects
         self._new_objects: list[tuple[int, int, np.ndarray]] = []  # record, class and box
         self._new_tags: list[tuple[int, int]] = []
@@ -132,7 +133,8 @@ class _Corrections:
             tag_classes=np.insert(draft.tag_classes, places, tags),
         )
 
-    def _record(self, name: str) -> int:
+    def _record(self, text: str) -> int:
+        name = _as_saved(text)
         records = [record for record in self._records.get(name, []) if self._audited.kept[record]]
         if name not in self._records:
             raise ValueError(f"the data has no such record. Its own are named like {self._audited.names[0]}")
@@ -186,6 +188,8 @@ class _Corrections:
 
     def _change(self, record: int, action: str, old: str, label: int, box: np.ndarray) -> str:
         index, objects = self._audited, self._draft.objects
+        if not old:
+            raise ValueError("its `label` is empty, so it does not say which box is meant")
         old_label, old_box = self._object(old)
         rows = index.boxes_of(record)
         fits = (index.box_classes[rows] == old_label) & (np.abs(index.boxes[rows] - old_box).max(1) <= _ROUNDING)
@@ -217,6 +221,10 @@ class _Corrections:
         if not ((inside[2:] > inside[:2]).all() and np.abs(inside - box).max() <= 1):
             raise ValueError(f"{box.tolist()} is not x0, y0, x1, y1 within its {width}x{height} pixels")
         return inside
+
+
+def _as_saved(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def _as_retyped(name: str) -> float | str:

@@ -8,14 +8,17 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
+from PIL import Image
 
 from framework.core.console import silenced
 from framework.core.errors import ConfigError
 from framework.core.keypoints import KeypointLayout
 from framework.core.schema import NOT_CONFIG, decided
+from framework.core.shell import override
 from framework.engine.predict.inference import Inference
 from framework.index.dataset import DatasetIndex
 from framework.io import coco_masks
+from framework.io.masks import mask_picture
 from framework.io.video import read_frames
 from framework.runs.saved_config import data_roots
 from framework.sources import Contents, Record, Source
@@ -62,11 +65,16 @@ class Draft:
     def __init__(self, inference: Inference, format_name: str, out: Path, paths: Sequence[Path]) -> None:
         self._inference, self._format, self._out = inference, format_name, out
         self._contents, self._changes = _contents(inference), Changes()
+        self._shapes, holds_shapes = inference.task.shapes, DATA_FORMATS[format_name].shapes != "none"
+        self._as_regions = holds_shapes and self._contents.task == "segmentation"
+        if self._as_regions:  # painting them again leaves the first class wherever there is no other
+            self._contents = Contents("detection", self._contents.inputs, self._contents.classes[1:])
+            self._shapes = ("outlines",)
         refuse_misfits(self._contents, format_name)
-        if inference.task.shapes and DATA_FORMATS[format_name].shapes == "none":
+        if self._shapes and not holds_shapes:
             fitting = " or ".join(name for name, other in DATA_FORMATS.items() if other.shapes != "none")
             raise ConfigError(
-                f"{format_name} holds only upright boxes, and would lose this model's {inference.task.shapes[0]}.",
+                f"{format_name} holds only upright boxes, and would lose this model's {self._shapes[0]}.",
                 f"Use --format {fitting}",
             )
         refuse_used_folder(out)
@@ -88,8 +96,11 @@ class Draft:
                 val_fraction=0.0,
                 group_copies="exact",
             )
-            index = DatasetIndex(source, turns_photos(inference.plan), denoise=False, shapes=inference.task.shapes)
-            return write_copy(index, self._format, self._out, self._changes)
+            index = DatasetIndex(source, turns_photos(inference.plan), denoise=False, shapes=self._shapes)
+            written = write_copy(index, self._format, self._out, self._changes)
+        if self._as_regions:
+            written["overrides"] += f" +recipe=unet {override('data.classes', inference.problem.class_names)}"
+        return written
 
     def _records(self, found: Sequence[tuple[InputItem, Entry]], scratch: Path) -> Iterator[Record]:
         for place, (item, entry) in enumerate(found):
@@ -100,7 +111,7 @@ class Draft:
                 name = f"{PurePosixPath(item.name).name}_frame{entry['frame']:06}.png"
                 files, group = [scratch / f"{place}.png"], item.name
                 files[0].write_bytes(imagecodecs.png_encode(np.ascontiguousarray(next(frames).pixels), level=1))
-            if "mask" in entry:
+            if self._contents.task == "segmentation":
                 files = [*files, Path(entry["mask"])]
             labels = self._labels(name, item, entry)
             yield Record(
@@ -108,9 +119,20 @@ class Draft:
             )
 
     def _labels(self, name: str, item: InputItem, entry: Entry) -> dict[str, Any]:
+        if self._as_regions:
+            return dict(labels_of(self._regions(entry)))
         if "boxes" not in entry:
             return {"label": entry.get("class"), "tags": entry.get("labels", ())}
         return dict(labels_of(self._shape(name, entry, row, item) for row in range(len(entry["boxes"]))))
+
+    def _regions(self, entry: Entry) -> Iterator[Shape]:
+        """One for each class that the saved mask shows."""
+        problem, pixels = self._inference.problem, np.atleast_3d(Image.open(entry["mask"]))
+        numbers = np.arange(len(problem.class_names))[None]
+        (codes,) = np.atleast_3d(mask_picture(numbers, self._inference.class_ids, problem.mask_colours))
+        for name, code in zip(problem.class_names[1:], codes[1:], strict=True):
+            if entry["shares"][name]:
+                yield Shape.of_runs(name, coco_masks.of_patch((pixels == code).all(2), 0, 0, *pixels.shape[:2]))
 
     def _shape(self, name: str, entry: Entry, row: int, item: InputItem) -> Shape:
         label, box = entry["classes"][row], entry["boxes"][row]

@@ -44,9 +44,10 @@ class Labeller:
         thresholds: Thresholds,
         drawn: bool = True,
         stated_range: Range | None = None,
+        first_folder: str = "images",
     ) -> None:
         self._predictor, self.out, self._drawn, self._thresholds = predictor, out, drawn, thresholds
-        self._drawings = _Place(out / "drawn", ".png")
+        self._drawings, self._first_folder = _Place(out / "drawn", ".png"), first_folder
         self._range = None if stated_range is None else convert(Range, stated_range, "--range")
         if self._range and not np.isfinite(self._range).all():
             raise ConfigError("--range must be finite.", "For 12 bits, add --range 0 4095")
@@ -118,12 +119,12 @@ class Labeller:
         return self._places_for(self._predictions.entry(self._predictor(*blank), inference.class_ids, self._min_score))
 
     def _places_for(self, entry: Entry) -> dict[str, _Place]:
-        """An entry's first file goes into `images`, and any other into a folder named by its key."""
+        """An entry's first file goes into the first folder, and any other into a folder named by its key."""
         places: dict[str, _Place] = {}
         for key, value in entry.items():
             if isinstance(value, Image.Image | ArrayFile):
                 suffix = ".npy" if isinstance(value, ArrayFile) else ".png"
-                places[key] = _Place(self.out / (key if places else "images"), suffix)
+                places[key] = _Place(self.out / (key if places else self._first_folder), suffix)
         return places
 
     def _video(self, item: InputItem) -> Path:

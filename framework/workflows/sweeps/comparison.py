@@ -76,6 +76,9 @@ def compare(paths: Sequence[Path], force: bool = False) -> Comparison:
     groups = [_group(members, baseline, differing, sign, by_fold) for members in grouped.values()]
     if ranked:
         groups.sort(key=lambda group: (group["mean"] is None, -sign * (group["mean"] or 0)))
+    verdict = conclusion(groups, by_fold, metric) if ranked else f"Nothing is ranked: {mismatch}"
+    if drafted := [entry.run for entry in entries if entry.scored and entry.run.metrics.get("model_labelled")]:
+        verdict += f" Val is all model-labelled in {join_truncated(drafted, 3)}, so those are no true scores."
     can_grow = sweep and not sweep.base_config
     return {
         "metric": metric,
@@ -85,7 +88,7 @@ def compare(paths: Sequence[Path], force: bool = False) -> Comparison:
         "ranked": ranked,
         "mismatch": mismatch,
         "groups": groups,
-        "conclusion": conclusion(groups, by_fold, metric) if ranked else f"Nothing is ranked: {mismatch}",
+        "conclusion": verdict,
         "advice": advice(groups, Run(sweep.folder) if sweep and can_grow else None) if ranked else [],
         "rerun_best": groups[0]["rerun"] if baseline else None,
     }
