@@ -46,7 +46,10 @@ def test_every_record_is_ranked_and_pictured(cli, trained, task, kinds):
     assert scores == sorted(scores, reverse=True) and 0 <= scores[-1] < scores[0] <= 1
     assert {entry["kind"] for entry in entries} <= {*kinds, "none"}
     page = Path("audit/audit.html").read_text()
-    assert page.count("<figure>") == 3 and entries[2]["record"] in page and "model-labelled" in page
+    with Path("audit/audit.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == sum(1 + len(entry["also"]) for entry in entries)
+    assert page.count("<figure>") == 3 and f"3. {rows[2]['record']}" in page and "model-labelled" in page
 
 
 def test_memorised_labels_are_found_and_the_trimmed_table_leaves_them_out(cli):

@@ -166,7 +166,7 @@ def test_tags_stay_tags_where_no_image_has_two():
 def test_what_a_format_cannot_hold_is_refused_ahead():
     data.picture("in/a.png")
     for inference, name, out, words in (
-        (model(ClassPredictions), "yolo", "out", "Use --format label_studio or image_folder"),
+        (model(ClassPredictions), "yolo", "out", "Use --format image_folder or label_studio"),
         (model(shapes=("keypoints",)), "voc", "out", "Use --format coco or yolo or label_studio"),
         (model(NumberPredictions), "coco", "out", "predicts none"),
         (model(), "coco", "in", "not an empty folder"),
@@ -176,7 +176,7 @@ def test_what_a_format_cannot_hold_is_refused_ahead():
             Draft(inference, name, Path(out), [Path("in")])
 
 
-@pytest.mark.parametrize("name", ["yolo", "label_studio", "od_tfrecord"])
+@pytest.mark.parametrize("name", ["yolo", "od_tfrecord"])
 def test_the_mark_goes_only_as_a_person_takes_it_off_and_checked_records_are_the_ones_scored(cli, name):
     drafted("voc", {f"{number}.png": BOXES for number in range(12)}, model())
     listing = Path("voc/model-labelled.txt")

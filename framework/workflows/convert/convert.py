@@ -57,6 +57,11 @@ DATA_FORMATS = {
     "coco": Format(writers.write_coco, keeps=("groups", "crowd", "area"), shapes="all"),
     "yolo": Format(writers.write_yolo, crowds=False, shapes="one"),
     "voc": Format(writers.write_voc, other_splits="unlisted".__eq__, keeps=("difficult",)),
+    "od_tfrecord": Format(
+        writers.write_od_tfrecord, any_image=False, keeps=("groups", "crowd", "difficult"), lists_drafts=False
+    ),
+    "image_folder": Format(writers.write_image_folder, ("classification",), _as_a_folder),
+    "paired_folders": Format(writers.write_paired_folders, ("segmentation", "regression"), _as_a_folder),
     "label_studio": Format(
         write_label_studio,
         ("detection", "classification", "multilabel"),
@@ -66,11 +71,6 @@ DATA_FORMATS = {
         shapes="one",
         lists_drafts=False,
     ),
-    "od_tfrecord": Format(
-        writers.write_od_tfrecord, any_image=False, keeps=("groups", "crowd", "difficult"), lists_drafts=False
-    ),
-    "image_folder": Format(writers.write_image_folder, ("classification",), _as_a_folder),
-    "paired_folders": Format(writers.write_paired_folders, ("segmentation", "regression"), _as_a_folder),
 }
 
 
