@@ -16,6 +16,7 @@ from framework.engine.predict.inference import Inference
 from framework.engine.predict.record_predictor import EvaluationError
 from framework.engine.train.progress import Progress
 from framework.plan.resolved import ResolvedPlan
+from framework.reports.pages import cell
 from framework.runs.curves import read_curves
 from framework.runs.run import Run
 from framework.runs.saved_config import differences
@@ -106,6 +107,8 @@ def thresholds_for(
     thresholds = Thresholds(predictions, as_text(rules) or None, choices, least)
     if rules:
         _tell(thresholds, rules, inference.task.noun)
+        if inference.scores.get("model_labelled"):
+            warn("val is all model-labelled, so these figures are agreement with a model, and no true scores.")
     return thresholds
 
 
@@ -225,4 +228,4 @@ def _row(name: str, choice: Choice) -> tuple[object, ...]:
     if choice.recall is not None and choice.count:
         low, high = wilson(choice.recall, choice.count)
         recall = f"{choice.recall:.3f} ({low:.2f} to {high:.2f})"
-    return name, choice.threshold, precision, recall, "-" if choice.count is None else choice.count, choice.note or ""
+    return name, f"{choice.threshold:g}", precision, recall, cell(choice.count), choice.note or ""

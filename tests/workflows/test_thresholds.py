@@ -91,8 +91,8 @@ def choose(copy_of):
     write_curves(run.folder, 6, list(curves.values()))
     problem = Problem(kind="detection", size=(9, 9), channels=3, class_names=tuple(curves))
     parts = {"predictions": BoxPredictions(problem, 0.01), "problem": problem, "task": SimpleNamespace(noun="class")}
-    return lambda asked, records=4, **more: thresholds_for(
-        run, SimpleNamespace(**parts, notes={"step": 6}, scores={"records": records}), asked, **more
+    return lambda asked, scores=None, **more: thresholds_for(
+        run, SimpleNamespace(**parts, notes={"step": 6}, scores=scores or {"records": 4}), asked, **more
     )
 
 
@@ -131,11 +131,16 @@ def test_figures_are_not_given_for_other_settings_than_vals(choose, capsys):
     )
 
 
+def test_figures_on_drafted_labels_do_not_pass_for_true_ones(choose, capsys):
+    choose("recall:0.9", {"records": 4, "model_labelled": 4})
+    assert "agreement with a model" in capsys.readouterr().err
+
+
 def test_an_unknown_class_and_a_run_without_val_are_refused(choose):
     with pytest.raises(ConfigError, match="Did you mean good"):
         choose("Good=0.5")
     with pytest.raises(ConfigError, match="no validation split"):
-        choose("recall:0.9", records=0)
+        choose("recall:0.9", {"split": None})
 
 
 def test_the_recall_that_is_printed_is_what_predict_then_gives_on_val(cli, copy_of):
@@ -161,4 +166,4 @@ def test_the_recall_that_is_printed_is_what_predict_then_gives_on_val(cli, copy_
     (run / "curves.npz").unlink()  # as in a run of an earlier release
     again = cli(f"{command} eval.split=test")
     assert "val is scored again" in again.err and again.json == result.json
-    assert "add data.root=YOUR_COPY" in cli(f"{command} data=csv data.root=gone", 3).err
+    assert "add data.root=YOUR_COPY" in cli(f"{command} data=csv data.root=gone data.range=[0,255]", 3).err
