@@ -36,7 +36,9 @@ def suspects_by_kind(document: Mapping[str, Any]) -> dict[str, int]:
 
 def suggestions(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Each record's gravest doubt and its further ones, worst first, so that a user can keep or drop each."""
-    rows = [{**entry, **doubt, "place": place} for entry in entries for place, doubt in enumerate([{}, *entry["also"]])]
+    rows = []
+    for entry in entries:
+        rows += [{**entry, **doubt, "place": place} for place, doubt in enumerate([entry, *entry["also"]])]
     return sorted(rows, key=lambda row: -row["score"])
 
 

@@ -236,7 +236,7 @@ def _with_new_rows(objects: Objects, new: list[tuple[int, int, np.ndarray]]) -> 
     if not new:
         return objects
     records, classes, boxes = zip(*sorted(new, key=lambda row: row[0]), strict=True)
-    places = objects.records.searchsorted(records, "right")
+    places = objects.records.searchsorted(np.array(records), "right")
     values: dict[str, Any] = {"records": records, "classes": classes, "boxes": boxes, "kept": True}
     values |= {"ignored": 0, "drawn": 0, "areas": np.nan, "angles": np.nan}
     columns = {name: np.insert(getattr(objects, name), places, value, axis=0) for name, value in values.items()}

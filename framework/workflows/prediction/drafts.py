@@ -127,9 +127,9 @@ class Draft:
 
     def _regions(self, entry: Entry) -> Iterator[Shape]:
         """One for each class that the saved mask shows."""
-        problem, pixels = self._inference.problem, np.atleast_3d(Image.open(entry["mask"]))
+        problem, pixels = self._inference.problem, np.atleast_3d(np.asarray(Image.open(entry["mask"])))
         numbers = np.arange(len(problem.class_names))[None]
-        (codes,) = np.atleast_3d(mask_picture(numbers, self._inference.class_ids, problem.mask_colours))
+        (codes,) = np.atleast_3d(np.asarray(mask_picture(numbers, self._inference.class_ids, problem.mask_colours)))
         for name, code in zip(problem.class_names[1:], codes[1:], strict=True):
             if entry["shares"][name]:
                 yield Shape.of_runs(name, coco_masks.of_patch((pixels == code).all(2), 0, 0, *pixels.shape[:2]))

@@ -70,7 +70,7 @@ def results_for(labeller: Labeller, images: Pictures) -> Any:
         item = InputItem([images], "0")
         results = _results(labeller, [item])
         return results if item.is_moving else results[0]
-    groups = (pictures if isinstance(pictures, tuple | list) else [pictures] for pictures in images)
+    groups: Iterable[Any] = (pictures if isinstance(pictures, tuple | list) else [pictures] for pictures in images)
     return _results(labeller, [InputItem(pictures, str(number)) for number, pictures in enumerate(groups)])
 
 
