@@ -79,6 +79,8 @@ def to_json(document: Any, indent: int | None = None) -> str:
 
 def plain(value: Any) -> Any:
     """Built-in types only. JSON has no NaN or infinity, so those become the strings "nan" and "inf"."""
+    if type(value) in (int, str) or (type(value) is float and math.isfinite(value)):  # most of each step's line
+        return value
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 from framework.core.console import count, say, silenced
 from framework.core.errors import first_line
+from framework.core.lazy import environment
 from framework.core.parallel import cpu_count
 from framework.core.schema import decided
 from framework.engine.devices.devices import Devices, memory_advice
 from framework.engine.train.feed import Feed, open_reader, training_pipeline
 from framework.engine.train.step import TrainStep
+from framework.plan.environment import variables_for
 from framework.plan.plan import Plan
 from framework.plan.resolved import ResolvedPlan
 
@@ -39,8 +41,7 @@ def tuning(plan: Plan, on_gpu: bool, measure: Callable[[Plan], Speed] | None = N
     precisions = ["mixed_bfloat16", "mixed_float16"] if on_gpu else ["mixed_bfloat16"]
     changes: list[Settings] = [{"precision": precision} for precision in precisions]
     changes += [{"xla": True}, {"deterministic": False, "xla": False}]
-    if on_gpu:
-        changes.append({"deterministic": False, "xla": True})
+    changes.append({"deterministic": False, "xla": True} if on_gpu else {"onednn": False})
 
     def speed_of(settings: Settings) -> Speed:
         say(f"timing {_overrides(settings)}")
@@ -83,6 +84,8 @@ def benchmark_ratios(folder: Path, on_gpu: bool) -> Iterator[tuple[str, str]]:
 
 def _label(settings: Settings) -> str:
     switches = [name for key, name in (("xla", "XLA"), ("deterministic", "deterministic")) if settings[key]]
+    if settings.get("onednn") is False:
+        switches.append("without oneDNN")
     return ", ".join([f"step in {settings['precision']}", *switches])
 
 
@@ -92,7 +95,8 @@ def _overrides(settings: Settings) -> str:
 
 def _in_a_fresh_process(plan: Plan) -> Speed:
     """A process keeps the first cuDNN algorithms that it picks, whatever is set later."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    spawning = multiprocessing.get_context("spawn")
+    with environment(variables_for(plan.config())), ProcessPoolExecutor(1, spawning) as pool:
         return pool.submit(measured, plan).result()
 
 

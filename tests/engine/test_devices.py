@@ -399,6 +399,9 @@ def test_tuning_keeps_what_is_faster_and_reports_what_fails():
     assert rows["fastest that reproduces"].endswith("float16 runtime.xla=false runtime.deterministic=true")
     assert rows["cores to feed it"].startswith("3 cores")
 
+    rows = dict(tuning(building.plan(CLASSIFIER), False, lambda plan: Speed(1 + (plan.runtime.onednn is False), 1)))
+    assert rows["fastest overrides"].endswith("runtime.onednn=false")
+
 
 def test_the_step_is_traced_once():
     train_step, *batches = building.step_and_batches(f"{TASKS['detection']} {DEMO}", 6)
