@@ -49,15 +49,17 @@ def differences(paths: list[Path], reference: dict[str, np.ndarray]) -> dict[str
     """The greatest of each kind. The model has COCO's 80 classes, and theirs 11 more that were never taught."""
     from scipy.special import softmax
 
+    from framework.core.lazy import tf
     from framework.runs.run import Run
     from framework.workflows.prediction.predict import open_inference
     from framework.workflows.published import run_folder
 
     inference, gaps = open_inference(Run.open(run_folder(NAME))), dict[str, float]()
+    network = tf.function(inference.outputs, [tf.TensorSpec([1, None, None, 3])], autograph=False)
     for number, path in enumerate(paths):
         for view, (pixels, size) in views(path).items():
             logits, boxes = (reference[f"{number} {view} {name}"] for name in ("logits", "boxes"))
-            outputs, rows = inference.outputs(2 * pixels[None] - 1), [-1, *inference.class_ids]
+            outputs, rows = network(2 * pixels[None] - 1), [-1, *inference.class_ids]
             our_logits, shares = outputs["logits"][0, -1].numpy(), np.tile(np.divide(size, pixels.shape[:2])[::-1], 2)
             found = {
                 "logits": our_logits - logits[:, rows],

@@ -24,6 +24,7 @@ from framework.runs.documents import Notes
 from framework.runs.run import FORMAT, Run
 
 _USUAL_SIDES = {"shortest_edge": 800, "longest_edge": 1333}
+_LEAST_SCORE = 0.7  # DETR's scores run high: below this, most boxes repeat others. --min-score lowers it
 _ANY_SIZE = 1e6  # pixels: no image is too large or too long, since each is brought to the model's own size
 
 
@@ -72,7 +73,7 @@ def _plan(checkpoint: HubCheckpoint, classes: dict[int, str]) -> Plan:
         {
             "data": data | {"mask_coding": "stored"},
             "model": {"_target_": "framework.models.Detr", "weights": checkpoint.name},
-            "task": {"_target_": "framework.tasks.Detection"},
+            "task": {"_target_": "framework.tasks.Detection", "min_score": _LEAST_SCORE},
             "input": {"fit": "crop", "size": [shorter, longer], "scale": 1, "frame_side": shorter, "ignore_cut": False},
         }
     )

@@ -17,10 +17,12 @@ pytestmark = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this T
 RECIPES = sorted(path.stem for path in (Path(__file__).parents[2] / "recipes").glob("*.yaml"))
 _THIN = "model.width=0.25 input.size=[8,8]"
 _DETECTOR = "model.backbone=mobilenet_fused model.width=0.25 model.channels=8 model.strides=[4,8] input.size=[32,32]"
+_TRANSFORMER = "model.width=0.25 model.channels=8 model.encoder_layers=1 model.decoder_layers=1 model.feedforward=8"
 SMALLEST = {
     "classifier": f"{_THIN} model.backbone=resnet18 model.width=1",
     "multilabel": f"{_THIN} model.backbone=mobilenet_v2 model.freeze=[stem]",
     "regressor": _THIN,
+    "detr": f"model.weights=null model.backbone=mobilenet_fused {_TRANSFORMER} input.size=[64,64]",
     "unet": "model.channels=4 model.depth=1",
     "ssd_mobilenet": f"{_DETECTOR} input.fit=crop ~augment.scenery",  # so that the GPU makes the zoom
 }
@@ -39,7 +41,9 @@ NOT_DETERMINISTIC = {
 def test_no_recipe_copies_to_the_host_or_needs_an_op_without_a_deterministic_kernel(recipe):
     overrides = f"+recipe={recipe} {SMALLEST.get(recipe, _DETECTOR)} data.count=8 train.batch_size=2 validate=none"
     delivery, step = gpu_graphs(building.plan(overrides))
-    assert not (copies := [*host_copies(delivery), *host_copies(step)]), "\n".join(copies)
+    # DETR's matcher runs on the host on purpose.
+    copies = [copy for graph in (delivery, step) for copy in host_copies(graph) if "hungarian" not in copy]
+    assert not copies, "\n".join(copies)
     types = {op.type for op in step.get_operations()}
     assert "Conv2DBackpropFilter" in types and not NOT_DETERMINISTIC & types
     assert all(op.get_attr("is_training") for op in step.get_operations() if op.type.startswith("FusedBatchNormGrad"))

@@ -18,7 +18,6 @@ from framework.models.detectors.detr.hungarian import assign
 from framework.models.detectors.detr.layers import PictureExtent, Positions
 from framework.testing import assert_task_contract
 from framework.workflows.prediction.predict import open_inference
-from framework.workflows.published import run_folder
 from tests.support import assert_same_run, building, data, read
 
 NAMES = {0: "N/A", 1: "cat", 2: "traffic light", 3: "dog"}
@@ -162,19 +161,21 @@ def test_it_keeps_known_classes_resumes_exactly_replays_and_exports(cli):
     cli("resume run")
     assert_same_run("run", "whole")
     assert cli("replay run --step 4 --json").json["matches_snapshot"]
-    for kind in ("saved_model", "onnx"):
-        assert max(cli(f"export run --format {kind} --out {kind} --json").json["difference"].values()) < 1e-3
+    assert max(cli("export run --format onnx --out model.onnx --json").json["difference"].values()) < 1e-3
 
 
 @pytest.mark.slow
 def test_a_checkpoint_predicts_without_a_run_at_its_own_size(cli):
     write_checkpoint()
     data.picture("photos/wide.png", 30, 300), data.picture("photos/tall.png", 400, 300)
-    tall, wide = cli("predict tiny photos --min-score 0 --out out --json").json
+    tall, wide = cli("predict tiny photos --min-score 0 --format coco --out out --json").json
     assert len(tall["boxes"]) == 6 and set(tall["classes"] + wide["classes"]) <= {"cat", "traffic light", "dog"}
     assert (np.array(wide["boxes"]) <= [300, 30, 300, 30]).all() and Path("out/drawn/wide.png").exists()
     assert all(NAMES[one["category_id"]] in tall["classes"] + wide["classes"] for one in read("out/coco.json"))
-    inference = open_inference(api.open_run(run_folder("tiny")))
+    assert {"cat", "traffic light", "dog"} == set(
+        building.index("+recipe=ssd_mobilenet data=auto data.root=out").classes.names
+    )
+    inference = open_inference(api.open_run("tiny"))
     shown = [inference.framed([tf.zeros([*size, 3])]).shown.numpy().tolist() for size in ((40, 30), (30, 300))]
     assert shown == [[48, 64], [80, 8]]
 

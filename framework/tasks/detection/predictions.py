@@ -10,14 +10,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from framework.core.boxes import pairwise_iou
-from framework.core.console import count
 from framework.core.coordinates import corners, real
 from framework.core.errors import join_truncated
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.fields import Boxes, fields_of
-from framework.tasks.detection.pairs import NOTHING, pair_up
-from framework.tasks.predictions import Axis, Entry, ImageIds, Mistake, Prediction, Predictions, Tensors, Tile
+from framework.tasks.predictions import Axis, Entry, ImageIds, Prediction, Predictions, Tensors, Tile
 
 _COMPARED = 10, 1000  # boxes of an export: the least, however unsure they are, and the most
 _NMS_MARGIN = 0.02
@@ -126,24 +123,6 @@ class BoxPredictions(Predictions):
 
     def as_reported(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> Example:
         return self.labelled(example, self._confident(prediction, metrics))
-
-    def mistakes(self, example: Example, prediction: Prediction, metrics: Mapping[str, Any]) -> dict[str, Mistake]:
-        """A miss is the worse the less the model suspected it, and a false alarm the surer the model is."""
-        field = next(field for field in fields_of(example) if isinstance(field, Boxes))
-        truth = {name: np.asarray(values) for name, values in field.own(example).items()}
-        said, found = self._confident(prediction, metrics), {}
-        found_by, is_stray = pair_up(truth["boxes"], truth["classes"], said["boxes"], said["classes"])
-        missed, strays = _rows(truth, (found_by == NOTHING) & (truth["classes"] >= 0)), _rows(said, is_stray)
-        if misses := len(missed["boxes"]):
-            hints = pair_up(missed["boxes"], missed["classes"], prediction["boxes"], prediction["classes"]).found_by
-            severity = misses - prediction["scores"][hints[hints != NOTHING]].sum()
-            pictures = example.replace(**missed), self.labelled(example, said)
-            found["Worst misses"] = Mistake(severity, f"{misses:,} missed", *pictures, ("Missed", "Prediction"))
-        if alarms := len(strays["boxes"]):
-            text = f"{count(alarms, 'false alarm')}, up to {strays['scores'].max():.2f}"
-            pictures = example, self.labelled(example, strays)
-            found["Worst false alarms"] = Mistake(strays["scores"].max(), text, *pictures, ("Truth", "False alarms"))
-        return found
 
     def above(self, cutoff: float) -> Self:
         return dataclasses.replace(self, least_score=max(self.least_score, cutoff))

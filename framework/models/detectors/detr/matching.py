@@ -36,7 +36,10 @@ class HungarianMatcher:
         chances = tf.gather(probabilities, tf.maximum(objects.classes + 1, 0), batch_dims=1)
         distance, giou_loss = box_errors(tf.stop_gradient(boxes)[:, None], objects.boxes[:, :, None])
         costs = self.class_cost * (1 - chances) + self.box_cost * distance + self.giou_cost * giou_loss
-        return assign(costs, tf.reduce_sum(tf.cast(objects.classes >= 0, tf.int64), 1))
+        counts = tf.reduce_sum(tf.cast(objects.classes >= 0, tf.int64), 1)
+        # One trip to the host, where a GPU would make one for each turn of the loops. XLA ignores the device.
+        with tf.device("CPU:0"), tf.name_scope("hungarian"):
+            return assign(costs, counts)
 
 
 def box_errors(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
