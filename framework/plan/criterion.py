@@ -8,8 +8,8 @@ from framework.plan.keras_parts import is_scorer, make_metric, metric_target
 from framework.plan.settings import EvalSettings
 from framework.tasks.base import Direction, Task
 
-_RESERVED = ("split", "step", "records", "seen", "intervals", "loss", "per_class", "confusion_matrix", "confusions")
-_RESERVED += ("model_labelled", "drafts_left_out")
+_RESERVED = {"split", "step", "records", "seen", "intervals", "loss", "per_class", "confusion_matrix", "confusions"}
+_RESERVED |= {"model_labelled", "drafts_left_out"}
 _KERAS_DIRECTIONS: dict[str | None, Direction] = {"up": "max", "down": "min"}
 
 

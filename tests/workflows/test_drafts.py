@@ -193,7 +193,7 @@ def test_predict_takes_overrides_and_its_draft_gives_no_true_score(cli, copy_of)
     copy_of("classification")
     for name in ("a=b", "c", "d", "e"):
         data.picture(f"new/{name}.png", 8, 8)
-    done = cli("predict run new runtime.device=cpu --format image_folder --out draft")
+    done = cli("predict run new runtime.device=cpu data=csv data.root=absent --format image_folder --out draft")
     with Path("draft/ranking.csv").open() as file:
         ranked = [row["image"] for row in csv.DictReader(file)]
     assert len(ranked) == 4 and f"ranking.csv:\n  {ranked[0]}\n" in done.out

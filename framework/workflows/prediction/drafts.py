@@ -158,7 +158,7 @@ def _contents(inference: Inference) -> Contents:
             "Leave it out: predictions.json has every result.",
         )
     if isinstance(task, Keypoints):
-        swaps = decided(inference.plan.data.flip_idx)
+        swaps = () if inference.plan.data.flip_idx == "auto" else inference.plan.data.flip_idx  # after a new `data=`
         layout = KeypointLayout.named(decided(task.point_names)).with_details(swaps, sigmas=decided(task.sigmas))
     inputs, ids = tuple(spec.name for spec in inference.inputs), dict(zip(inference.class_ids, names, strict=True))
     return Contents(kind, inputs, names, ids, keypoints=layout)

@@ -23,6 +23,7 @@ from framework.workflows.prediction.image_ids import image_ids
 from framework.workflows.prediction.inputs import InputItem
 from framework.workflows.prediction.labeller import Labeller
 from framework.workflows.prediction.ranking import Ranked
+from framework.workflows.scoring import as_trained
 from framework.workflows.thresholds import MinScore, lowest_score
 
 ENTRIES, RANKING = "predictions.json", "ranking.csv"
@@ -46,7 +47,7 @@ def open_inference(
         if "max_detections" not in config["task"]:
             raise ConfigError("--max-detections is for boxes, and this run finds none.", "Leave it out.")
         config["task"]["max_detections"] = max_detections
-    plan = plan_of(config, trust, amend, unused=("data", "metrics", "optimizer"))
+    plan = as_trained(run, plan_of(config, trust, amend, unused=("data", "metrics", "optimizer")), best.notes)
     return Inference(dataclasses.replace(plan, task=plan.task.with_min_score(least)), best, scale)
 
 
