@@ -1,5 +1,6 @@
 """Predictions for arrays of any size. Tiles go one at a time, so only the frame itself is ever held whole."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -71,9 +72,13 @@ def _for_any_size(function: Callable[[list[Tensor]], Any]) -> Callable[[list[np.
     """It is traced once for each dtype."""
     traced = tf.function(function, autograph=False)
 
+    @functools.cache  # TensorFlow takes longer to find a trace again than to run a small one
+    def concrete(*forms: tuple[int, Any]) -> Any:
+        return traced.get_concrete_function([tf.TensorSpec([None, None, channels], dtype) for channels, dtype in forms])
+
     def call(images: list[np.ndarray]) -> Any:
-        specs = [tf.TensorSpec([None, None, image.shape[-1]], image.dtype) for image in images]
-        return traced.get_concrete_function(specs)(list(map(tf.convert_to_tensor, images)))
+        forms = ((image.shape[-1], image.dtype) for image in images)
+        return concrete(*forms)(list(map(tf.convert_to_tensor, images)))
 
     return call
 
