@@ -15,6 +15,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _COMPARED = 256  # the longest side at which two images are held against each other
 
 
+@np.errstate(all="ignore")  # an image may be flat, or hold NaN
 def thumbnails_of(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For images of one size: the mean and deviation of each one's cells, and the cells with those taken out."""
     if stack.dtype == np.uint8 and min(stack.shape[1:3]) >= 4 * _COMPARED:  # which is several times quicker
@@ -24,11 +25,10 @@ def thumbnails_of(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     narrow = _resized(_grey(stack.reshape(count * height, width, -1)), count * height, SIDE)
     beside = _resized(narrow.reshape(count, height, SIDE).swapaxes(0, 1).reshape(height, -1), SIDE, count * SIDE)
     cells = beside.reshape(SIDE, count, SIDE).swapaxes(0, 1).astype(np.float64, "C").reshape(count, CELLS)
-    with np.errstate(all="ignore"):
-        means = cells.sum(1) / CELLS
-        cells -= means[:, None]
-        deviations = np.sqrt(np.vecdot(cells, cells) / CELLS)
-        cells *= (STEPS / deviations)[:, None]
+    means = cells.sum(1) / CELLS
+    cells -= means[:, None]
+    deviations = np.sqrt(np.vecdot(cells, cells) / CELLS)
+    cells *= (STEPS / deviations)[:, None]
     is_flat = ~((1e-5 * abs(means) < deviations) & (deviations < np.inf))
     tones = np.stack([means, deviations], 1)
     tones[is_flat], cells[is_flat] = np.nan, 0
