@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from framework.core.errors import ConfigError
 
@@ -12,11 +12,12 @@ MIN_SCORE_HELP = (
     "a score (by default 0.3 for boxes, 0.5 for tags); by class, as in RBC=0.5,WBC=0.7; "
     "or fitted on val: recall:0.95, precision:0.9, or best for the best F1"
 )
+_TARGETS = ("recall", "precision")
 _FORMS = "Give a score from 0 to 1, best, recall:0.95 or precision:0.9. For each class, write RBC=0.5,WBC=recall:0.9"
 
 
 class Rule(NamedTuple):
-    goal: Literal["score", "recall", "precision", "best"]
+    goal: str  # score, best, or one of the targets
     value: float = 0.0
 
     def __str__(self) -> str:
@@ -73,7 +74,7 @@ def _rule(value: object) -> Rule | None:
     with contextlib.suppress(ValueError):
         if not colon:
             return _rule(float(number))
-        if goal in ("recall", "precision") and 0 < float(number) <= 1:
+        if goal in _TARGETS and 0 < float(number) <= 1:
             return Rule(goal, float(number))
     return None
 

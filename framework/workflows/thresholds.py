@@ -159,7 +159,7 @@ def _fitted(rule: Rule, curve: Curve, predictions: Predictions) -> Choice:
             found = curve.for_recall(rule.value)
         case "precision":
             found = curve.for_precision(rule.value)
-        case "best":
+        case _:
             found = curve.for_best_f1()
     floor = predictions.least_score if isinstance(predictions, BoxPredictions) else 0.0  # val says nothing below it
     threshold = predictions.min_score if found is None else max(found, floor)
