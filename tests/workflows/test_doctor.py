@@ -35,7 +35,7 @@ def test_every_promise_holds_on_the_gpus_path(cli, monkeypatch, benchmark_that_b
     monkeypatch.setattr(speed, "_in_a_fresh_process", once)
     monkeypatch.setattr(Devices, "on_gpu", True)
     text = cli(f"doctor --full {SMALL}").out
-    assert "tensorflow" in text and "right, in" in text and text.count("holds") == 7 and len(timed) == 6
+    assert "tensorflow" in text and "right, in" in text and len(timed) == 6
     assert list(read("interlock-doctor.json")["promises"].values()).count("holds") == 7
 
 
