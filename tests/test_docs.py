@@ -2,33 +2,45 @@
 
 import gzip
 import importlib
+import os
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
+from framework.cli.commands import COMMANDS
 from framework.runs.sweep import Sweep
 from framework.workflows.sweeps import jobs, search
 from framework.workflows.tune.trials import Trials
-from tests.support import data, slow
+from tests.support import data, read, slow
 from tests.support.od import PIPELINE
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+TUTORIAL = REPOSITORY / "docs/tutorial.md"
 TINY = " train.steps=3 train.batch_size=2 eval.recalibrate=1 cache.frames=false"
 TINY_DETECTOR = " model.backbone=mobilenet_fused model.width=0.25 input.size=[32,32]"
+TOY_DETECTOR = f"{TINY_DETECTOR} model.channels=8 model.strides=[4] train.batch_size=8 augment=none eval.recalibrate=2"
+PAINTS = {"RBC": (230, 30, 30), "WBC": (240, 240, 255)}
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def shell_lines(page):
+    return "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+
+
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    parts = (part.strip().removeprefix(".venv/bin/") for line in lines for part in line.split("&&"))
+    parts = (part.partition(" > ")[0] for line in shell_lines(page) for part in line.split("&&"))
+    parts = (part.strip().removeprefix(".venv/bin/") for part in parts)
     return [part.removeprefix("interlock ") for part in parts if part.startswith(("train ", "interlock "))]
 
 
@@ -55,7 +67,7 @@ def write_examples():
 
 @pytest.mark.parametrize(
     "page",
-    [page if page.name == "README.md" else slow(page) for page in PAGES if commands(page)],
+    [page if page.name == "README.md" else slow(page) for page in PAGES if commands(page) and page != TUTORIAL],
     ids=lambda page: page.name,
 )
 def test_commands_and_code_run(cli, page, monkeypatch):
@@ -65,6 +77,10 @@ def test_commands_and_code_run(cli, page, monkeypatch):
     monkeypatch.syspath_prepend(".")
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     for command in commands(page):
+        if re.match("export .*--format onnx|evaluate .*--export .*onnx", command):  # the tutorial runs these
+            name, *arguments = shlex.split(command)
+            COMMANDS[name].parse(arguments)
+            continue
         with monkeypatch.context() as patch:
             status = 3 if "action=error" in command else 0
             if command.startswith("train "):
@@ -91,6 +107,46 @@ def test_commands_and_code_run(cli, page, monkeypatch):
 def planned_only(sweep):
     assert sweep is None or Sweep.open(sweep.folder).search
     raise KeyboardInterrupt
+
+
+def write_toy_smears(photos=36):
+    """As BCCD is laid out. A cell is a red or a white square, which a tiny detector learns in seconds."""
+    rng = np.random.RandomState(0)
+    corners = rng.randint(0, 20, (photos, 2, 2)) + np.array([[0, 0], [28, 28]])
+    frames = [
+        [(name, x, y, x + 16, y + 16) for name, (x, y) in zip(rng.permutation(list(PAINTS)), pair, strict=True)]
+        for pair in corners.tolist()
+    ]
+    data.voc(frames, "BCCD", (64, 64))
+    for number, cells in enumerate(frames):
+        pixels = np.kron(rng.randint(0, 90, (8, 8, 3)), np.ones((8, 8, 1))).astype(np.uint8)
+        for name, x0, y0, x1, y1 in cells:
+            pixels[y0:y1, x0:x1] = PAINTS[name]
+        Path(f"BCCD/JPEGImages/{number}.png").unlink()
+        Image.fromarray(pixels).save(f"BCCD/JPEGImages/{number}.jpg")
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_from_photos_to_a_served_model(cli, monkeypatch):
+    """Every line but the installation, in order, with a tiny network from scratch in place of the download."""
+    write_toy_smears()
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    said = {}
+    for line in shell_lines(TUTORIAL)[1:]:
+        command = line.removeprefix("interlock ")
+        if "model.weights=" in line:
+            command += f" model.weights=null {TOY_DETECTOR}"
+        if line.startswith(("train ", "interlock ")):
+            said[" ".join(command.split()[:2])] = cli(command).out
+        else:
+            subprocess.run(["bash", "-ec", f'shuf() {{ head "$@"; }}; {line}'], check=True)  # the same 30 each time
+
+    assert "30 records" in said["inspect cells"] and "model-labelled" in said["inspect draft"]
+    assert len(list(Path("draft/Annotations").iterdir())) == 6
+    served, predicted = read("found.jsonl"), read("found/predictions.json")
+    assert {name for entry in served for name in entry["classes"]} == set(PAINTS)
+    found = [{Path(one["image"]).name: sorted(one["classes"]) for one in entries} for entries in (served, predicted)]
+    assert found[0] == found[1]
 
 
 def test_the_config_reference_is_current():

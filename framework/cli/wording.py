@@ -165,8 +165,12 @@ def conversion(document: dict[str, Any]) -> str:
 
 
 def predictions(entries: list[dict[str, Any]], folder: Path, found: Callable[[dict[str, Any]], str]) -> str:
-    rows = table(("image", "found"), [(_place(entry), found(entry)) for entry in entries[:20]])
-    return f"{rows}\n{count(len(entries), 'image')}: {folder / 'predictions.json'}, with any pictures beside it"
+    shown = entries if len(entries) <= 20 else entries[:5]
+    lines = [table(("image", "found"), [(_place(entry), found(entry)) for entry in shown])]
+    if len(shown) < len(entries):
+        lines.append(f"  and {len(entries) - len(shown):,} more")
+    lines.append(f"{count(len(entries), 'image')}: {folder / 'predictions.json'}, with any pictures beside it")
+    return "\n".join(lines)
 
 
 def _place(entry: dict[str, Any]) -> str:
