@@ -129,9 +129,9 @@ class Exposure:
     def seen_records(self) -> SeenRecords:
         """All that the weights will have seen, for the run to keep."""
         catalog, records = self._catalog, np.flatnonzero(self._train | self._val)
-        thumbnails = Thumbnails.missing(len(records))
-        if self._relations.near:
-            thumbnails = Thumbnails.of(self._relations.reader)[records]
+        thumbnails = Thumbnails.of(self._relations.reader) if self._relations.near else Thumbnails.missing(len(catalog))
+        if len(records) < len(catalog):  # a copy of them all would be a large set's peak of memory
+            thumbnails = thumbnails[records]
         names = list(itertools.compress(catalog.names, self._train | self._val))
         is_alone = (np.bincount(catalog.file_ids[:, 0] + 1, minlength=len(catalog.paths) + 1)[1:] == 1).tolist()
         paths = [*(path if alone else "" for path, alone in zip(catalog.paths, is_alone, strict=True)), ""]
