@@ -14,10 +14,11 @@ def inflated(content: bytes) -> bytes:
     width, height, depth, colour_type, _, _, interlaced = struct.unpack_from(">IIBBBBB", content, 16)
     if len(content) < _WORTH_IT or interlaced or depth != 8 or colour_type not in _BANDS:
         return content
-    view, place, pieces, start, end = memoryview(content), _SIGNATURE_BYTES, [], 0, 0
+    place, pieces = _SIGNATURE_BYTES, list[bytes]()
+    start = end = 0  # of the chunks that hold the rows
     while place + 12 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, place)
-        chunk, place = view[place : place + 12 + length], place + 12 + length
+        chunk, place = content[place : place + 12 + length], place + 12 + length
         if kind == b"IDAT":
             if _checksum(chunk[4:-4]) != chunk[-4:] or (pieces and end != place - len(chunk)):
                 return content
@@ -32,10 +33,10 @@ def inflated(content: bytes) -> bytes:
         return content
     stored = imagecodecs.deflate_encode(rows, 0)
     header, checksum = struct.pack(">I4s", len(stored), b"IDAT"), _checksum(b"IDAT", stored)
-    return b"".join([view[:start], header, stored, checksum, view[end:]])
+    return b"".join([content[:start], header, stored, checksum, content[end:]])
 
 
-def _checksum(*parts: bytes | bytearray | memoryview) -> bytes:
+def _checksum(*parts: bytes | bytearray) -> bytes:
     value = 0
     for part in parts:
         value = imagecodecs.deflate_crc32(part, value)
