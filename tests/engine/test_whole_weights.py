@@ -1,18 +1,21 @@
 """A file of weights is matched whole, or refused."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from framework.core.errors import ConfigError
 from framework.core.lazy import keras
+from framework.core.schema import build_target, dump_target
 from framework.engine.network.foreign_weights import from_hub, from_keras
 from framework.engine.network.pretrained import with_pretrained
-from framework.models import Classifier, Problem
+from framework.models import Classifier, Model, Problem
 from framework.models.backbones.hub import HubCheckpoint, Normalization
 from framework.runs.checkpoints import Checkpoint
-from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, checkpoints
+from tests.support import CLASSIFIER, DEMO, DETECTOR, UNET, building, checkpoints, data
 from tests.support.checkpoints import CONVNEXT, DINOV2, HALVES, VIT, saved
 
 SMALL = "mobilenetv3_small_100"
@@ -89,6 +92,25 @@ def test_the_config_decides_wherever_the_weights_come_from(monkeypatch, source):
 def test_what_a_config_rules_out_is_refused_by_name(config, settings, words):
     with pytest.raises(ConfigError, match=words):
         planned(saved({}, config), **settings)
+
+
+def test_a_checkpoint_without_a_preprocessor_gets_its_familys_mean_which_the_config_keeps(monkeypatch):
+    def download(_, name):
+        if not Path("w", name).exists():
+            raise RemoteEntryNotFoundError("404", response=Mock(headers={}))
+        return f"w/{name}"
+
+    saved({}, DINOV2 | {"model_type": "vit", "intermediate_size": 8})
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    model = planned("somebody/vit")
+    assert model.normalize.mean == (0.5,) * 3 and build_target(Model, dump_target(model), "model") == model
+
+
+def test_a_folder_with_only_pickled_weights_is_refused():
+    data.write("w/config.json", '{"architecture": "resnet18"}')
+    data.write("w/pytorch_model.bin", "")
+    with pytest.raises(ConfigError, match="never from a pickle"):
+        from_hub(planned("w"), PROBLEM, {})
 
 
 def test_a_config_with_nothing_left_to_decide_is_held_to_the_checkpoint_as_it_loads():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from framework.core.lazy import Tensor, keras
@@ -67,13 +67,17 @@ class Bottlenecks(Backbone):
     def ported_from_tensorflow(self) -> Self:
         return dataclasses.replace(self, same_padding=True, epsilon=1e-3)
 
-    def with_model_args(self, checkpoint: HubCheckpoint) -> Self:
+    @classmethod
+    def from_timm(cls, checkpoint: HubCheckpoint, named: Mapping[str, "Bottlenecks"]) -> Self | None:
+        """`named` is the family's table of timm's names."""
+        if checkpoint.architecture not in named:
+            return None
         changes = checkpoint.model_args(pad_type="same_padding", bn_eps="epsilon")
         if "same_padding" in changes:
             if changes["same_padding"] not in ("", "same"):
                 raise checkpoint.unsupported("another pad_type")
             changes["same_padding"] = changes["same_padding"] == "same"
-        return dataclasses.replace(self, **changes)
+        return cls(**vars(named[checkpoint.architecture]) | changes)
 
     @property
     def early_layers(self) -> tuple[str, ...]:

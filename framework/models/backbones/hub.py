@@ -15,6 +15,7 @@ from framework.core.schema import Positive, Size, build, convert
 from framework.io.storage import read_json
 
 WEIGHTS_FILE = "model.safetensors"
+_CONFIG_FILE, _PREPROCESSOR_FILE = "config.json", "preprocessor_config.json"
 FROM_SCRATCH = "To train from scratch, set model.weights=null"
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 _NAMES_OF_VARIANTS = re.compile(r"tf_(efficientnet|mobilenet)|resnetblur|\.(ra4|miil)_")
@@ -65,7 +66,7 @@ class HubCheckpoint:
         """Empty for a file that has no `config.json` of timm's or transformers' beside it."""
         if self.planning and self.name in _WELL_KNOWN and not self.is_local:
             return {"architecture": self.name.removeprefix("timm/")}
-        config = self._read("config.json")
+        config = self._read(_CONFIG_FILE)
         if {"architecture", "pretrained_cfg", "model_type"} & config.keys():
             return config
         path = self._path(WEIGHTS_FILE)
@@ -80,7 +81,7 @@ class HubCheckpoint:
     @functools.cached_property
     def preprocessor(self) -> Mapping[str, Any]:
         """transformers' `preprocessor_config.json`. Empty if there is none."""
-        return self._read("preprocessor_config.json") if self.model_type else {}
+        return self._read(_PREPROCESSOR_FILE) if self.model_type else {}
 
     @property
     def architecture(self) -> str:
@@ -151,7 +152,8 @@ class HubCheckpoint:
                 return {name: np.broadcast_to(np.float32(0), file.get_slice(name).get_shape()) for name in names}
         except (OSError, SafetensorError) as error:
             raise ConfigError(
-                f"cannot read {path}: {first_line(error)}", "Correct model.weights, or set model.weights=null"
+                f"cannot read {path}: {first_line(error)}",
+                f"Weights are read from one .safetensors file, and never from a pickle. {FROM_SCRATCH}",
             ) from None
 
     @property
@@ -167,14 +169,13 @@ class HubCheckpoint:
         return weights if file == WEIGHTS_FILE else weights.with_name(file)
 
     def _read(self, file: str) -> Mapping[str, Any]:
-        path = self._path(file)
-        if not path.exists():
-            return {}
         try:
-            values = read_json(path)
+            values = read_json(self._path(file))
+        except FileNotFoundError:
+            return {}
         except (OSError, ValueError) as error:
             raise ConfigError(
-                f"cannot read {path}, which says how the weights were trained: {first_line(error)}",
+                f"cannot read {self._path(file)}, which says how the weights were trained: {first_line(error)}",
                 "Download it again.",
             ) from None
         return values if isinstance(values, dict) else {}
@@ -183,19 +184,23 @@ class HubCheckpoint:
 def _local_file(weights: str) -> Path | None:
     if weights.endswith(".safetensors"):
         return Path(weights)
-    path = Path(weights) / WEIGHTS_FILE
-    return path if path.is_file() else None
+    folder = Path(weights)
+    is_snapshot = any((folder / file).is_file() for file in (WEIGHTS_FILE, _CONFIG_FILE))
+    return folder / WEIGHTS_FILE if is_snapshot else None
 
 
 @functools.cache  # a plan is checked several times, and each look at the hub is a request
 def _downloaded(name: str, file: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import RemoteEntryNotFoundError
     except ImportError:
         raise missing_extra("loading pretrained weights", "pretrained") from None
     try:
         return Path(hf_hub_download(name, file))
     except Exception as error:  # the client, and the HTTP library under it, each have their own ways to fail
+        if file == _PREPROCESSOR_FILE and isinstance(error, RemoteEntryNotFoundError):
+            raise FileNotFoundError(file) from None
         cause = error.__cause__ or error  # the client blames the connection for every refusal
         raise ConfigError(
             f"model.weights={name} is not a run or a file here, and Interlock cannot download its {file} from "

@@ -47,8 +47,7 @@ class MobileNet(Bottlenecks):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: HubCheckpoint) -> Self | None:
-        named = NAMED.get(checkpoint.architecture)
-        return cls(**vars(named)).with_model_args(checkpoint) if named else None
+        return cls.from_timm(checkpoint, NAMED)
 
     @property
     def layout(self) -> Layout:

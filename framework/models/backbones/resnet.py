@@ -74,7 +74,7 @@ class ResNet(Backbone):
         return "stem", "layer1"
 
     def rate_groups(self, pretrained: bool) -> dict[str, float]:
-        """A bottleneck's kernels are several times smaller than those that the recipes' rates were set on."""
+        """The deeper ones get the usual 0.0003 under AdamW."""
         return {"backbone": 0.1} if pretrained and self.bottleneck else {}
 
     def features(self, image: Tensor, blocks: Blocks, width: float) -> Features:
