@@ -21,7 +21,7 @@ TOLERANCE = 1e-4
 
 
 def features_of(weights: str, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The last map, or a transformer's tokens, and what the classifier's head is given."""
+    """The last map, or a transformer's tokens, and the pooled features."""
     model = Classifier(weights=weights).with_checkpoint(HubCheckpoint(weights))
     problem = Problem(kind="classification", size=pixels.shape[1:3], channels=3, class_names=("only",))
     network = model.build(problem)
@@ -29,8 +29,8 @@ def features_of(weights: str, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarra
     for weight in network.weights:
         if not weight.path.startswith("predict"):
             weight.assign(arrays[weight.path])
-    last = network.get_layer("class_token" if isinstance(model.extractor, ViT) else "average").input
-    features, pooled = keras.Model(network.input, [last, network.get_layer("dropout").input])(2 * pixels - 1)
+    layers = ("class_token", "pooled") if isinstance(model.extractor, ViT) else ("average", "dropout")
+    features, pooled = keras.Model(network.input, [network.get_layer(name).input for name in layers])(2 * pixels - 1)
     return features.numpy(), pooled.numpy()
 
 

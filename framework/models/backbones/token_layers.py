@@ -21,9 +21,11 @@ def sides(x: Tensor) -> list[Any]:
 
 @_serializable
 class Linear(keras.layers.Dense):
-    """A dense layer as one flat matrix product. A batched one makes a kernel's gradient for each row, and sums them."""
+    """A dense layer that trains as one flat matrix product. A batched one makes a kernel's gradient for each row."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not training:  # ONNX's optimisers wrongly merge two reshapes in a row when sizes are free
+            return super().call(inputs)
         rows = super().call(tf.reshape(inputs, [-1, inputs.shape[-1]]))
         return tf.reshape(rows, [*sides(inputs)[:-1], self.units])
 

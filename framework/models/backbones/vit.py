@@ -17,6 +17,7 @@ from framework.models.backbones.hub import IMAGENET, HubCheckpoint, Normalizatio
 _PREFIXES = {"vit": "vit.", "dinov2": "dinov2.", "dinov2_with_registers": "dinov2_with_registers."}  # by model type
 _PROJECTIONS = ("query", "key", "value")
 _DINOV2_PATCH, _DINOV2_SIZE = 14, (224, 224)
+_POOLED_SCALE = 0.25  # tokens are long and large, and a head on them would overshoot at the recipes' rates
 _NECK_CHANNELS = 8  # times a level's stride
 _FINEST, _COARSEST = 4, 32  # strides of the neck
 
@@ -145,7 +146,7 @@ class ViT(Backbone):
 
         tokens, patches = self._encoded(image, width, self.patch)
         parts = [ClassToken(name="class_token")(tokens), keras.layers.GlobalAveragePooling2D(name="average")(patches)]
-        return keras.layers.Concatenate(name="pooled")(parts)
+        return keras.layers.Rescaling(_POOLED_SCALE, name="pooled")(keras.layers.Concatenate(name="joined")(parts))
 
     def _encoded(self, image: Tensor, width: float, stride: int) -> tuple[Tensor, Tensor]:
         """All the tokens, and the patches' as a map with a cell for each `stride` pixels."""
