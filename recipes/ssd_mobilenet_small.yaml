@@ -10,6 +10,8 @@ model:
   backbone: ${if_pretrained:auto,mobilenet_fused}
   width: ${if_pretrained:auto,0.5}
   channels: ${if_pretrained:auto,32}
+  bottom_up: ${if_pretrained:true,false,false}
+  refine_boxes: ${if_pretrained:true,false,false}
   criterion:
     softmax_weight: ${if_pretrained:0.5,0}
     box_weight: 2

@@ -1,6 +1,7 @@
 """The single-shot detector."""
 
 import dataclasses
+import itertools
 import math
 from typing import Annotated, Any, Self
 
@@ -16,6 +17,7 @@ from framework.models.backbones.base import Features
 from framework.models.backbones.blocks import Blocks, add, scaled, upsample
 from framework.models.base import Backboned, Problem
 from framework.models.detectors.anchors import Stride, by_stride, fit_anchors, fit_strides
+from framework.models.detectors.multibox import refinement
 from framework.models.detectors.multibox.detector import AnchorDetector
 
 _RARE = -math.log(99)  # the logit of 1%: nearly every anchor is background, and starting there keeps early steps calm
@@ -27,11 +29,14 @@ _FINEST_MAP = 4  # its stride
 class Ssd(AnchorDetector, Backboned):
     """A backbone, a light feature pyramid, and a head on each level. Its output is [batch, anchors, 4 + classes].
 
-    For masks, keypoints or rotated boxes, that is `anchors` in a dict with each anchor's `values` and any fine `maps`.
+    With more to yield, that is `anchors` in a dict: the `refinement` maps, and for masks, keypoints or rotated boxes,
+    each anchor's `values` and any fine `maps`.
     """
 
     pyramid: bool = True
     """Pass coarse features down to finer levels. Without it, this is the classic multibox SSD."""
+    bottom_up: bool = False
+    """Convolve each level of the pyramid, and pass fine features back up, as in PANet."""
     channels: Count | Auto = "auto"
     """Of the pyramid and the heads."""
     head_convs: Whole = 1
@@ -45,7 +50,7 @@ class Ssd(AnchorDetector, Backboned):
 
     head_layers = ("predict", "head", "lateral", "extra")
     class_free_outputs = 4
-    class_free_layers = ("predict_values", "predict_maps")
+    class_free_layers = ("predict_values", "predict_maps", "predict_refinement")
 
     def resolve(self, problem: Problem, records: int, box_shapes: np.ndarray) -> Self:
         width = (0.25 if records < 1000 else 0.5 if records < 3000 else 1.0) if self.width == "auto" else self.width
@@ -89,19 +94,17 @@ class Ssd(AnchorDetector, Backboned):
         levels = self._pyramid(blocks, features, min(shapes)) if self.pyramid else features
         heads = [self._head(blocks, levels[stride], stride, len(shapes[stride]), problem.outputs) for stride in shapes]
         outputs = {"anchors": keras.layers.Concatenate(1, name="anchors")(heads)}
-        if not problem.object_values:
-            return keras.Model(image, outputs["anchors"], name="ssd")
-        values = [
-            self._values(blocks, levels[stride], stride, len(shapes[stride]), problem.object_values)
-            for stride in shapes
-        ]
-        outputs["values"] = keras.layers.Concatenate(1, name="values")(values)
+        if self.refine_boxes:
+            outputs["refinement"] = self._refinement(blocks, levels[min(shapes)])
+        if problem.object_values:
+            values = [
+                self._values(blocks, levels[stride], stride, len(shapes[stride]), problem.object_values)
+                for stride in shapes
+            ]
+            outputs["values"] = keras.layers.Concatenate(1, name="values")(values)
         if problem.object_maps:
             outputs["maps"] = self._maps(blocks, features, levels[min(shapes)], min(shapes), problem.object_maps)
-        return keras.Model(image, outputs, name="ssd")
-
-    def main_output(self, outputs: Any) -> Any:
-        return outputs["anchors"] if isinstance(outputs, dict) else outputs
+        return keras.Model(image, outputs if len(outputs) > 1 else outputs["anchors"], name="ssd")
 
     def _conv(self, blocks: Blocks, x: Tensor, name: str, stride: int = 1) -> Tensor:
         if decided(self.separable):
@@ -111,9 +114,16 @@ class Ssd(AnchorDetector, Backboned):
     def _pyramid(self, blocks: Blocks, features: Features, finest: int) -> Features:
         merged: Features = {}
         for stride in sorted((stride for stride in features if finest <= stride <= self.stride), reverse=True):
-            x = blocks.conv(features[stride], f"lateral{stride}", decided(self.channels), 1)
-            above = merged.get(2 * stride)
-            merged[stride] = x if above is None else add(f"merge{stride}", x, upsample(f"up{stride}", above, x))
+            activation = None if self.bottom_up else "relu"
+            x = blocks.conv(features[stride], f"lateral{stride}", decided(self.channels), 1, activation=activation)
+            if 2 * stride in merged:
+                x = add(f"merge{stride}", x, upsample(f"up{stride}", merged[2 * stride], x))
+            merged[stride] = _residual(blocks, x, f"head_down{stride}") if self.bottom_up else x
+        if self.bottom_up:
+            for fine, coarse in itertools.pairwise(sorted(merged)):
+                below = _wide_conv(blocks, merged[fine], f"head_below{coarse}", 2)
+                x = add(f"merge_below{coarse}", merged[coarse], below)
+                merged[coarse] = _residual(blocks, x, f"head_up{coarse}")
         return merged
 
     def _head(self, blocks: Blocks, x: Tensor, stride: int, anchors: int, classes: int) -> Tensor:
@@ -128,6 +138,11 @@ class Ssd(AnchorDetector, Backboned):
             name=f"predict{stride}",
         )(x)
         return keras.layers.Reshape((-1, 4 + classes), name=f"flatten{stride}")(x)
+
+    def _refinement(self, blocks: Blocks, x: Tensor) -> Tensor:
+        small = keras.initializers.RandomNormal(stddev=0.01)
+        x = self._conv(blocks, x, "head_refinement")
+        return keras.layers.Conv2D(refinement.MAPS, 1, kernel_initializer=small, name="predict_refinement")(x)
 
     def _values(self, blocks: Blocks, x: Tensor, stride: int, anchors: int, values: int) -> Tensor:
         for number in range(max(self.head_convs, 1)):
@@ -148,3 +163,11 @@ class Ssd(AnchorDetector, Backboned):
             x = add(f"merge_maps{stride}", fine, upsample(f"up_maps{stride}", coarse, fine))
             x = blocks.conv(x, f"head_maps{stride}", channels)
         return keras.layers.Conv2D(maps, 1, name="predict_maps")(x)
+
+
+def _wide_conv(blocks: Blocks, x: Tensor, name: str, stride: int = 1) -> Tensor:
+    return blocks.conv(blocks.depthwise(x, f"{name}_dw", stride, kernel=5), f"{name}_pw", x.shape[-1], 1, 1, None)
+
+
+def _residual(blocks: Blocks, x: Tensor, name: str) -> Tensor:
+    return add(f"{name}_add", x, _wide_conv(blocks, x, name))

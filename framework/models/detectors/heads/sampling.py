@@ -1,6 +1,9 @@
 """Reading the network's fine maps on a small grid over each object, so that cost does not depend on its size."""
 
+import itertools
 from collections.abc import Callable
+
+import numpy as np
 
 from framework.core.coordinates import real
 from framework.core.lazy import Tensor, tf
@@ -26,19 +29,29 @@ def grid_over(boxes: Tensor, side: int) -> tuple[Tensor, Tensor]:
     return x0 + (x1 - x0) * steps, y0 + (y1 - y0) * steps
 
 
-def sampled(maps: Tensor, xs: Tensor, ys: Tensor, extent: Tensor) -> Tensor:
+def sampled(maps: Tensor, xs: Tensor, ys: Tensor, extent: Tensor, channels: np.ndarray | int | None = None) -> Tensor:
     """Bilinear, from [batch, height, width, maps] to [batch, objects, rows, columns, maps].
 
+    `channels` names one map for all places, or for each row and column, and the last axis is then left out.
     `tf.image.crop_and_resize` has no deterministic gradient on a GPU.
     """
     batch, height, width, _ = tf.unstack(tf.shape(maps, tf.int64))  # a GPU leaves int32 to the host
-    flat, first_rows = tf.reshape(maps, [-1, maps.shape[-1]]), tf.range(batch)[:, None, None] * height
+    first_rows, depth = tf.range(batch)[:, None, None] * height, maps.shape[-1]
+    flat = tf.reshape(maps, [-1, depth] if channels is None else [-1])
+
+    def weighted(cells: Tensor, shares: Tensor) -> Tensor:
+        if channels is None:
+            return tf.gather(flat, cells) * shares[:, :, :, :, None]
+        return tf.gather(flat, cells * depth + channels) * shares
+
+    neighbours = itertools.product(_neighbours(ys / extent[1], height), _neighbours(xs / extent[0], width))
     return tf.add_n(
         [
-            tf.gather(flat, ((first_rows + rows) * width)[:, :, :, None] + columns[:, :, None])
-            * (row_shares[:, :, :, None] * column_shares[:, :, None])[:, :, :, :, None]
-            for rows, row_shares in _neighbours(ys / extent[1], height)
-            for columns, column_shares in _neighbours(xs / extent[0], width)
+            weighted(
+                ((first_rows + rows) * width)[:, :, :, None] + columns[:, :, None],
+                row_shares[:, :, :, None] * column_shares[:, :, None],
+            )
+            for (rows, row_shares), (columns, column_shares) in neighbours
         ]
     )
 

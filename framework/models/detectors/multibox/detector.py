@@ -13,7 +13,7 @@ from framework.core.schema import Auto, Positive, decided
 from framework.models.detectors.anchors import Anchor, anchor_boxes
 from framework.models.detectors.detector import Candidates, DetectionTask
 from framework.models.detectors.heads.base import Columns
-from framework.models.detectors.multibox import coding, columns, losses
+from framework.models.detectors.multibox import coding, columns, losses, refinement
 from framework.models.detectors.multibox.criterion import AnchorCriterion
 from framework.models.detectors.multibox.matching import AnchorMatcher
 from framework.models.detectors.postprocessing import PostProcessor
@@ -27,6 +27,8 @@ class AnchorDetector:
     """A `[stride, width, height]` for each, in pixels of the input."""
     box_scales: tuple[Positive, Positive] = (4.0, 2.0)
     """The network's outputs are this many times the centre's and the size's offsets."""
+    refine_boxes: bool = False
+    """Take a second look at each box, which moves its sides and scores it again."""
     matcher: AnchorMatcher = AnchorMatcher()
     criterion: AnchorCriterion = AnchorCriterion()
     postprocessor: PostProcessor = PostProcessor()
@@ -42,8 +44,8 @@ class AnchorDetector:
     def anchor_view(self) -> tuple[np.ndarray, float]:
         return np.array([anchor[1:] for anchor in decided(self.anchors)]), self.matcher.match_iou
 
-    def output_shape(self, classes: int) -> tuple[int | None, ...]:
-        return None, 4 + classes
+    def main_output(self, outputs: Any) -> Any:
+        return outputs["anchors"] if isinstance(outputs, dict) else outputs
 
     def targets(self, example: Example, task: DetectionTask) -> Columns:
         """For one example, or for a padded batch."""
@@ -58,16 +60,21 @@ class AnchorDetector:
         return {"classes": classes, "boxes": boxes, "count": tf.reduce_sum(real(classes >= 0), -1)} | further
 
     def losses(self, outputs: Any, targets: Columns, image: Tensor, task: DetectionTask) -> Columns:
-        anchor_rows, main = self._anchor_boxes(image), outputs["anchors"] if task.head else outputs
+        anchor_rows, main = self._anchor_boxes(image), self.main_output(outputs)
         anchors, classes = coding.planes(anchor_rows)[:, None], targets["classes"]
         offsets, logits = tf.split(coding.planes(main), [4, main.shape[-1] - 4])
         boxes = coding.planes(targets["boxes"])
-        quality, giou = losses.iou_and_giou(coding.decode(offsets, anchors, self.box_scales), boxes)
+        predicted = coding.decode(offsets, anchors, self.box_scales)
+        quality, giou = losses.iou_and_giou(predicted, boxes)
         further: Columns = {}
         if task.head:
             further, quality = columns.losses(
                 task.head, outputs, targets, anchor_rows, quality, self.box_scales, _extent(image)
             )
+        if self.refine_boxes:
+            rows, scores = tf.transpose(predicted, [1, 2, 0]), tf.sigmoid(tf.reduce_max(logits, 0))
+            weight = self.criterion.box_weight * tf.maximum(targets["count"], self.positives_per_object)
+            further["refine"] = weight * refinement.loss(rows, scores, outputs["refinement"], targets, _extent(image))
         if self.criterion.box_loss == "giou":
             box = 1 - giou
         else:
@@ -79,12 +86,14 @@ class AnchorDetector:
         }
 
     def decode(self, outputs: Any, image: Tensor, task: DetectionTask) -> Candidates:
-        main = outputs["anchors"] if task.head else outputs
+        main = self.main_output(outputs)
         classes, logits = main.shape[-1] - 4, tf.reshape(main[:, 4:], [-1])
         logits, places = tf.math.top_k(logits, tf.minimum(task.max_candidates(image), tf.size(logits)))
         rows, labels = places // classes, places % classes
         offsets, anchors = (tf.gather(values, rows) for values in (main[:, :4], self._anchor_boxes(image)))
         boxes, scores = coding.decode_rows(offsets, anchors, self.box_scales), tf.sigmoid(logits)
+        if self.refine_boxes:
+            boxes, scores = refinement.rescored(boxes, scores, outputs["refinement"], _extent(image))
         if not task.head:
             return boxes, scores, labels
         further = task.head.decode(tf.gather(outputs["values"], rows), anchors)

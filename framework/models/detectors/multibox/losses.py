@@ -3,7 +3,7 @@
 from framework.core.lazy import Tensor, tf
 
 
-def _cross_entropy(truth: Tensor, logits: Tensor) -> Tensor:
+def cross_entropy(truth: Tensor, logits: Tensor) -> Tensor:
     return tf.nn.softplus(logits) - truth * logits
 
 
@@ -14,12 +14,12 @@ def _power(base: Tensor, exponent: float) -> Tensor:
 
 def focal(truth: Tensor, logits: Tensor, alpha: float | None, gamma: float) -> Tensor:
     balance = 1.0 if alpha is None else alpha * truth + (1 - alpha) * (1 - truth)
-    return tf.reduce_sum(balance * _power(truth - tf.sigmoid(logits), gamma) * _cross_entropy(truth, logits), 0)
+    return tf.reduce_sum(balance * _power(truth - tf.sigmoid(logits), gamma) * cross_entropy(truth, logits), 0)
 
 
 def quality_focal(quality: Tensor, logits: Tensor, gamma: float) -> Tensor:
     """Teaches each score to be the IoU of its box, so that the best-placed box also ranks first."""
-    return tf.reduce_sum(_power(quality - tf.sigmoid(logits), gamma) * _cross_entropy(quality, logits), 0)
+    return tf.reduce_sum(_power(quality - tf.sigmoid(logits), gamma) * cross_entropy(quality, logits), 0)
 
 
 def softmax_cross_entropy(truth: Tensor, logits: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ def softmax_cross_entropy(truth: Tensor, logits: Tensor) -> Tensor:
 
 def hard_negative(truth: Tensor, logits: Tensor, positive: Tensor, negative: Tensor, ratio: float) -> Tensor:
     """The positives, and the worst negatives of each image. One without boxes counts as having one."""
-    losses = tf.reduce_sum(_cross_entropy(truth, logits), 0)
+    losses = tf.reduce_sum(cross_entropy(truth, logits), 0)
     hardness = tf.stop_gradient(losses * negative)
     wanted = tf.cast(tf.maximum(tf.reduce_sum(positive, 1), 1) * ratio, tf.int64)
     last = tf.clip_by_value(wanted - 1, 0, tf.shape(losses, tf.int64)[1] - 1)
