@@ -74,7 +74,9 @@ def write_tflite(serve: Any, card: Card, path: Path, calibration: list[Pictures]
     names = [spec.name for spec in serve.input_signature]
     feeds = [{name: one[None] for name, one in zip(names, pictures, strict=True)} for pictures in calibration]
     with _converting("TFLite"):
-        content = quantised(converter, feeds) if feeds else converter.convert()
+        content = converter.convert()
+        if feeds:
+            content = quantised(content, feeds)
     path.write_bytes(content)
     with zipfile.ZipFile(path, "a") as archive:  # where TFLite's own tools put a model's associated files
         archive.writestr(zipfile.ZipInfo(CARD), to_json(card, indent=2))

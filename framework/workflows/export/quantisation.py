@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from framework.core.lazy import import_quietly, tf
+from framework.core.ranges import Range
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _JOINS = ("ADD", "PAD")  # between int8 layers they are int8 too, which spares two conversions each
@@ -15,22 +16,23 @@ _JOINS = ("ADD", "PAD")  # between int8 layers they are int8 too, which spares t
 _FIRST_LAYERS, _OUTPUT_LAYERS = 0.05, 0.1
 
 
-def quantised(converter: Any, feeds: list[dict[str, np.ndarray]]) -> bytes:
-    """The converter's own list of ops to skip is not enough: it still rounds some of their inputs, boxes among them."""
+def quantised(content: bytes, feeds: list[dict[str, np.ndarray]]) -> bytes:
+    """From the float model. Only a tensor with a range can be rounded, so only those of the chosen ops get one.
+
+    The converter's own calibration gives every tensor a range. It then rounds boxes even in ops that it was told to
+    skip, and it crashes on the loop that suppresses rotated boxes.
+    """
     flatbuffers = import_quietly("tensorflow.lite.tools.flatbuffer_utils")
-    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: iter(feeds)
-    converter._experimental_calibrate_only = True
-    model = flatbuffers.read_model_from_bytearray(bytearray(converter.convert()))
+    model = flatbuffers.read_model_from_bytearray(bytearray(content))
     main = model.subgraphs[0]
     kinds = [flatbuffers.opcode_to_name(model, op.opcodeIndex) for op in main.operators]
-    chosen = _chosen(main, kinds)
-    in_int8 = {
-        tensor for number in chosen for tensor in (*main.operators[number].inputs, *main.operators[number].outputs)
-    }
-    for graph in model.subgraphs:
-        for number, tensor in enumerate(graph.tensors):
-            if graph is not main or number not in in_int8:
-                tensor.quantization = None  # without a calibrated range, a tensor cannot be rounded
+    computed = {*main.inputs, *(tensor for op in main.operators for tensor in op.outputs)}
+    chosen = _chosen(main, kinds, computed)
+    ops = [main.operators[number] for number in chosen]
+    activations = computed.intersection(tensor for op in ops for tensor in (*op.inputs, *op.outputs))
+    for number, (low, high) in _ranges(content, feeds, activations).items():
+        stated = main.tensors[number].quantization = flatbuffers.schema_fb.QuantizationParametersT()
+        stated.min, stated.max = [low], [high]
     in_float = [op for number, op in enumerate(main.operators) if number not in chosen]
     return bytes(
         import_quietly("tensorflow.lite.python.convert").mlir_quantize(
@@ -41,10 +43,20 @@ def quantised(converter: Any, feeds: list[dict[str, np.ndarray]]) -> bytes:
     )
 
 
-def _chosen(graph: Any, kinds: list[str]) -> set[int]:
+def _ranges(content: bytes, feeds: list[dict[str, np.ndarray]], tensors: set[int]) -> dict[int, Range]:
+    interpreter = tf.lite.Interpreter(model_content=content, experimental_preserve_all_tensors=True)
+    run, ranges = interpreter.get_signature_runner(), dict.fromkeys(tensors, (0.0, 0.0))
+    for feed in feeds:
+        run(**feed)
+        for number, (low, high) in ranges.items():
+            values = interpreter.get_tensor(int(number))
+            ranges[number] = float(values.min(initial=low)), float(values.max(initial=high))
+    return ranges
+
+
+def _chosen(graph: Any, kinds: list[str], computed: set[int]) -> set[int]:
     """The numbers of the ops that become int8. They are listed in the order that they run."""
     ops = graph.operators
-    computed = {*graph.inputs, *(tensor for op in ops for tensor in op.outputs)}
     weights = {
         number: math.prod(graph.tensors[op.inputs[1]].shape.tolist())
         for number, op in enumerate(ops)
