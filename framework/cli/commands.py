@@ -219,10 +219,8 @@ def evaluate_command(options: Options) -> Result:
     """Score the best checkpoint. eval.split=test picks the split, and data.root= other data."""
     run, folder = run_from(options), output_folder(options, "evaluate")
     scores = evaluate(run, amend_from(options), options.trust, folder, options.scale, options.stress, options.export)
-    parts = [wording.scores(scores)]
-    if options.export:
-        parts.append(export_wording.beside_checkpoint(scores))
-    return Result("\n\n".join([*parts, f"With pictures: {folder / 'report.html'}, and as scores.json"]), scores)
+    text = export_wording.beside_checkpoint(scores) if options.export else wording.scores(scores)
+    return Result(f"{text}\n\nWith pictures: {folder / 'report.html'}, and as scores.json", scores)
 
 
 @command(MODEL, *PREDICTION, SCALE, CONFIG_DIR, OUT, TRUST, JSON)

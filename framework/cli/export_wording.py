@@ -13,8 +13,9 @@ from framework.workflows.export.samples import is_published
 
 def written(run: Run, document: dict[str, Any]) -> str:
     path, script = (shlex.quote(str(document[key])) for key in ("path", "script"))
-    gaps = ", and ".join(f"{gap:.2g} in {name}" for name, gap in document["difference"].items())
-    lines = [f"wrote {path}", f"On {document['checked_on']}, it differs from `predict` by at most {gaps}."]
+    lines = [f"wrote {path}"]
+    if not document["int8"]:
+        lines.append(f"It agrees with `predict` on {document['checked_on']}.")
     if document["scale"]:
         lines.append(f"It takes every image as `predict --scale {document['scale']}` does.")
     if scores := document["evaluation"]:
@@ -38,4 +39,5 @@ def _cost_of_int8(scores: Scores) -> str:
 
 def beside_checkpoint(scores: Scores) -> str:
     header, *rows = export_rows(scores)
-    return f"{table(header, rows)}\n\n" + "\n".join(export_verdict(scores))
+    title = f"{scores['split']}, {basis_text(scores)}, weights of step {scores['step']:,}:"
+    return "\n".join([title, table(header, rows), "", *export_verdict(scores)])

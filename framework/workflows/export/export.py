@@ -28,6 +28,7 @@ from framework.workflows.thresholds import MinScore, thresholds_for
 
 _CHECKED, _CALIBRATED = 8, 48
 _FLOAT_TOLERANCE = 0.01
+_IN_WORDS = {"1 - IoU of confident boxes": "the overlap of their boxes"}
 
 
 def export(
@@ -126,7 +127,7 @@ def _refuse_a_difference(document: dict[str, Any]) -> None:
         if not gap <= _FLOAT_TOLERANCE:  # or it is NaN
             raise MismatchError(
                 f"the {FORMATS[document['format']]} does not predict what the run does, so it was not kept: "
-                f"they differ by {gap:.2g} in {name}, where {_FLOAT_TOLERANCE} is allowed.",
+                f"they differ by {gap:.2g} in {_IN_WORDS.get(name, name)}, where {_FLOAT_TOLERANCE} is allowed.",
                 _way_out(document["format"]),
                 document=document,
             )
