@@ -35,7 +35,9 @@ def completion(arguments: Sequence[str]) -> str:
 
 
 def _bash_script(commands: Mapping[str, Syntax], composer: Composer) -> str:
-    flags, values, overrides_from = {}, {}, {}
+    flags: dict[str, str] = {}
+    values: dict[str, str] = {}  # of each flag that takes one
+    overrides_from: dict[str, str] = {}  # how many arguments come before them
     for name, syntax in commands.items():
         flags[name] = " ".join(flag for flag in syntax.flags if flag.startswith("--"))
         values |= {f"{name} {flag}": " ".join(takes.choices) for flag, takes in syntax.flags.items() if takes.values}
@@ -54,8 +56,9 @@ def _overrides(composer: Composer) -> Iterator[str]:
     for group, options in composer.groups().items():
         key = "+recipe" if group == "recipe" else group
         yield from (f"{key}={option}" for option in options)
-    for key, words in (known_settings() | {"hydra.run.dir": [], "hydra.sweep.dir": []}).items():
+    for key, words in known_settings().items():
         yield from (f"{key}={word}" for word in words or [""])
+    yield from ("hydra.run.dir=", "hydra.sweep.dir=")
 
 
 def _array(entries: Mapping[str, str]) -> str:
