@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from framework.core.errors import RecordError, first_line
-from framework.io import png, tiff
+from framework.io import tiff
 from framework.io.masks import RawMask
 
 MAX_PIXELS = 170_000_000
@@ -149,7 +149,7 @@ def _plain_bands(image: Image.Image, content: bytes) -> np.ndarray | None:
         return None
     with contextlib.suppress(RuntimeError, ValueError):
         if image.format == "PNG" and content[24] == 8:
-            return np.atleast_3d(imagecodecs.spng_decode(png.inflated(content)))
+            return np.atleast_3d(imagecodecs.spng_decode(content))
         # This decoder fills in a file that is cut short, so the last scan must have its end marker.
         if _is_huffman_jpeg(image, content) and content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda"):
             return np.atleast_3d(imagecodecs.jpeg8_decode(content, outcolorspace=_JPEG_SPACES[image.mode]))

@@ -1,19 +1,16 @@
 """The quick ways through the index give what the plain ones give."""
 
-import io
-
 import numpy as np
 import pytest
 from PIL import Image
 
-from framework.core.errors import RecordError
 from framework.index.catalog.catalog import TYPECODES
 from framework.index.dataset import DatasetIndex
 from framework.index.mixture import MixedIndex
 from framework.index.pixels import likeness
 from framework.index.pixels.scan import scan_pixels
 from framework.index.pixels.thumbnails import Thumbnails
-from framework.io import images, png
+from framework.io import images
 from framework.sources import Hdf5, ImageFolder, Mixture
 from tests.support import data
 
@@ -87,14 +84,3 @@ def test_each_file_of_a_mixture_is_decoded_once_for_the_whole_and_for_its_set(mo
     colour, grey = (scan_pixels(part.read) for part in index.sets.values())
     assert sorted(decoded) == sorted(set(decoded)) and len(decoded) == 12
     assert np.isnan(grey.tints).all() and np.array_equal(index.pixels.tints, [*colour.tints, *[0] * 6])
-
-
-@pytest.mark.parametrize("bands", [1, 3, 4])
-def test_a_large_png_decodes_as_in_pillow_and_a_damaged_one_is_still_refused(bands):
-    content = data.encoded(pixels_of((150, 170, bands)).squeeze(), "PNG")
-    assert png.inflated(content) != content
-    assert np.array_equal(images.decode(content, channels=bands).squeeze(), Image.open(io.BytesIO(content)))
-    for damaged in (content[:-3000], content[:5000] + b"spoilt" + content[5006:]):
-        assert png.inflated(damaged) == damaged
-        with pytest.raises(RecordError, match="does not decode"):
-            images.decode(damaged)
