@@ -72,9 +72,9 @@ def _along(cells: Tensor, share: Tensor, channels: int) -> tuple[Tensor, Tensor]
     places = tf.range(real(cells))
     in_picture = tf.maximum(tf.math.ceil(share * real(cells) - 1e-4), 1.0)
     numbers = np.arange(channels)
-    frequencies = np.float32(2 * math.pi / _TEMPERATURE ** (numbers // 2 * 2 / channels))
-    phases = np.float32(numbers % 2 * math.pi / 2)  # sines and cosines take turns
-    return tf.sin(((places + 1) / in_picture)[:, :, None] * frequencies + phases), real(places < in_picture)
+    periods = np.float32(_TEMPERATURE ** (numbers // 2 * 2 / channels))
+    angles = ((places + 1) / (in_picture + 1e-6) * (2 * math.pi))[:, :, None] / periods  # the 1e-6 is the original's
+    return tf.where(numbers % 2 == 0, tf.sin(angles), tf.cos(angles)), real(places < in_picture)
 
 
 @keras.saving.register_keras_serializable("interlock")
