@@ -24,6 +24,7 @@ SMALLEST = {
     "regressor": _THIN,
     "detr": f"model.weights=null model.backbone=mobilenet_fused {_TRANSFORMER} input.size=[64,64]",
     "unet": "model.channels=4 model.depth=1",
+    "ssd_mobilenet_small": f"{_DETECTOR} model.refine_boxes=true model.bottom_up=true",
     "ssd_mobilenet": f"{_DETECTOR} input.fit=crop ~augment.scenery",  # so that the GPU makes the zoom
 }
 # These have no deterministic GPU kernel, or none under XLA.

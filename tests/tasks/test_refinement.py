@@ -50,8 +50,10 @@ def test_objects_are_taught_to_fit_the_background_not_to_and_ignored_regions_not
         assert losses[best_fit] < losses[-best_fit]
 
 
+@pytest.mark.slow
 def test_a_step_trains_the_maps_and_the_path_back_up():
-    train_step, batch = building.step_and_batches(f"{DETECTOR} {DEMO} model.refine_boxes=true model.bottom_up=true", 1)
+    overrides = f"{DETECTOR} {DEMO} model.strides=[4,8] model.refine_boxes=true model.bottom_up=true"
+    train_step, batch = building.step_and_batches(overrides, 1)
     before = train_step.arrays()
     report = train_step.step(batch, 1e-2)
     assert report.is_valid and report.terms["refine"] > 0
