@@ -3,6 +3,8 @@
 from typing import Any
 
 from framework.core.lazy import Tensor, keras, tf
+from framework.models.backbones import token_layers  # noqa: F401 (one import registers every layer for load_model)
+from framework.models.detectors.detr import layers as detr_layers  # noqa: F401
 
 
 @keras.saving.register_keras_serializable("interlock")
