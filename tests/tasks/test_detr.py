@@ -177,7 +177,7 @@ def test_a_checkpoint_predicts_without_a_run_at_its_own_size(cli):
     )
     inference = open_inference(api.open_run("tiny"))
     shown = [inference.framed([tf.zeros([*size, 3])]).shown.numpy().tolist() for size in ((40, 30), (30, 300))]
-    assert shown == [[48, 64], [80, 8]]
+    assert shown == [[48, 64], [80, 8]] and inference.tiling is None
 
 
 def test_a_backbone_alone_cannot_predict(cli):

@@ -51,6 +51,8 @@ class Inference:
         devices = Devices.start(runtime)
         self.device, self._network = devices.names[0], Network(self.task, plan.seed, devices)
         self.predictions, self.tiling = self.task.predictions, Tiling.of(self.task, plan.input.fit)
+        if plan.input.sides:  # a published model takes every image whole, at its own size
+            self.tiling = None
         with tf.device(self.device):
             self._state = tf.nest.map_structure(np.asarray, self._network.state_from(best.arrays))
         first, *self._later_stages = evaluation_stages(plan)
