@@ -4,7 +4,9 @@ import shutil
 
 import cv2
 import numpy as np
+import onnxruntime
 import pytest
+import tf2onnx
 from PIL import Image
 from scipy.special import erf, softmax
 
@@ -162,6 +164,15 @@ def test_every_map_has_a_cell_for_each_stride_at_any_size(backbone):
             assert values.shape[1:3] == (-(-height // stride), -(-width // stride)) and np.isfinite(values).all()
 
 
+def test_a_transformer_converts_to_onnx_with_its_size_left_free():
+    image, pixels = keras.Input((None, None, 3)), data.floats(2, 33, 50, 3)
+    model = Classifier(backbone=ViT(patch=14, channels=8, depth=1, heads=2, hidden=8, qkv_bias=False))
+    network, specs = keras.Model(image, model.pooled(image)), [tf.TensorSpec(image.shape, name="image")]
+    converted, _ = tf2onnx.convert.from_function(tf.function(lambda x: network(x), specs, autograph=False), specs, 18)
+    (found,) = onnxruntime.InferenceSession(converted.SerializeToString()).run(None, {"image": pixels})
+    np.testing.assert_allclose(found, network(pixels), atol=1e-4)
+
+
 def test_every_named_backbone_is_saved_and_rebuilt():
     for backbone in catalog.NAMED.values():
         if isinstance(backbone, catalog.FAMILIES):
@@ -196,7 +207,7 @@ def test_a_rate_group_must_name_a_layer():
 @pytest.mark.slow
 def test_a_detector_fine_tunes_a_transformer_gently_and_exports_without_the_checkpoint(cli):
     weights = f"model.backbone=auto model.width=auto model.weights={saved(checkpoints.dinov2(), DINOV2)}"
-    cli(f"train {DETECTOR} {DEMO} augment=none {weights} input.fit=crop train.steps=3 hydra.run.dir=run")
+    cli(f"train {DETECTOR} {DEMO} augment=none {weights} train.steps=3 hydra.run.dir=run")
     shutil.rmtree("w")
     before, after = Checkpoint.load(Run("run").checkpoints.origin).arrays, Run("run").best().arrays
     frozen, slow, fast = (

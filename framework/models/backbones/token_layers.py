@@ -24,7 +24,7 @@ class Linear(keras.layers.Dense):
     """A dense layer that trains as one flat matrix product. A batched one makes a kernel's gradient for each row."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not training:  # ONNX's optimisers wrongly merge two reshapes in a row when sizes are free
+        if not training:  # exports do better without the reshapes
             return super().call(inputs)
         rows = super().call(tf.reshape(inputs, [-1, inputs.shape[-1]]))
         return tf.reshape(rows, [*sides(inputs)[:-1], self.units])
@@ -99,8 +99,8 @@ class Attention(keras.layers.Layer):
         return shapes[0]
 
     def _by_head(self, x: Tensor) -> Tensor:
-        batch, tokens, channels = sides(x)
-        return tf.transpose(tf.reshape(x, [batch, tokens, self.heads, channels // self.heads]), [0, 2, 1, 3])
+        """Not by a reshape, which ONNX's optimisers merge wrongly with one before it when sizes are free."""
+        return tf.stack(tf.split(x, self.heads, 2), 1)
 
 
 @_serializable
