@@ -44,7 +44,7 @@ def name_of(backbone: Backbone) -> str | None:
 def parse_setting(value: Any) -> str | Backbone | None:
     """`model.backbone` from a config. A name stays a name."""
     if value is None or value == "auto" or isinstance(value, Backbone):
-        return value  # type: ignore[no-any-return]
+        return value
     if not isinstance(value, Mapping):
         named(str(value))
         return str(value)

@@ -79,7 +79,8 @@ class ViT(Backbone):
         ratio = changes.pop("ratio", named.hidden / named.channels)
         size = changes.pop("size", None) or checkpoint.size or [side * named.patch for side in named.grid]
         values = vars(named) | changes
-        return cls(**values | {"hidden": round(values["channels"] * ratio), "grid": _grid(size, values["patch"])})
+        values.update(hidden=round(values["channels"] * ratio), grid=_grid(size, values["patch"]))
+        return cls(**values)
 
     @classmethod
     def _from_transformers(cls, checkpoint: HubCheckpoint) -> Self:
