@@ -58,8 +58,8 @@ def start_prediction(options: Options) -> Result:
 
 def _next_steps(predicted: Predicted, folder: Path) -> list[str]:
     lines = []
-    if len(predicted.entries) > _NAMED:
-        lines.append(f"Most worth labelling, of all in {folder / RANKING}:")
+    if predicted.data_set and len(predicted.entries) > _NAMED:
+        lines.append(f"Label these first ({folder / RANKING} ranks them all):")
         for entry in predicted.most_useful[:_NAMED]:
             lines.append(f"  {entry['image']}, frame {entry['frame']}" if "frame" in entry else f"  {entry['image']}")
     if written := predicted.data_set:

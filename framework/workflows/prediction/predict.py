@@ -78,7 +78,9 @@ def predict(labeller: Labeller, items: Iterable[InputItem], draft: Draft | None 
             if isinstance(error, RangeError):
                 advice = _STATE_THE_RANGE
 
-    found = list(progress("predict", ((item, entry) for item in items for entry in usable(item)), unit=" images"))
+    total = None if any(item.is_moving for item in items) else len(items)
+    results = ((item, entry) for item in items for entry in usable(item))
+    found = list(progress("predict", results, unit=" images", total=total))
     entries = [entry for _, entry in found]
     if not entries:
         raise DataError(f"no image could be used: {next(iter(failures), 'there is no frame')}.", advice)

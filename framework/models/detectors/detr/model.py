@@ -88,6 +88,7 @@ class Detr(Backboned):
     def with_checkpoint(self, checkpoint: HubCheckpoint) -> Self:
         if checkpoint.model_type != "detr":
             return super().with_checkpoint(checkpoint)
+        backbone: Backbone
         if described := checkpoint.config.get("backbone_config"):
             backbone = ResNet.from_transformers(checkpoint, described)
         else:
