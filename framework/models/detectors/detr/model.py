@@ -13,6 +13,7 @@ from framework.core.lazy import Tensor, keras, tf
 from framework.core.ranges import is_bounded
 from framework.core.schema import Auto, Count, Fraction, SettingError, Whole, decided
 from framework.models.backbones import catalog
+from framework.models.backbones.base import Backbone
 from framework.models.backbones.conversion import Conversion
 from framework.models.backbones.hub import HubCheckpoint
 from framework.models.backbones.resnet import ResNet
