@@ -27,6 +27,7 @@ TUTORIAL = REPOSITORY / "docs/tutorial.md"
 TINY = " train.steps=3 train.batch_size=2 eval.recalibrate=1 cache.frames=false"
 TINY_DETECTOR = " model.backbone=mobilenet_fused model.width=0.25 input.size=[32,32]"
 TOY_DETECTOR = f"{TINY_DETECTOR} model.channels=8 model.strides=[4] train.batch_size=8 augment=none eval.recalibrate=2"
+TOY_DETECTOR += " model.refine_boxes=true"  # as the pretrained recipe has it
 PAINTS = {"RBC": (230, 30, 30), "WBC": (240, 240, 255)}
 
 

@@ -65,7 +65,7 @@ def test_refusing_config_or_data_needs_no_tensorflow():
 
 
 def test_it_is_a_hydra_app(cli, monkeypatch):
-    assert "recipe: classifier, instance_masks" in cli("train --help").out
+    assert "recipe: classifier, detr, instance_masks" in cli("train --help").out
     assert yaml.safe_load(cli("train recipe=classifier seed=4 --cfg job").out)["seed"] == 4
     assert building.plan(f"{SSD} data=voc data.root=${{hydra:runtime.cwd}}/a").data.root == f"{Path.cwd()}/a"
     monkeypatch.setenv("COMP_LINE", "train +recipe=ssd_m")

@@ -267,16 +267,17 @@ def test_workers_that_share_a_cache_each_scan_their_part_and_a_lone_one_scans_al
     overrides = f"{CLASSIFIER} {data.folders()} data.val_fraction=0"
     broken = sorted(Path("data").rglob("*.png"))[-2]
     broken.write_bytes(broken.read_bytes()[:80])
-    reader, examine, seen = building.index(f"{overrides} validate=none").read, pixels._examine, []
+    reader, read_all, seen = building.index(f"{overrides} validate=none").read, pixels.read_all, []
     everyone = threading.Barrier(3, timeout=60)
 
-    def noting(reader, number, keep):
-        seen.append(number)
-        if number % 4 == 0 and len(seen) <= 12:
+    def noting(label, reader, records, *callbacks):
+        is_shared = len(seen) < 12
+        seen.extend(records.tolist())
+        if is_shared:
             everyone.wait()  # all three parts are in the making at once
-        return examine(reader, number, keep)
+        read_all(label, reader, records, *callbacks)
 
-    monkeypatch.setattr(pixels, "_examine", noting)
+    monkeypatch.setattr(pixels, "read_all", noting)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda rank: pixels.scan_with_others(reader, rank, 3), range(3)))
     shared = vars(pixels.scan_pixels(reader))

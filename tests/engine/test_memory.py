@@ -100,9 +100,9 @@ def test_scoring_takes_a_few_bytes_for_a_detection_however_many_classes_there_ar
 def test_boxes_matched_a_few_at_a_time_get_the_same_anchors(monkeypatch, thresholds):
     rng, anchors = np.random.RandomState(0), anchor_boxes(((8, 16.0, 16.0), (16, 40.0, 30.0)), 96, 96)
     arguments = boxes(rng, 23, 8), rng.randint(-1, 3, 23).astype(np.int32), anchors, 5, thresholds
-    together = matching.match(*arguments)
+    together = matching.match_rows(*arguments)
     monkeypatch.setattr(matching, "_MOST_PAIRS", 4 * len(anchors))
-    tf.nest.map_structure(np.testing.assert_array_equal, matching.match(*arguments), together)
+    tf.nest.map_structure(np.testing.assert_array_equal, matching.match_rows(*arguments), together)
     assert {-2, -1, 0, 1, 2} == set(together[0].numpy())
 
 

@@ -243,7 +243,9 @@ def test_a_new_class_is_appended_and_the_known_keep_their_rows(cli):
     assert np.array_equal(old, new[:, :6])
     before, again = Run("first").config, building.resolved(f"+recipe=ssd_mobilenet_small {pets} model.weights=first")
     after = again.plan.config()
-    assert after["model"] == before["model"] | {"weights": "first"} and after["input"]["size"] == [32, 64]
+    criterion = before["model"]["criterion"] | {"softmax_weight": 0.5, "box_weight": 2}  # the new recipe's
+    assert after["model"] == before["model"] | {"weights": "first", "criterion": criterion}
+    assert after["input"]["size"] == [32, 64]
     assert after["optimizer"]["learning_rate"] == 0.002
 
 

@@ -153,7 +153,7 @@ def test_whatever_its_share_a_set_uses_its_records_evenly(first, second, data):
         (f"{BOXES} data.weights={{olf:1,new:1}}", ConfigError, "Did you mean old"),
         (f"{BOXES} data.weights={{new:0.3}}", ConfigError, "Add data.weights.old"),
         (f"{BOXES} data.sources.new.rot=1", ConfigError, "Did you mean data.sources.new.root"),
-        (f"{BOXES} data.sources.new.root=gone", DataError, "in the set new: data.sources.new.root is gone"),
+        (f"{BOXES} data.sources.new.root=gone", DataError, "in the set new: data.sources.new.root=gone does not exist"),
         (f"{BOXES} data.sources.new.range=[-inf,inf]", DataError, "cannot be scaled"),
         (f"{BOXES} data.channels=4", DataError, "cannot all be read with 4 channels"),
         (f"{BOXES} data.sources.new._target_=framework.sources.ImageFolder", DataError, "new holds classification"),

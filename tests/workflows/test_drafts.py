@@ -196,7 +196,7 @@ def test_predict_takes_overrides_and_its_draft_gives_no_true_score(cli, copy_of)
     done = cli("predict run new runtime.device=cpu data=csv data.root=absent --format image_folder --out draft")
     with Path("draft/ranking.csv").open() as file:
         ranked = [row["image"] for row in csv.DictReader(file)]
-    assert len(ranked) == 4 and f"ranking.csv:\n  {ranked[0]}\n" in done.out
+    assert len(ranked) == 4 and f"ranking.csv ranks them all):\n  {ranked[0]}\n" in done.out
     result = cli("evaluate run data=image_folder data.root=draft --out scores")
     assert "all model-labelled" in result.out and read("scores/scores.json")["model_labelled"] == 4
     assert (
