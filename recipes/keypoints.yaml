@@ -4,5 +4,9 @@ defaults:
   - ssd_mobilenet_small
   - _self_
 
+model:
+  bottom_up: false
+  refine_boxes: false  # points do not depend on a box's sides
+
 task:
   _target_: framework.tasks.Keypoints

@@ -4,6 +4,10 @@ defaults:
   - ssd_mobilenet_small
   - _self_
 
+model:
+  bottom_up: false
+  refine_boxes: false  # it moves upright sides
+
 task:
   _target_: framework.tasks.RotatedBoxes
 
