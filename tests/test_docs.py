@@ -78,7 +78,8 @@ def test_commands_and_code_run(cli, page, monkeypatch):
     monkeypatch.syspath_prepend(".")
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     for command in commands(page):
-        if re.match("export .*--format onnx|evaluate .*--export .*onnx", command):  # the tutorial runs these
+        # The tutorial and the tests of exports run these.
+        if re.match("export .*(--format onnx|--int8)|evaluate .*--export .*onnx", command):
             name, *arguments = shlex.split(command)
             COMMANDS[name].parse(arguments)
             continue

@@ -28,8 +28,9 @@ def test_every_setting_that_a_message_names_exists():
 
 
 def test_every_command_that_a_message_names_exists_with_its_flags():
+    apart = {"watch": {"--out", "--check"}, "completion": {"--config-dir"}}
     for name, rest in found(r"(?:`|: |  )interlock ([a-z]+)([^`\n]*)"):
-        flags = {"--out", "--check"} if name == "watch" else {flag for flag, _ in COMMANDS[name].arguments}
+        flags = apart.get(name) or {flag for flag, _ in COMMANDS[name].arguments}
         assert set(re.findall(r"--[\w-]+", rest)) <= flags
 
 
