@@ -8,8 +8,8 @@ import pytest
 from benchmarks.sequences.cases import LAYOUTS, Case
 from benchmarks.sequences.sequence import BrokenRuleError, Trial
 
-# One task with shapes stands for all three, masks for pictures, and tags for numbers. The long set has them all.
-SEEDS = {task: seed for seed, task in enumerate(LAYOUTS) if task not in ("keypoints", "corners", "pictures", "numbers")}
+# Outlines stand for all objects, masks for pictures, and classes for tags and numbers. The long set has them all.
+SEEDS = {task: seed for seed, task in enumerate(LAYOUTS) if task in ("classes", "masks", "outlines")}
 
 
 @pytest.mark.slow
