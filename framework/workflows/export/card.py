@@ -10,6 +10,7 @@ from framework.io.cache import digest
 from framework.runs import provenance
 from framework.runs.run import Run
 from framework.workflows.export.samples import is_published
+from framework.workflows.prediction.inputs import turns_photos
 from framework.workflows.thresholds import Thresholds
 
 
@@ -57,7 +58,6 @@ def origin_of(run: Run) -> Origin:
 
 def card_for(run: Run, inference: Inference, serve: Any, thresholds: Thresholds) -> Card:
     """`serve` is the `tf.function` that is exported."""
-    rotated = inference.plan.validate.get("exif_rotated")
     inputs = zip(serve.input_signature, inference.levels, strict=True)
     return Card(
         interlock=provenance.versions()["interlock-train"],
@@ -69,7 +69,7 @@ def card_for(run: Run, inference: Inference, serve: Any, thresholds: Thresholds)
         thresholds=thresholds.by_class,
         min_score=thresholds.asked,
         inputs={spec.name: Input(**_described(spec), stands_for=levels.byte_range) for spec, levels in inputs},
-        upright=rotated is None or rotated.chosen_action == "fix",
+        upright=turns_photos(inference.plan),
         scale=_scale_inside(inference),
         training_size=list(inference.frame),
         outputs={name: _described(output) for name, output in serve.get_concrete_function().structured_outputs.items()},
