@@ -75,8 +75,8 @@ def host_feed(folder: Path) -> Round:
 
 
 def _model_and_optimizer(resolved: ResolvedPlan) -> tuple[keras.Model, keras.Optimizer]:
-    """Our network on Keras's own batch norm, and our update: AdamW with clipping and a weight average."""
-    layers.BatchNorm = keras.layers.BatchNormalization
+    """Our network in Keras's own layers, and our update: AdamW with clipping and a weight average."""
+    layers.BatchNorm, layers.Pointwise = keras.layers.BatchNormalization, keras.layers.Conv2D
     model = resolved.plan.model.build(resolved.plan.task.problem)
     return model, keras.optimizers.AdamW(1e-3, 0.05, global_clipnorm=10, use_ema=True)
 

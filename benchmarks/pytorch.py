@@ -48,7 +48,7 @@ def _module(layer: dict):
     from torch import nn
 
     kind, config, channels = layer["kind"], layer["config"], layer["channels"]
-    if kind in ("Conv2D", "DepthwiseConv2D"):
+    if kind in ("Conv2D", "Pointwise", "DepthwiseConv2D"):
         size, groups = config["kernel_size"][0], channels if kind == "DepthwiseConv2D" else 1
         return nn.Conv2d(
             channels, config.get("filters", channels), size, config["strides"], size // 2, 1, groups, config["use_bias"]

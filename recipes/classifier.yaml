@@ -10,6 +10,6 @@ input:
 
 train:
   epochs: auto
-  gigapixels: 0.15
+  gigapixels: ${if_pretrained:0.4,0.15,0.15}
   max_epochs: 30
   batch_size: ${if_pretrained:16,32}

@@ -10,3 +10,6 @@ model:
 
 task:
   _target_: framework.tasks.Keypoints
+
+train:
+  gigapixels: ${if_pretrained:0.6,2.0}

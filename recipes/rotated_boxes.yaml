@@ -5,11 +5,7 @@ defaults:
   - _self_
 
 model:
-  bottom_up: false
-  refine_boxes: false  # it moves upright sides
+  refine_boxes: false  # that is for upright boxes, and rotated ones have a second look of their own
 
 task:
   _target_: framework.tasks.RotatedBoxes
-
-train:
-  gigapixels: ${if_pretrained:0.7,2.0}

@@ -3,7 +3,7 @@
 defaults:
   - override /model: ssd
   - override /task: detection
-  - override /augment: standard
+  - override /augment: objects
   - override /optimizer: muon
 
 model:
@@ -23,7 +23,7 @@ input:
 
 train:
   epochs: auto
-  gigapixels: ${if_pretrained:0.6,2.0}
+  gigapixels: ${if_pretrained:0.9,2.0,0.6}
   max_epochs: 200
   balance: 0.5
   batch_size: ${if_pretrained:8,16}

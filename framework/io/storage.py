@@ -6,8 +6,10 @@ import json
 import math
 import os
 import shutil
+import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,6 +45,24 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def shared_writer(path: Path) -> Iterator[Callable[[int, memoryview], None]]:
+    """Any thread may write at any offset. The disk takes it meanwhile, which leaves a last `fsync` little to do."""
+    with path.open("wb") as file, ThreadPoolExecutor(1) as disk:
+        turn, flushes = threading.Lock(), [disk.submit(os.fsync, file.fileno())]
+
+        def write(offset: int, content: memoryview) -> None:
+            with turn:
+                file.seek(offset)
+                file.write(content)
+                if flushes[0].done():
+                    flushes[0].result()
+                    flushes[0] = disk.submit(os.fsync, file.fileno())
+
+        yield write
+        flushes[0].result()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

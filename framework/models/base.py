@@ -168,6 +168,9 @@ class Backboned(Model):
     `auto` does as `weights` were trained."""
     norm_momentum: Momentum = 0.9
     """Of batch norm's running statistics."""
+    fuse_layers: bool = True
+    """Fold frozen batch norm into its convolution, and train 1x1 convolutions as matrix products. That is the same
+    arithmetic in less time, but it rounds in another order."""
 
     usual_backbone: ClassVar[str | None] = "mobilenet_v1"
 
@@ -257,8 +260,12 @@ class Backboned(Model):
             )
 
     @property
+    def blocks(self) -> Blocks:
+        return Blocks(momentum=self.norm_momentum, pointwise=self.fuse_layers)
+
+    @property
     def _blocks_and_width(self) -> tuple[Blocks, float]:
-        return Blocks(momentum=self.norm_momentum), 1.0 if self.width == "auto" else self.width
+        return self.blocks, 1.0 if self.width == "auto" else self.width
 
     def _normalized(self, image: Tensor) -> Tensor:
         normalization = IMAGENET if self.normalize is True else self.normalize

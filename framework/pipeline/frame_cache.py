@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import shutil
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from framework.index.pixels.reading import Stacks
 from framework.index.pixels.scan import scan_pixels
 from framework.io.cache import cache_root, cached_folder, digest, entries_in, folder_bytes
 from framework.io.shrinking import shrunk, shrunk_sizes
+from framework.io.storage import shared_writer
 from framework.sources.remote import BUDGET_GB
 
 _ALIGNMENT = 64  # TensorFlow slices without copying only at such offsets
@@ -63,22 +63,19 @@ class FrameCache:
 
     def _fill(self, folder: Path, with_scan: bool) -> None:
         _make_room(folder.parent, int(self._sizes.sum()), self._budget)
-        index, writing = self._index, threading.Lock()
+        index = self._index
         starts, written = np.full((len(index), len(index.fields)), -1, np.int64), np.zeros(len(index), bool)
         starts[self.records] = self._sizes.cumsum(0) - self._sizes
         with contextlib.ExitStack() as stack:
-            files = [stack.enter_context((folder / str(slot)).open("wb")) for slot in range(len(index.fields))]
+            files = [stack.enter_context(shared_writer(folder / str(slot))) for slot in range(len(index.fields))]
 
             def keep(records: np.ndarray, stacks: Stacks) -> None:
                 wanted = (starts[records, 0] >= 0) & (index.shapes[records] == [s.shape[1:3] for s in stacks]).all(
                     (1, 2)
                 )
                 for run in _runs(records, wanted):
-                    for file, start, stack in zip(files, starts[records[run.start]].tolist(), stacks, strict=True):
-                        frames = self._aligned(stack[run])
-                        with writing:
-                            file.seek(start)
-                            file.write(frames.data)
+                    for write, start, stack in zip(files, starts[records[run.start]].tolist(), stacks, strict=True):
+                        write(start, self._aligned(stack[run]).data)
                     written[records[run]] = True
 
             if with_scan:

@@ -36,7 +36,7 @@ def settle_model(plan: Plan, index: DatasetIndex) -> Plan:
     if model.input_range == "auto":
         arriving = check_ranges(plan.data_name, index.range, augment, None)
         model = dataclasses.replace(model, input_range=(-1.0, 1.0) if is_bounded(arriving) else UNBOUNDED)
-    shapes, records = _training_boxes(index)
+    shapes, records = training_boxes(index)
     framing, size = _framing(plan, index, shapes, records)
     framing = dataclasses.replace(
         framing, frame_side=frame_side(plan, index, framing), ignore_cut=framing.ignore_cut is True
@@ -83,7 +83,7 @@ def _training(index: DatasetIndex) -> np.ndarray:
     return usable if usable.any() else train
 
 
-def _training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
+def training_boxes(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:
     """The width and height of each plausible training box, and its record."""
     with np.errstate(invalid="ignore"):
         boxes = ordered(index.boxes).clip(0, np.tile(index.box_extents, 2))
@@ -163,7 +163,7 @@ def _closer_scale(shapes: np.ndarray, shrink: float, crop_side: int) -> float | 
 
 def frame_side_ahead(plan: Plan, index: DatasetIndex) -> int | None:
     """What `settle_model` will decide, unless the checks change much."""
-    return frame_side(plan, index, _framing(plan, index, *_training_boxes(index))[0])
+    return frame_side(plan, index, _framing(plan, index, *training_boxes(index))[0])
 
 
 def _as_the_stages_imply(plan: Plan) -> Framing:

@@ -17,7 +17,8 @@ from framework.runs.run import Run
 
 T = TypeVar("T", Model, Framing)
 _FIRST_DECIDED = ("input_range", "normalize", "backbone", "width", "freeze", "rate_groups")
-_NOT_ARCHITECTURE = ("weights", "allow_missing", "freeze", "dropout", "matcher", "criterion", "postprocessor")
+_OF_TRAINING = ("weights", "allow_missing", "freeze", "dropout", "fuse_layers")
+_NOT_ARCHITECTURE = (*_OF_TRAINING, "matcher", "criterion", "postprocessor")
 
 
 def kind_of_weights(weights: str | None) -> Literal["keras", "hub", "run"] | None:

@@ -27,12 +27,12 @@ from framework.pipeline.frame_cache import FrameCache
 from framework.pipeline.reader import common_size, example_sizes
 from framework.pipeline.sampler import epoch_members, set_quotas
 from framework.plan.auto import frame_side_ahead, settle_model, settle_schedule, total_steps
+from framework.plan.chances import settle_chances
 from framework.plan.inheritance import earlier_classes, kind_of_weights
 from framework.plan.mirroring import direction_findings
 from framework.plan.misfits import refuse_crowds, refuse_misfits
 from framework.plan.notes import inference_notes
 from framework.plan.plan import Plan
-from framework.plan.scenery import settle_scenery
 from framework.runs.documents import Notes
 from framework.runs.run import Run
 from framework.transforms.groups import regrouped
@@ -246,7 +246,7 @@ def _scan_for_training(plan: Plan, index: DatasetIndex) -> None:
 
 
 def _fitted(plan: Plan, index: DatasetIndex) -> tuple[Plan, ModelView]:
-    settled = settle_scenery(settle_model(plan.ungrouped(), index), index)
+    settled = settle_chances(settle_model(plan.ungrouped(), index), index)
     plan = dataclasses.replace(settled, augment=regrouped(plan.augment, settled.augment))
     scales, takes_crops = plan.input.scales(example_sizes(index)), plan.input.fit == "crop"
     return plan, ModelView(scales, *plan.task.anchor_view(), plan.task.fields(index), takes_crops)

@@ -24,6 +24,7 @@ OLD_VALUES: dict[str, Any] = {
     "framework.models.Unet.backbone": None,
     "framework.models.Unet.width": 1.0,
     "framework.models.Unet.normalize": False,
+    **{f"framework.models.{name}.fuse_layers": False for name in ("Classifier", "Ssd", "Unet")},
     "model.rate_groups": {},
     "input.round_pixels": False,
     "input.frame_side": None,

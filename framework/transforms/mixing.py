@@ -8,9 +8,9 @@ from framework.core.capabilities import Capability, declares
 from framework.core.coordinates import real, whole
 from framework.core.example import Example
 from framework.core.lazy import Tensor, tf
-from framework.core.schema import Fraction, Positive, Size
+from framework.core.schema import Auto, Fraction, Positive, PositiveInterval, Size
 from framework.fields import Boxes, Mix, fields_of
-from framework.transforms.base import MixingTransform, Params, uniform
+from framework.transforms.base import MixingTransform, Params, subkey, uniform
 from framework.transforms.degrade import rectangles
 from framework.transforms.geometry import anywhere, resize, shift_labels, window
 
@@ -25,8 +25,14 @@ def _mixed(example: Example, images: dict[str, Tensor], mix: Mix) -> Example:
 @declares(Capability.VALID_OUTPUT, Capability.SCALE_INVARIANT)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mosaic(MixingTransform):
-    """Fill the frame with parts of four records. Objects keep their size, and a class label is shared by area."""
+    """Fill the frame with parts of four records. A class label is shared by area."""
 
+    probability: Fraction | Auto = 1.0  # type: ignore[assignment]
+    """`auto` is 0.6 for whole images whose objects differ widely in size, and 0 otherwise."""
+    scale: PositiveInterval = (1.0, 1.0)
+    """How much larger the objects of each part become. Drawn evenly on a log scale."""
+    stretch: Fraction = 0.0
+    """How much the aspect ratio of each part may change."""
     min_visible: Fraction = 0.3
     """A box with less of its area left is dropped."""
 
@@ -37,9 +43,18 @@ class Mosaic(MixingTransform):
     def size_after(self, arriving: Size | None) -> Size | None:
         return arriving
 
+    @property
+    def magnification(self) -> float:
+        return max(self.scale[1] * (1 + self.stretch / 2), 1)
+
     def draw(self, key: Tensor) -> Params:
         draws = tf.random.stateless_uniform([5, 2], key)
-        return {"joint": 0.3 + 0.4 * draws[0], "places": draws[1:]}
+        params = {"joint": 0.3 + 0.4 * draws[0], "places": draws[1:]}
+        if self.scale != (1, 1) or self.stretch:
+            size, aspect = tf.split(tf.random.stateless_uniform([4, 2], subkey(key)), 2, 1)
+            low, high = self.scale
+            params["scales"] = low * (high / low) ** size * (1 + (aspect - 0.5) * [self.stretch, -self.stretch])
+        return params
 
     def mix(self, example: Example, others: Sequence[Example], params: Params) -> Example:
         frame = example.extent
@@ -48,8 +63,7 @@ class Mosaic(MixingTransform):
         for slot, source in enumerate([example, *(resize(other, frame) for other in others)]):
             far = tf.constant([slot % 2, slot // 2])
             extent = joint * (1 - far) + (frame - joint) * far
-            origin = anywhere(frame, extent, dict(zip("xy", tf.unstack(params["places"][slot]), strict=True)))
-            parts.append(shift_labels(window(source, origin, extent, self.min_visible), real(joint * far)))
+            parts.append(shift_labels(self._part(source, extent, params, slot), real(joint * far)))
             shares.append(tf.reduce_prod(real(extent) / real(frame)))
 
         def join(planes: list[Tensor]) -> Tensor:
@@ -57,6 +71,15 @@ class Mosaic(MixingTransform):
 
         images = {name: join([part.images[name] for part in parts]) for name in example.images}
         return _mixed(example, images, Mix(parts=parts, shares=shares, join=join))
+
+    def _part(self, source: Example, extent: Tensor, params: Params, slot: int) -> Example:
+        frame, place = source.extent, dict(zip("xy", tf.unstack(params["places"][slot]), strict=True))
+        if "scales" not in params:
+            return window(source, anywhere(frame, extent, place), extent, self.min_visible)
+        view = real(extent) / params["scales"][slot]
+        view /= tf.maximum(tf.reduce_max(view / real(frame)), 1.0)  # no part is padded
+        view = tf.clip_by_value(whole(view), 1, frame)
+        return resize(window(source, anywhere(frame, view, place), view, self.min_visible), extent)
 
 
 @declares(Capability.VALID_OUTPUT)

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from framework.core.errors import ConfigError
+from framework.core.parallel import thread_map
 from framework.io.cache import cached_folder, digest
 from framework.io.outputs import claim
 from framework.io.paths import walk
-from framework.io.storage import drafting, write_text
+from framework.io.storage import drafting, shared_writer, write_text
 from tests.support import CLASSIFIER, data
 
 
@@ -112,3 +113,16 @@ def test_runs_beside_the_users_files_are_still_compared(cli, copy_of):
     copy_of("classification", "runs/one")
     data.write("runs/notes.txt", "mine")
     assert cli("compare runs --json").json["groups"][0]["run_interval"]
+
+
+def test_a_shared_writer_puts_each_part_in_its_place_and_reports_a_failed_flush(monkeypatch):
+    with shared_writer(Path("parts")) as write:
+        list(thread_map(lambda place: write(2 * place, memoryview(b"%02d" % place)), reversed(range(50)), 1))
+    assert Path("parts").read_text() == "".join(f"{place:02}" for place in range(50))
+
+    def fail(descriptor):
+        raise OSError("the disk is gone")
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(OSError, match="is gone"), shared_writer(Path("parts")) as write:
+        write(0, memoryview(b"00"))

@@ -86,3 +86,7 @@ def test_a_stored_search_over_a_moved_setting_goes_on_under_its_new_key(tmp_path
 def test_a_moved_setting_that_is_typed_gives_the_line_to_type(cli):
     advice = cli("check +recipe=ssd_mobilenet task.matching=threshold task.thresholds=[0.4,0.6]", 2).err
     assert "Set model.matcher.rule=threshold 'model.matcher.thresholds=[0.4,0.6]'" in advice
+
+
+def test_a_stored_run_keeps_its_arithmetic():
+    assert Run.open(FIXTURE).config["model"]["fuse_layers"] is False

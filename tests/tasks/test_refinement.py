@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from framework.core.lazy import tf
+from framework.models.detectors.heads import sides
 from framework.models.detectors.heads.sampling import sampled
 from framework.models.detectors.multibox import refinement
 from framework.models.detectors.multibox.matching import BACKGROUND, UNDECIDED
 from tests.support import DEMO, DETECTOR, building
+from tests.tasks.test_shape_scores import turned
 
 EXTENT = tf.constant([160.0, 120.0])
 BOX = np.float32([42, 30, 122, 90])  # each side lies on the centres of cells 4 pixels wide
@@ -15,8 +17,8 @@ BOX = np.float32([42, 30, 122, 90])  # each side lies on the centres of cells 4 
 
 def maps_of_sides(fit=0.0):
     ys, xs = (np.mgrid[:30, :40] + 0.5) * 4
-    sides = [-abs(places - side) / 2 for places, side in zip([xs, ys, xs, ys], BOX, strict=True)]
-    return np.float32(np.dstack([*sides, np.full((30, 40, refinement.MAPS - 4), fit)]))[None]
+    ridges = [-abs(places - side) / 2 for places, side in zip([xs, ys, xs, ys], BOX, strict=True)]
+    return np.float32(np.dstack([*ridges, np.full((30, 40, refinement.MAPS - 4), fit)]))[None]
 
 
 def test_naming_channels_reads_what_reading_them_all_would():
@@ -59,3 +61,26 @@ def test_a_step_trains_the_maps_and_the_path_back_up():
     assert report.is_valid and report.terms["refine"] > 0
     moved = [name for name, values in train_step.arrays().items() if not np.array_equal(values, before[name])]
     assert "model/predict_refinement/bias" in moved and any(name.startswith("model/head_below") for name in moved)
+
+
+def maps_of_turned_sides(corners):
+    """Each side is a ridge in the maps of the way that it faces."""
+    places, ridges, facing = np.dstack(np.mgrid[:120, :160][::-1]) + 0.5, [], []
+    for side in range(4):
+        outward = (corners[side] - corners[side - 1]) / np.linalg.norm(corners[side] - corners[side - 1])
+        ridges.append(-abs((places - corners[side]) @ outward))
+        facing.append(np.r_[-outward, outward] > 0)
+    return np.float32(np.where(np.array(facing)[:, None, None], np.array(ridges)[..., None], -99).max(0))[None]
+
+
+@pytest.mark.parametrize("degrees", [5, 35, 110, 250])
+def test_a_rotated_box_moves_and_turns_to_its_sides_and_stays_a_rectangle(degrees):
+    truth, rng = turned(80, 60, 70, 50, degrees), np.random.RandomState(degrees)
+    loose = np.float32([[turned(*np.add([80, 60, 70, 50, degrees], rng.uniform(-7, 7, 5))) for _ in range(30)]])
+    maps = maps_of_turned_sides(truth)
+    moved = sides.moved(loose, maps, EXTENT).numpy()
+    assert abs(moved - truth).mean() < 0.6 * abs(loose - truth).mean()
+    slants = [abs((boxes[0, :, 1] - boxes[0, :, 0]) @ (truth[2] - truth[1])).mean() for boxes in (moved, loose)]
+    assert slants[0] < 0.7 * slants[1]
+    np.testing.assert_allclose(*np.linalg.norm(moved[0, :, :2] - moved[0, :, 2:], axis=2).T, rtol=1e-4)
+    np.testing.assert_allclose(sides.moved(loose, 0 * maps, EXTENT), loose, atol=1e-3)

@@ -20,6 +20,7 @@ HEIGHT, WIDTH, RECORDS = 96, 128, 6
 COLUMNS = ("outlines", "keypoints", "corners")
 BORROWED = {"input_range": (0, 255)}
 MOVING = [stage for stage in map(make, STAGES) if stage.geometric or isinstance(stage, transforms.MixingTransform)]
+MOVING.append(transforms.Mosaic(scale=(0.8, 1.4), stretch=0.2))
 
 
 class WithShapes(Detection):

@@ -18,13 +18,14 @@ def called_directly(function: Any) -> Callable[..., Any]:
         tensors = tf.nest.flatten(arguments)
         key = tuple((tensor._shape_tuple(), tensor.dtype) for tensor in tensors)
         if (trace := traces.get(key)) is None:
-            trace = traces[key] = _flat_call(function.get_concrete_function(*arguments))
+            trace = traces[key] = flat_call(function.get_concrete_function(*arguments))
         return trace(tensors)
 
     return call
 
 
-def _flat_call(trace: Any) -> Callable[[list[Any]], Any]:
+def flat_call(trace: Any) -> Callable[[list[Any]], Any]:
+    """For a concrete function, which then takes its tensors in one list."""
     graph, arrange = trace._inference_function, _arranger(trace.structured_outputs)
     return lambda tensors: arrange(iter(graph.call_flat(*tensors, *trace.captured_inputs)))
 

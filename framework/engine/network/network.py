@@ -12,7 +12,7 @@ from framework.core.errors import ConfigError, suggest
 from framework.core.lazy import Tensor, keras, tf
 from framework.engine.devices.devices import Devices
 from framework.engine.devices.isolation import own_keras_session
-from framework.models import Model
+from framework.models.base import Backboned, Model
 from framework.tasks import Task
 
 
@@ -86,6 +86,9 @@ class Network:
         self.weights = FlatLayout(self.model.trainable_variables, self._names)
         self.statistics = FlatLayout([variable for variable in fixed if variable.dtype == "float32"], self._names)
         self._seeds = [variable for variable in fixed if variable.dtype != "float32"]
+        is_ours = isinstance(task.model, Backboned) and has_capability(task.model, Capability.VALID_NETWORK)
+        self._folds = is_ours and task.model.fuse_layers and devices.precision == "float32"
+        self._folded: dict[bool, Any] = {}
 
     @property
     def norms(self) -> list[Any]:
@@ -97,9 +100,11 @@ class Network:
         """The outputs in float32, the state after the pass, and the sum of the model's own penalties, if any."""
         held = [*self.statistics.variables, *self._seeds]
         values = dict(zip(map(id, held), [*self.statistics.split(state.statistics), *state.seeds], strict=True))
-        order = list(map(id, self.model.non_trainable_variables))
-        outputs, updated, penalties = self.model.stateless_call(
-            self.weights.split(state.weights),
+        weights = dict(zip(map(id, self.weights.variables), self.weights.split(state.weights), strict=True))
+        model = self._model_for(training)
+        order = list(map(id, model.non_trainable_variables))
+        outputs, updated, penalties = model.stateless_call(
+            [weights[id(variable)] for variable in model.trainable_variables],
             [values[key] for key in order],
             image,
             training=training,
@@ -110,6 +115,17 @@ class Network:
         after = ModelState(state.weights, statistics, tuple(values[id(seed)] for seed in self._seeds))
         penalty = tf.add_n([tf.cast(tf.reduce_sum(value), tf.float32) for value in penalties]) if penalties else None
         return tf.nest.map_structure(lambda values: tf.cast(values, tf.float32), outputs), after, penalty
+
+    def _model_for(self, training: bool) -> Any:
+        """An eager pass is a search for the layer at fault, so it keeps the layers apart."""
+        if tf.executing_eagerly() or not self._folds:
+            return self.model
+        if training not in self._folded:
+            from framework.engine.network.folding import folded
+
+            with tf.init_scope():
+                self._folded[training] = folded(self.model, training)
+        return self._folded[training]
 
     def initial_state(self) -> ModelState:
         variables = [*self.weights.variables, *self.statistics.variables, *self._seeds]

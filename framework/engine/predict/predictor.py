@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework.core.lazy import Tensor, tf
+from framework.engine.devices.dispatch import flat_call
 from framework.engine.predict.inference import Inference
 from framework.engine.predict.tiling import Tiling
 from framework.tasks.predictions import Prediction, Predictions, Tensors, Tile
@@ -25,6 +26,7 @@ class Predictor:
     def __init__(self, inference: Inference) -> None:
         self.inference = inference
         self._framed, self._view = _for_any_size(inference.framed), _for_any_size(self._predicted)
+        self._at_once = _for_any_size(self._untiled)
         self._restored = tf.function(inference.predictions.restore, autograph=False, reduce_retracing=True)
 
     def __call__(self, *arrays: np.ndarray) -> Prediction:
@@ -36,9 +38,11 @@ class Predictor:
 
     def _found(self, arrays: Sequence[np.ndarray]) -> Found:
         inference, cutoffs = self.inference, []
-        images, shown, extent = self._framed(
-            [array if array.dtype == np.uint8 else np.asarray(array, np.float32) for array in arrays]
-        )
+        arrays = [array if array.dtype == np.uint8 else np.asarray(array, np.float32) for array in arrays]
+        if not inference.tiling:
+            prediction, cutoff = self._at_once(arrays)
+            return Found(_in_numpy(prediction), float(cutoff))
+        images, shown, extent = self._framed(arrays)
 
         def predict(views: list[np.ndarray]) -> Prediction:
             prediction, cutoff = self._view(views)
@@ -47,6 +51,11 @@ class Predictor:
 
         whole = in_tiles(predict, inference.predictions, list(map(np.asarray, images)), inference.tiling)
         return Found(_in_numpy(self._restored(whole, shown, extent)), max(cutoffs))
+
+    def _untiled(self, arrays: list[Tensor]) -> tuple[Tensors, Tensor]:
+        images, shown, extent = self.inference.framed(arrays)
+        prediction, cutoff = self._predicted(images)
+        return self.inference.predictions.restore(prediction, shown, extent), cutoff
 
     def _predicted(self, views: list[Tensor]) -> tuple[Tensors, Tensor]:
         inference = self.inference
@@ -74,7 +83,8 @@ def _for_any_size(function: Callable[[list[Tensor]], Any]) -> Callable[[list[np.
 
     @functools.cache  # TensorFlow takes longer to find a trace again than to run a small one
     def concrete(*forms: tuple[int, Any]) -> Any:
-        return traced.get_concrete_function([tf.TensorSpec([None, None, channels], dtype) for channels, dtype in forms])
+        specs = [tf.TensorSpec([None, None, channels], dtype) for channels, dtype in forms]
+        return flat_call(traced.get_concrete_function(specs))
 
     def call(images: list[np.ndarray]) -> Any:
         forms = ((image.shape[-1], image.dtype) for image in images)

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from framework.index.pixels.likeness import CELLS, SIDE, STEPS, TURNS, turned
 from framework.index.pixels.reading import ImageReader
@@ -67,8 +69,9 @@ class Thumbnails:
         nearest = np.full((len(self.cells), _NEIGHBOURS), -1, np.int32)
         turns, likeness = np.zeros_like(nearest), np.zeros(nearest.shape, np.float32)
         random = np.random.RandomState(0)
-        for _ in range(_TREES if len(records) > _LEAF else 1):
-            for leaf in self._leaves(records, random):
+        trees = (self._leaves(records, random) for _ in range(_TREES if len(records) > _LEAF else 1))
+        with threadpool_limits(1, "blas"):  # on a busy machine, threads that share so small a product mostly wait
+            for leaf in itertools.chain.from_iterable(trees):
                 hopeful = self._hopeful(leaf) if sides is None else leaf
                 for rows, others, turn, alike in self._neighbours(hopeful, sides):
                     better = (alike > likeness[rows].min(1)) & (nearest[rows] != others[:, None]).all(1)

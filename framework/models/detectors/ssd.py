@@ -80,7 +80,7 @@ class Ssd(AnchorDetector, Backboned):
         return 1  # anchors are laid over whatever cells there are
 
     def build(self, problem: Problem) -> Any:
-        blocks, shapes = Blocks(momentum=self.norm_momentum), by_stride(decided(self.anchors))
+        blocks, shapes = self.blocks, by_stride(decided(self.anchors))
         image = keras.Input((None, None, problem.channels), name="image")
         features = self.features(image)
         for stride in (64, 128, 256, 512):
@@ -94,8 +94,10 @@ class Ssd(AnchorDetector, Backboned):
         levels = self._pyramid(blocks, features, min(shapes)) if self.pyramid else features
         heads = [self._head(blocks, levels[stride], stride, len(shapes[stride]), problem.outputs) for stride in shapes]
         outputs = {"anchors": keras.layers.Concatenate(1, name="anchors")(heads)}
+        if self.refine_boxes or problem.object_maps:
+            fine = self._fine_level(blocks, features, levels[min(shapes)], min(shapes))
         if self.refine_boxes:
-            outputs["refinement"] = self._refinement(blocks, levels[min(shapes)])
+            outputs["refinement"] = _prediction(fine, refinement.MAPS, "predict_refinement")
         if problem.object_values:
             values = [
                 self._values(blocks, levels[stride], stride, len(shapes[stride]), problem.object_values)
@@ -103,7 +105,7 @@ class Ssd(AnchorDetector, Backboned):
             ]
             outputs["values"] = keras.layers.Concatenate(1, name="values")(values)
         if problem.object_maps:
-            outputs["maps"] = self._maps(blocks, features, levels[min(shapes)], min(shapes), problem.object_maps)
+            outputs["maps"] = keras.layers.Conv2D(problem.object_maps, 1, name="predict_maps")(fine)
         return keras.Model(image, outputs if len(outputs) > 1 else outputs["anchors"], name="ssd")
 
     def _conv(self, blocks: Blocks, x: Tensor, name: str, stride: int = 1) -> Tensor:
@@ -139,19 +141,13 @@ class Ssd(AnchorDetector, Backboned):
         )(x)
         return keras.layers.Reshape((-1, 4 + classes), name=f"flatten{stride}")(x)
 
-    def _refinement(self, blocks: Blocks, x: Tensor) -> Tensor:
-        small = keras.initializers.RandomNormal(stddev=0.01)
-        x = self._conv(blocks, x, "head_refinement")
-        return keras.layers.Conv2D(refinement.MAPS, 1, kernel_initializer=small, name="predict_refinement")(x)
-
     def _values(self, blocks: Blocks, x: Tensor, stride: int, anchors: int, values: int) -> Tensor:
         for number in range(max(self.head_convs, 1)):
             x = self._conv(blocks, x, f"head_values{stride}_{number}")
-        small = keras.initializers.RandomNormal(stddev=0.01)
-        x = keras.layers.Conv2D(anchors * values, 1, kernel_initializer=small, name=f"predict_values{stride}")(x)
+        x = _prediction(x, anchors * values, f"predict_values{stride}")
         return keras.layers.Reshape((-1, values), name=f"flatten_values{stride}")(x)
 
-    def _maps(self, blocks: Blocks, features: Features, x: Tensor, stride: int, maps: int) -> Tensor:
+    def _fine_level(self, blocks: Blocks, features: Features, x: Tensor, stride: int) -> Tensor:
         """From the finest level on down, as far as the backbone has features. Each step has fewer channels."""
         channels = decided(self.channels)
         x = self._conv(blocks, x, f"head_maps{stride}")
@@ -162,7 +158,12 @@ class Ssd(AnchorDetector, Backboned):
             fine = blocks.conv(features[stride], f"lateral_maps{stride}", channels, 1)
             x = add(f"merge_maps{stride}", fine, upsample(f"up_maps{stride}", coarse, fine))
             x = blocks.conv(x, f"head_maps{stride}", channels)
-        return keras.layers.Conv2D(maps, 1, name="predict_maps")(x)
+        return x
+
+
+def _prediction(x: Tensor, channels: int, name: str) -> Tensor:
+    small = keras.initializers.RandomNormal(stddev=0.01)
+    return keras.layers.Conv2D(channels, 1, kernel_initializer=small, name=name)(x)
 
 
 def _wide_conv(blocks: Blocks, x: Tensor, name: str, stride: int = 1) -> Tensor:

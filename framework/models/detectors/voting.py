@@ -34,12 +34,17 @@ def voted(
 
 def _mean(values: Tensor, kept: Tensor, voters: Tensor, weights: Tensor) -> Tensor:
     """Not a matrix product: with TF32, a GPU would round its coordinates to whole pixels."""
-    total = tf.reduce_sum(weights[:, :, None] * tf.gather(values, voters), 1)
+    total = tf.transpose(tf.reduce_sum(weights * tf.transpose(tf.gather(values, voters), [2, 0, 1]), 2))
     return (total + 1e-9 * tf.gather(values, kept)) / (tf.reduce_sum(weights, 1, keepdims=True) + 1e-9)
 
 
 def _neighbours(boxes: Tensor, kept: Tensor) -> Tensor:
-    """For each kept box, the candidates nearest to it from left to right. All pairs would be too many in a crowd."""
+    """For each kept box, the candidates nearest to it from left to right. All pairs would be too many in a crowd.
+
+    Where all are known to be asked, one row serves every box, which spares most of the work.
+    """
+    if boxes.shape[0] is not None and boxes.shape[0] <= _VOTERS:
+        return tf.range(boxes.shape[0])[None]
     total = tf.shape(boxes)[0]
     asked = tf.minimum(total, _VOTERS)
     order = tf.math.top_k(boxes[:, 0] + boxes[:, 2], total).indices

@@ -1,7 +1,9 @@
 """From one image or video to its entries, masks and drawings."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +11,12 @@ import numpy as np
 from PIL import Image
 
 from framework.core.console import count, warn
-from framework.core.errors import ConfigError, NumericError, join_truncated
+from framework.core.errors import ConfigError, NumericError, RecordError, join_truncated
 from framework.core.example import Example
+from framework.core.parallel import thread_map
 from framework.core.ranges import Range, middle
 from framework.core.schema import convert, decided
-from framework.engine.predict.predictor import Predictor
+from framework.engine.predict.predictor import Found, Predictor
 from framework.io.storage import replacing
 from framework.io.video import VideoWriter, has_pyav
 from framework.reports.drawing import draw, save_picture
@@ -21,6 +24,8 @@ from framework.tasks.predictions import ArrayFile, Entry, Prediction
 from framework.workflows.prediction.inputs import InputItem, Shot
 from framework.workflows.prediction.ranking import Ranking
 from framework.workflows.thresholds import Thresholds
+
+_MOST_PIXELS_AHEAD = 2**24  # of one image. Several for each core are held at once
 
 
 class _Place(NamedTuple):
@@ -75,14 +80,29 @@ class Labeller:
         return item.shots(self.inference.levels, self.inference.plan, self._range)
 
     def drawing(self, item: InputItem, shot: Shot) -> Image.Image:
-        return self._picture(shot, self._thresholds.apply(self._predicted(item, shot)))
+        return self._picture(shot, self._thresholds.apply(self._checked(item, self._predictor.found(*shot.arrays))))
 
-    def entries(self, item: InputItem) -> Iterator[Entry]:
-        """One for each frame. Raises RecordError or OSError."""
+    def entries(self, items: Sequence[InputItem]) -> Iterator[tuple[InputItem, Iterator[Entry]]]:
+        """Each item in turn, with an entry for each frame. Taking those raises RecordError or OSError."""
+        for item, ready in zip(items, thread_map(self._ahead, items, 1), strict=True):
+            yield item, self._entries(item, ready or self._found(item))
+
+    def _found(self, item: InputItem) -> Iterator[tuple[Shot, Found]]:
+        for shot in self.shots(item):
+            yield shot, self._predictor.found(*shot.arrays)
+
+    def _ahead(self, item: InputItem) -> list[tuple[Shot, Found]]:
+        """One image does not keep all cores busy. A video, a huge image or a bad one waits for its turn."""
+        with contextlib.suppress(RecordError, OSError):
+            if not item.is_moving and item.size and math.prod(item.size) <= _MOST_PIXELS_AHEAD:
+                return list(self._found(item))
+        return []
+
+    def _entries(self, item: InputItem, frames: Iterable[tuple[Shot, Found]]) -> Iterator[Entry]:
         inference = self.inference
         with VideoWriter(self._video(item)) as video:
-            for frame, shot in enumerate(self.shots(item)):
-                found = self._predicted(item, shot)
+            for frame, (shot, unchecked) in enumerate(frames):
+                found = self._checked(item, unchecked)
                 prediction = self._thresholds.apply(found)
                 when = {} if shot.time is None else {"frame": frame, "time": round(shot.time, 3)}
                 entry = self._predictions.entry(prediction, inference.class_ids, self._min_score)
@@ -130,8 +150,8 @@ class Labeller:
     def _video(self, item: InputItem) -> Path:
         return self._drawings.folder / f"{item.name}.mp4"
 
-    def _predicted(self, item: InputItem, shot: Shot) -> Prediction:
-        padded, cutoff = self._predictor.found(*shot.arrays)
+    def _checked(self, item: InputItem, found: Found) -> Prediction:
+        padded, cutoff = found
         if not all(np.isfinite(values).all() for values in padded.values()):
             raise NumericError(f"the prediction for {item} is not finite.", "Look for huge values in that image.")
         if cutoff and cutoff >= self._min_score:

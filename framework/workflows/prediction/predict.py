@@ -65,11 +65,11 @@ def predict(labeller: Labeller, items: Iterable[InputItem], draft: Draft | None 
     names = inference.predictions.documents([], inference.class_ids, list)
     refuse_ahead(labeller, items, [labeller.out / name for name in (ENTRIES, RANKING, *names)])
 
-    def usable(item: InputItem) -> Iterator[Entry]:
+    def usable(item: InputItem, entries: Iterator[Entry]) -> Iterator[Entry]:
         nonlocal advice
         done = 0
         try:
-            for entry in labeller.entries(item):
+            for entry in entries:
                 done += 1
                 yield entry
         except (RecordError, OSError) as error:
@@ -79,7 +79,7 @@ def predict(labeller: Labeller, items: Iterable[InputItem], draft: Draft | None 
                 advice = _STATE_THE_RANGE
 
     total = None if any(item.is_moving for item in items) else len(items)
-    results = ((item, entry) for item in items for entry in usable(item))
+    results = ((item, entry) for item, own in labeller.entries(items) for entry in usable(item, own))
     found = list(progress("predict", results, unit=" images", total=total))
     entries = [entry for _, entry in found]
     if not entries:

@@ -77,10 +77,10 @@ def results_for(labeller: Labeller, images: Pictures) -> Any:
 def _results(labeller: Labeller, items: list[InputItem]) -> list[Result]:
     refuse_ahead(labeller, items)
     results = []
-    for item in items:
+    for item, entries in labeller.entries(items):
         drawings = _Drawings(labeller, item)
         try:
-            for frame, entry in enumerate(labeller.entries(item)):
+            for frame, entry in enumerate(entries):
                 results.append(Result(entry, functools.partial(drawings.of_frame, frame)))
         except RangeError as error:
             raise DataError(f"image {item} cannot be used: {error}.", "State its range: range=(LOW, HIGH)") from None

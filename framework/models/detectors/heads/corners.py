@@ -6,13 +6,19 @@ twice its angle; and its tilt, the cosine and sine of four times its angle, whic
 
 import dataclasses
 
+import numpy as np
+
 from framework.core.lazy import Tensor, tf
 from framework.core.rotated import rotated_iou
+from framework.models.detectors.heads import sides
 from framework.models.detectors.heads.base import Columns, Head, Taught
 from framework.models.detectors.heads.sampling import centres_and_sizes
 
 _LARGEST_LOG = 5.0  # keeps an untrained output from overflowing
 _SIGNS = ((-1.0, -1.0), (1.0, -1.0), (1.0, 1.0), (-1.0, 1.0))  # clockwise on the screen
+_LOOKED_AT = 32  # boxes of an image that learn the second look
+# Boxes on training images fit better than new ones will. A step draws nothing, so the jitter goes by a box's rank.
+_JITTER = np.float32(np.random.RandomState(0).normal(0, [0.05, 0.05, 0.05, 0.08, 0.08, 0.15, 0.15], (_LOOKED_AT, 7)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,45 +29,82 @@ class CornerHead(Head):
     def values(self) -> int:
         return 7
 
+    @property
+    def maps(self) -> int:
+        return sides.MAPS
+
     def targets(self, objects: Columns) -> Columns:
         """A label that is no true rectangle is taught as the one with the same moments."""
-        first, second, third, fourth = tf.unstack(objects["corners"], axis=1)
-        sides = tf.stack([second - first + third - fourth, third - second + fourth - first], 1) / 2
-        x, y = tf.unstack(sides, axis=2)
-        angles, lengths = 4 * tf.atan2(y, x), tf.norm(sides, axis=2, keepdims=True)
+        axes = _axes(objects["corners"])
+        x, y = tf.unstack(axes, axis=2)
+        angles, lengths = 4 * tf.atan2(y, x), tf.norm(axes, axis=2, keepdims=True)
         tilt = tf.reduce_sum(lengths * tf.stack([tf.cos(angles), tf.sin(angles)], 2), 1)
         return {
             "corners": objects["corners"],
-            "spread": tf.reduce_sum(tf.stack([x * x, y * y, x * y], 2), 1) / 12 + [1e-2, 1e-2, 0],
+            "spread": _spread_of(axes),
             "tilt": tf.math.l2_normalize(tilt, 1),
             "labelled": tf.ones_like(x[:, 0]),
         }
 
     def losses(self, taught: Taught, targets: Columns) -> tuple[Columns, Tensor]:
-        """Of the Bhattacharyya distance between the two boxes as Gaussians, as in ProbIoU."""
         encoded = _encoded(taught.values, taught.anchors)
         centre, log_size, stretch, tilt = tf.split(encoded, [2, 1, 2, 2], -1)
-        spread, true_spread = _spread(log_size, stretch), targets["spread"]
-        least = tf.exp(2 * log_size[..., 0]) / 12 * tf.sqrt(tf.maximum(_determinant(true_spread), 1e-4))
-        mean = (spread + true_spread) / 2
-        joint = tf.maximum(_determinant(mean), least)  # it can be less only by rounding
-        xx, yy, xy = tf.unstack(mean, axis=-1)
-        dx, dy = tf.unstack(centre - tf.reduce_mean(targets["corners"], -2), axis=-1)
-        apart = tf.nn.relu(yy * dx * dx + xx * dy * dy - 2 * xy * dx * dy) / joint
-        distance = apart / 8 + tf.math.log(joint / least) / 2
         terms = {
-            "rotated": 3 * tf.math.log1p(tf.sqrt(distance + 1e-4)),
+            "rotated": _distance(centre, _spread(log_size, stretch), tf.exp(2 * log_size[..., 0]), targets),
+            "sides": _second_look(tf.stop_gradient(encoded), taught, targets),
             "angle": tf.sqrt(tf.reduce_sum(tf.square(tilt - targets["tilt"]), -1) + 1e-4) / 2,
         }
         return terms, rotated_iou(_corners(encoded), targets["corners"])
 
     def decode(self, values: Tensor, anchors: Tensor) -> Columns:
         encoded = _encoded(values, anchors)
-        return {"encoded": encoded} | self.refine({"encoded": encoded}, None, None)
+        return {"encoded": encoded} | _with_boxes(_corners(encoded))
 
     def refine(self, kept: Columns, maps: Tensor | None, extent: Tensor) -> Columns:
+        assert maps is not None
         corners = _corners(kept["encoded"])
-        return {"corners": corners, "boxes": tf.concat([tf.reduce_min(corners, 1), tf.reduce_max(corners, 1)], 1)}
+        return _with_boxes(tf.ensure_shape(sides.moved(corners[None], maps[None], extent)[0], corners.shape))
+
+
+def _with_boxes(corners: Tensor) -> Columns:
+    return {"corners": corners, "boxes": tf.concat([tf.reduce_min(corners, 1), tf.reduce_max(corners, 1)], 1)}
+
+
+def _second_look(encoded: Tensor, taught: Taught, targets: Columns) -> Tensor:
+    """The loss for each anchor. In a crowd, the first few stand for the rest."""
+    anchors = encoded.shape[1]
+    few = {name: targets[name][:, :_LOOKED_AT] for name in ("corners", "spread", "labelled")}
+    encoded, jitter = encoded[:, :_LOOKED_AT], _JITTER[:anchors]
+    centre, rest = tf.split(encoded, [2, 5], 2)
+    encoded = tf.concat([centre + tf.exp(rest[:, :, :1]) * jitter[:, :2], rest + jitter[:, 2:]], 2)
+    corners = sides.moved(_corners(encoded), taught.maps, taught.extent)
+    spread = _spread_of(_axes(corners))
+    area = 12 * tf.sqrt(tf.maximum(_determinant(spread), 1e-4))
+    loss = _distance(tf.reduce_mean(corners, 2), spread, area, few)
+    share = tf.math.divide_no_nan(*(tf.reduce_sum(part["labelled"], 1, keepdims=True) for part in (targets, few)))
+    return tf.pad(loss * share / 2, [[0, 0], [0, anchors - len(jitter)]])
+
+
+def _distance(centre: Tensor, spread: Tensor, area: Tensor, targets: Columns) -> Tensor:
+    """From the Bhattacharyya distance between a box and its label as Gaussians, as in ProbIoU."""
+    least = area / 12 * tf.sqrt(tf.maximum(_determinant(targets["spread"]), 1e-4))
+    mean = (spread + targets["spread"]) / 2
+    joint = tf.maximum(_determinant(mean), least)  # it can be less only by rounding
+    xx, yy, xy = tf.unstack(mean, axis=-1)
+    dx, dy = tf.unstack(centre - tf.reduce_mean(targets["corners"], -2), axis=-1)
+    apart = tf.nn.relu(yy * dx * dx + xx * dy * dy - 2 * xy * dx * dy) / joint
+    return 3 * tf.math.log1p(tf.sqrt(apart / 8 + tf.math.log(joint / least) / 2 + 1e-4))
+
+
+def _axes(corners: Tensor) -> Tensor:
+    """The box's width and its height, each as a vector."""
+    first, second, third, fourth = tf.unstack(corners, 4, axis=-2)
+    return tf.stack([second - first + third - fourth, third - second + fourth - first], -2) / 2
+
+
+def _spread_of(axes: Tensor) -> Tensor:
+    x, y = tf.unstack(axes, axis=-1)
+    return tf.reduce_sum(tf.stack([x * x, y * y, x * y], -1), -2) / 12 + [1e-2, 1e-2, 0]
 
 
 def _encoded(values: Tensor, anchors: Tensor) -> Tensor:

@@ -1,0 +1,47 @@
+"""Batch norm that uses its running statistics, folded into the convolution before it.
+
+Scaling a kernel costs far less than scaling a feature map, and TensorFlow fuses what is left with the activation.
+Importing this module imports Keras.
+"""
+
+from typing import Any
+
+from framework.core.lazy import Tensor, keras, tf
+from framework.models.layers import BatchNorm, Pointwise
+
+_CONVOLUTIONS = keras.layers.Conv2D, keras.layers.DepthwiseConv2D, Pointwise
+
+
+class _Folded(keras.layers.Layer):
+    def __init__(self, conv: Any, norm: BatchNorm) -> None:
+        super().__init__(name=conv.name, dtype="float32")
+        self.conv, self.norm = conv, norm
+
+    def call(self, inputs: Tensor) -> Tensor:
+        conv, norm = self.conv, self.norm
+        scale = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
+        is_depthwise = isinstance(conv, keras.layers.DepthwiseConv2D)
+        kernel = conv.kernel * tf.reshape(scale, conv.kernel.shape[2:] if is_depthwise else [-1])
+        convolve = tf.nn.depthwise_conv2d if is_depthwise else tf.nn.conv2d
+        outputs = convolve(inputs, kernel, [1, *conv.strides, 1], conv.padding.upper())
+        return tf.nn.bias_add(outputs, norm.beta - norm.moving_mean * scale)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return self.conv.compute_output_shape(shape)
+
+
+def folded(model: Any, training: bool) -> Any:
+    """A model with the same variables and outputs, in which the pairs that `Blocks` makes are folded."""
+    norms = [layer for layer in model.layers if type(layer) is BatchNorm and not (training and layer.trainable)]
+    convs = {f"{layer.name}_bn": layer for layer in model.layers if type(layer) in _CONVOLUTIONS and not layer.use_bias}
+    pairs = {id(norm): conv for norm in norms if (conv := convs.get(norm.name)) and conv.output is norm.input}
+    if not pairs:
+        return model
+    skipped = set(map(id, pairs.values()))
+
+    def call(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        if id(layer) in pairs:
+            return _Folded(pairs[id(layer)], layer)(arguments[0])
+        return arguments[0] if id(layer) in skipped else layer(*arguments, **keywords)
+
+    return keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=call)
