@@ -6,3 +6,6 @@ defaults:
 
 task:
   _target_: framework.tasks.InstanceMasks
+
+train:
+  gigapixels: ${if_pretrained:0.7,2.0}

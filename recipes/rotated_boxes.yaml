@@ -9,3 +9,6 @@ model:
 
 task:
   _target_: framework.tasks.RotatedBoxes
+
+train:
+  gigapixels: ${if_pretrained:0.7,2.0}
