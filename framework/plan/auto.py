@@ -21,6 +21,7 @@ from framework.transforms import CropNearBox, Letterbox, PixelTransform
 _LEARNABLE_SIDE = 8  # pixels: crop instead of resizing when the median box would end up narrower
 _COMFORTABLE_SIDE = 16  # and shrink frames before cropping, as long as it stays this wide
 _SHARP_SIDE = 24  # a smaller box is found, but placed loosely
+_MOST_FURTHER = 2 / 3  # that whole images shrink for the sake of large objects
 _CROWD = 4  # boxes an image
 
 
@@ -104,6 +105,13 @@ def _framing(plan: Plan, index: DatasetIndex, shapes: np.ndarray, records: np.nd
     fitted = _rounded(typical * shrink, usual.multiple or (1 if uniform and shrink == 1 else 8), multiple)
     size = fitted if framing.size == "auto" else framing.size
     reason = _why_given(plan, framing) or _why_fitted(typical, shrink, framing.max_side)
+    if usual.enough_side and framing.size == "auto" and len(shapes):
+        smallest = np.percentile(np.sqrt((shapes * size[::-1] / index.sizes[records, ::-1]).prod(1)), 3)
+        further = max(usual.enough_side / smallest, _MOST_FURTHER)
+        if further < 0.9:
+            shrink *= further
+            size = _rounded(typical * shrink, usual.multiple or 8, multiple)
+            reason = "even the smallest objects are large enough at that size, and it leaves time for more steps"
 
     fit = usual.fit if framing.fit == "auto" else framing.fit
     if fit == "by_objects":

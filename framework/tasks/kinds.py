@@ -24,6 +24,8 @@ class DefaultFraming:
     """Whether a crop's labels are still true, and a whole frame can be predicted from training on crops."""
     keeps_aspect: bool = False
     """`by_objects` letterboxes where it would resize, since a stretch makes the labels untrue."""
+    enough_side: float | None = None
+    """Whole images shrink by up to a third more than `max_side` asks, while the smallest objects keep this side."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Batch norm that is folded into its convolution, against the layers as Keras runs them."""
 
 import numpy as np
-import pytest
 
 from framework.core.lazy import tf
 from framework.engine.devices.devices import Devices
@@ -12,21 +11,20 @@ MOBILENET = f"{CLASSIFIER} {DEMO} input.size=[16,16] model.backbone=mobilenet_v2
 
 
 def network_and_state(more):
-    plan = building.resolved(f"{MOBILENET} model.freeze=[stem,block0_dw_bn,block1_expand] {more}").plan
+    plan = building.resolved(f"{MOBILENET} model.freeze=[stem,block0_dw,block1_dw_bn,block2_expand] {more}").plan
     network = Network(plan.task, 0, Devices.start(plan.runtime))
     state = network.initial_state()
     changes = np.float32(np.random.RandomState(0).rand(len(state.statistics)))
     return network, state._replace(statistics=state.statistics + changes / 4)
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_outputs_gradients_and_statistics_are_those_of_the_separate_layers(training):
+def test_outputs_gradients_and_statistics_are_those_of_the_separate_layers():
     (network, state), image = network_and_state(""), tf.constant(data.floats(4, 16, 16, 3))
 
     def one_pass(state):
         with tf.GradientTape() as tape:
             tape.watch(state.weights)
-            outputs, after, _ = network(state, image, training)
+            outputs, after, _ = network(state, image, training=True)
             loss = tf.reduce_sum(tf.sin(outputs))
         return outputs, after.statistics, tape.gradient(loss, state.weights)
 

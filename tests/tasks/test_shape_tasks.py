@@ -185,3 +185,14 @@ def test_300_masks_on_a_4000_pixel_image_take_little_memory():
     assert scorer.result()["mask_map"] > 0.99 and len(json.dumps(entry)) < 1e6 and peak < 150e6
     assert sum(np.asarray(part).nbytes for part in batch.tensors["targets"].values()) < 2e6
     assert batch.tensors["targets"]["labelled"].numpy().any()
+
+
+@pytest.mark.parametrize(("side", "size"), [(150, 192), (20, 288)])
+def test_frames_of_large_rotated_boxes_are_shrunk_further(side, size):
+    low, high = 0.1, 0.1 + side / 320
+    data.write("data/data.yaml", "train: images\nnames: [car]\ntask: obb\n")
+    for number in range(4):
+        data.picture(f"data/images/{number}.png", 320, 320)
+        data.write(f"data/labels/{number}.txt", f"0 {low} {low} {high} {low} {high} {high} {low} {high}\n")
+    overrides = "+recipe=rotated_boxes data=yolo data.root=data data.val_fraction=0 input.max_side=288"
+    assert building.resolved(overrides).size == (size, size)

@@ -1,7 +1,7 @@
-"""Batch norm that uses its running statistics, folded into the convolution before it.
+"""Frozen batch norm, folded into the frozen convolution before it. Importing this module imports Keras.
 
-Scaling a kernel costs far less than scaling a feature map, and TensorFlow fuses what is left with the activation.
-Importing this module imports Keras.
+Scaling a kernel costs far less than scaling a feature map, and oneDNN fuses what is left with the activation. That
+fused op turns NaN into 0, so it is only for training, which checks its inputs and its gradients.
 """
 
 from typing import Any
@@ -30,10 +30,11 @@ class _Folded(keras.layers.Layer):
         return self.conv.compute_output_shape(shape)
 
 
-def folded(model: Any, training: bool) -> Any:
+def folded(model: Any) -> Any:
     """A model with the same variables and outputs, in which the pairs that `Blocks` makes are folded."""
-    norms = [layer for layer in model.layers if type(layer) is BatchNorm and not (training and layer.trainable)]
-    convs = {f"{layer.name}_bn": layer for layer in model.layers if type(layer) in _CONVOLUTIONS and not layer.use_bias}
+    frozen = [layer for layer in model.layers if not layer.trainable]
+    norms = [layer for layer in frozen if type(layer) is BatchNorm]
+    convs = {f"{layer.name}_bn": layer for layer in frozen if type(layer) in _CONVOLUTIONS and not layer.use_bias}
     pairs = {id(norm): conv for norm in norms if (conv := convs.get(norm.name)) and conv.output is norm.input}
     if not pairs:
         return model

@@ -1,5 +1,6 @@
 """A Keras model as a pure function of its state. Nothing changes until the step has seen that all is finite."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -86,9 +87,8 @@ class Network:
         self.weights = FlatLayout(self.model.trainable_variables, self._names)
         self.statistics = FlatLayout([variable for variable in fixed if variable.dtype == "float32"], self._names)
         self._seeds = [variable for variable in fixed if variable.dtype != "float32"]
-        is_ours = isinstance(task.model, Backboned) and has_capability(task.model, Capability.VALID_NETWORK)
-        self._folds = is_ours and task.model.fuse_layers and devices.precision == "float32"
-        self._folded: dict[bool, Any] = {}
+        fuses = isinstance(task.model, Backboned) and task.model.fuse_layers
+        self._folds = fuses and has_capability(task.model, Capability.VALID_NETWORK) and devices.precision == "float32"
 
     @property
     def norms(self) -> list[Any]:
@@ -101,7 +101,8 @@ class Network:
         held = [*self.statistics.variables, *self._seeds]
         values = dict(zip(map(id, held), [*self.statistics.split(state.statistics), *state.seeds], strict=True))
         weights = dict(zip(map(id, self.weights.variables), self.weights.split(state.weights), strict=True))
-        model = self._model_for(training)
+        # An eager pass is a search for the layer at fault, so it keeps the layers apart.
+        model = self._folded if training and self._folds and not tf.executing_eagerly() else self.model
         order = list(map(id, model.non_trainable_variables))
         outputs, updated, penalties = model.stateless_call(
             [weights[id(variable)] for variable in model.trainable_variables],
@@ -116,16 +117,12 @@ class Network:
         penalty = tf.add_n([tf.cast(tf.reduce_sum(value), tf.float32) for value in penalties]) if penalties else None
         return tf.nest.map_structure(lambda values: tf.cast(values, tf.float32), outputs), after, penalty
 
-    def _model_for(self, training: bool) -> Any:
-        """An eager pass is a search for the layer at fault, so it keeps the layers apart."""
-        if tf.executing_eagerly() or not self._folds:
-            return self.model
-        if training not in self._folded:
-            from framework.engine.network.folding import folded
+    @functools.cached_property
+    def _folded(self) -> Any:
+        from framework.engine.network.folding import folded
 
-            with tf.init_scope():
-                self._folded[training] = folded(self.model, training)
-        return self._folded[training]
+        with tf.init_scope():
+            return folded(self.model)
 
     def initial_state(self) -> ModelState:
         variables = [*self.weights.variables, *self.statistics.variables, *self._seeds]

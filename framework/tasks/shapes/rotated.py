@@ -18,6 +18,8 @@ from framework.tasks.kinds import DefaultFraming
 from framework.tasks.predictions import Entry, Prediction
 from framework.tasks.shapes.base import ShapePredictions, ShapeTask, metrics_of
 
+_ENOUGH_SIDE = 20  # pixels. The second look places a box finely, so more steps gain more than more pixels
+
 
 class RotatedPredictions(ShapePredictions):
     """`corners` is [objects, 4, 2], clockwise. They may leave the image, while `boxes` holds what is in it."""
@@ -47,7 +49,7 @@ class RotatedBoxes(ShapeTask):
 
     @property
     def framing(self) -> DefaultFraming:
-        return dataclasses.replace(super().framing, keeps_aspect=True)
+        return dataclasses.replace(super().framing, keeps_aspect=True, enough_side=_ENOUGH_SIDE)
 
     @property
     def head(self) -> CornerHead:
