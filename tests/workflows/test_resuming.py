@@ -151,9 +151,9 @@ def test_changed_data_is_named_and_moved_data_is_not(cli):
 
 def test_code_in_a_saved_config_runs_only_with_trust(cli, copy_of):
     copy_of("classification")
-    data.write("planted.py", "open('imported', 'w')")
+    data.write("stowaway.py", "open('imported', 'w')")
     config = building.plan(f"{shared_run('classification')} {stage('darken', 'arguments')}").config()
-    data.write("run/config.yaml", to_yaml(config).replace("tests.support.code", "planted"))
+    data.write("run/config.yaml", to_yaml(config).replace("tests.support.code", "stowaway"))
     for command in (
         "resume run",
         "reproduce run",
