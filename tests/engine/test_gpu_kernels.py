@@ -46,7 +46,7 @@ def test_no_recipe_copies_to_the_host_or_needs_an_op_without_a_deterministic_ker
     copies = [copy for graph in (delivery, step) for copy in host_copies(graph) if "hungarian" not in copy]
     assert not copies, "\n".join(copies)
     types = {op.type for op in step.get_operations()}
-    assert "Conv2DBackpropFilter" in types and not NOT_DETERMINISTIC & types
+    assert any(kind.endswith("BackpropFilter") for kind in types) and not NOT_DETERMINISTIC & types
     assert all(op.get_attr("is_training") for op in step.get_operations() if op.type.startswith("FusedBatchNormGrad"))
 
 

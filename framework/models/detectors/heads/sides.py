@@ -11,7 +11,7 @@ from framework.models.detectors.heads.sampling import sampled
 MAPS = 4
 _ACROSS = np.linspace(-0.28, 0.28, 9, dtype=np.float32)  # places to read, in sizes of the box
 _ALONG = (np.arange(6, dtype=np.float32) + 0.5) / 6
-_NEXT, _PREVIOUS = [1, 2, 3, 0], [3, 0, 1, 2]
+_NEXT, _PREVIOUS = np.array([[1, 2, 3, 0], [3, 0, 1, 2]], np.int64)  # a GPU leaves int32 to the host
 
 
 def moved(corners: Tensor, maps: Tensor, extent: Tensor) -> Tensor:
