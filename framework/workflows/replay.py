@@ -28,6 +28,7 @@ from framework.reports.incident_page import write_incident_page
 from framework.reports.traces import show_trace
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.run import Run
+from framework.workflows.drift import environment_changes
 from framework.workflows.opening import Amend, plan_of
 
 
@@ -74,15 +75,17 @@ def replay(
     document |= {"batch": [names[record] for record in pipeline.sampler.records_at(pipeline.positions(step))]}
     document["files"] = _write(out or run.folder / "replays" / str(step), pipeline, batch, incident, document)
     if not matches:
-        cause = (
-            f"The data has changed: {changes}."
-            if changes
-            else "The data is the same, so an override, your own code or a library differs."
-        )
+        cause = f"The data has changed: {changes}." if changes else _cause_besides_data(run, devices)
         raise MismatchError(f"the rebuilt batch of step {step:,} differs from its snapshot.", cause, document=document)
     if changes:
         document["summary"] += f" The data has changed outside this batch: {changes}."
     return document
+
+
+def _cause_besides_data(run: Run, devices: Devices) -> str:
+    cause = "The data is the same, so an override, your own code, a library or the kind of CPU differs."
+    changed = environment_changes(run, devices)
+    return f"{cause} Since the run: {'; '.join(changed)}." if changed else cause
 
 
 def _choose(run: Run, step: int | None) -> tuple[int, Path | None]:

@@ -18,7 +18,9 @@ def test_an_interrupted_run_evaluates_replays_resumes_and_exports(cli, release, 
     (then,), lines = read("run/evaluations.jsonl"), read("run/steps.jsonl")
     now = cli("evaluate run --json").json
     assert (now["records"], now["loss"]) == (then["records"], pytest.approx(then["loss"], rel=1e-3))
-    assert cli("replay run --step 4 --json").json["matches_snapshot"]
+    replayed = cli("replay run --step 4 --json", None)
+    if not replayed.json["matches_snapshot"]:  # the first release's float pixels round by the kind of CPU
+        assert (release, name) == ("b531910", "detector") and "hardware.cpu" in replayed.err
     cli("resume run")
     assert read("run/steps.jsonl")[:4] == lines and read("run/manifest.json")["status"] == "finished"
     assert not Path("run-fork1").exists()
