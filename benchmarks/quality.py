@@ -83,7 +83,7 @@ CASES = {
     "parking": Case("rotated_boxes", "parking", ("rotated_map50", "rotated_map")),
     "cows": Case("keypoints", "cows", ("keypoint_map50", "keypoint_map")),
     "cartons": Case("classifier", "cartons", ("accuracy",)),
-    "membrane": Case("unet", "membrane", ("mean_iou",)),
+    "membrane": Case("unet", "membrane", ("iou",)),
     "pieces_shown": Case("multilabel", "chess", ("map",), pieces_shown),
     "pieces_counted": Case("regressor", "chess", ("mae",), pieces_counted),
 }

@@ -27,7 +27,7 @@ def frame_side(plan: Plan, index: DatasetIndex, framing: Framing) -> int | None:
         raise ConfigError(f"input.frame_side cannot shrink frames, since {obstacle}.", "Set input.frame_side=null")
     if framing.frame_side != "auto":
         return framing.frame_side
-    stages = list(plan.augment.values())
+    stages = [stage for stage in plan.augment.values() if stage.probability]
     last_move = max((place + 1 for place, stage in enumerate(stages) if stage.geometric), default=0)
     needed = max(decided(framing.size)) * math.prod(map(_magnification, stages[:last_move]))
     sizes = index.sizes[index.readable].astype(np.int64)

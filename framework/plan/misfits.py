@@ -27,7 +27,8 @@ def refuse_misfits(plan: Plan, index: DatasetIndex) -> None:
     if plan.input.fit == "crop" and not task.framing.can_crop:
         raise ConfigError(f"input.fit=crop would cut away what a {kind} label describes.", "Use resize or letterbox.")
     for name, stage in plan.augment.items():
-        if isinstance(stage, MixingTransform) and not stage.can_mix(task.fields(index)):
+        is_asked_for = stage.probability not in (0, "auto")
+        if isinstance(stage, MixingTransform) and is_asked_for and not stage.can_mix(task.fields(index)):
             raise ConfigError(f"augment.{name} cannot mix {kind} labels.", f"Remove it with '~augment.{name}'")
     check_flips(plan, index)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from framework.core.lazy import tf
+from framework.fields import Boxes
 from framework.transforms import Mosaic
 from tests.support import DETECTOR, building, data
 from tests.transforms.test_contracts import example_of
@@ -28,3 +29,10 @@ def test_it_runs_by_itself_only_on_whole_images_with_objects_of_many_sizes(large
     frames = [[("cat", 2, 2, side, side)] for side in np.linspace(12, largest, 12).round()]
     overrides = f"{DETECTOR} {data.voc(frames)} augment=objects augment.scaled_mosaic.probability=auto input.fit={fit}"
     assert building.resolved(overrides).plan.augment["scaled_mosaic"].probability == probability
+
+
+def test_labels_that_cannot_be_mixed_go_without_it(monkeypatch):
+    monkeypatch.setattr(Boxes, "mixings", ())
+    frames = data.voc([[("cat", 2, 2, side, side)] for side in (12, 12, 90, 90)])
+    overrides = f"{DETECTOR} {frames} augment=objects augment.scaled_mosaic.probability=auto input.fit=resize"
+    assert building.resolved(overrides).plan.augment["scaled_mosaic"].probability == 0

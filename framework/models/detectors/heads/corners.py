@@ -18,7 +18,7 @@ _LARGEST_LOG = 5.0  # keeps an untrained output from overflowing
 _SIGNS = ((-1.0, -1.0), (1.0, -1.0), (1.0, 1.0), (-1.0, 1.0))  # clockwise on the screen
 _LOOKED_AT = 32  # boxes of an image that learn the second look
 # Boxes on training images fit better than new ones will. A step draws nothing, so the jitter goes by a box's rank.
-_JITTER = np.float32(np.random.RandomState(0).normal(0, [0.05, 0.05, 0.05, 0.08, 0.08, 0.15, 0.15], (_LOOKED_AT, 7)))
+_JITTER = np.random.RandomState(0).normal(0, [0.05] * 3 + [0.08] * 2 + [0.15] * 2, (_LOOKED_AT, 7)).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
