@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework.checks.base import Action, Check, Fault, ModelView
+from framework.core.components import among
 from framework.core.console import count
 from framework.core.errors import RecordError
 from framework.index.catalog.catalog import Flag
@@ -127,12 +128,6 @@ def _last_band_is_data(index: DatasetIndex, record: int) -> bool:
         return False
     band = pixels[..., -1]
     return bool((band == np.iinfo(band.dtype).max).sum() < np.count_nonzero(band) / 2)
-
-
-def among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """As `np.isin`, which takes several times the memory of `keys`."""
-    ordered = np.sort(wanted)
-    return ordered.take(ordered.searchsorted(keys), mode="clip") == keys if len(wanted) else np.zeros(len(keys), bool)
 
 
 def _repeats(records: np.ndarray, keys: np.ndarray) -> Iterator[tuple[int, int]]:

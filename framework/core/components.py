@@ -1,6 +1,14 @@
-"""Groups from pairs."""
+"""Relating many records to each other by their keys."""
 
 import numpy as np
+
+
+def among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """As `np.isin`, which on hashes takes several times the time and memory."""
+    if not len(keys) or not len(wanted):
+        return np.zeros(len(keys), bool)
+    ordered = np.sort(wanted)
+    return np.asarray(ordered.take(ordered.searchsorted(keys), mode="clip") == keys)
 
 
 def joined(count: int, pairs: np.ndarray) -> np.ndarray:

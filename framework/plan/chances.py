@@ -29,8 +29,10 @@ def settle_chances(plan: Plan, index: DatasetIndex) -> Plan:
 
 def _needs_mosaic(plan: Plan, index: DatasetIndex) -> bool:
     """Where an object's size and place say little, a model should not learn those of the training images."""
+    if plan.input.fit == "crop" or not Mosaic().can_mix(plan.task.fields(index)):
+        return False
     shapes, records = training_boxes(index)
-    if plan.input.fit == "crop" or not len(shapes) or not Mosaic().can_mix(plan.task.fields(index)):
+    if not len(shapes):
         return False
     small, large = np.percentile(np.sqrt((shapes / index.sizes[records, ::-1]).prod(1)), [10, 90])
     return bool(large >= _VARIED_SIZES * small)

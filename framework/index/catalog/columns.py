@@ -21,8 +21,12 @@ class ColumnWriter:
         self._written = dict.fromkeys(typecodes, 0)
 
     def add(self, name: str, values: Iterable[Any]) -> None:
-        self._buffers[name].extend(values)
-        if len(self._buffers[name]) > _FLUSH_AT:
+        buffer = self._buffers[name]
+        if isinstance(values, list):
+            buffer.fromlist(values)  # which grows it once, and not for each value
+        else:
+            buffer.extend(values)
+        if len(buffer) > _FLUSH_AT:
             self._flush(name)
 
     def add_texts(self, name: str, texts: Iterable[str]) -> None:

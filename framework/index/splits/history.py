@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from framework.core.components import among
 from framework.core.ranges import Range
 from framework.index.catalog.catalog import Catalog
 from framework.index.catalog.columns import Texts
@@ -24,7 +25,7 @@ _HOW = (SAME, COPY, GROUP, NAMED)
 class SeenRecords:
     """Enough to know them again without their files. Each array has a row for each."""
 
-    names: Sequence[str]
+    names: Sequence[str] | Texts
     files: Sequence[str]  # where its image lay; empty unless it had a file to itself
     trained: np.ndarray  # otherwise it chose the checkpoint and the thresholds, as validation
     hashes: np.ndarray  # of the image
@@ -45,8 +46,8 @@ class SeenRecords:
 
     def __add__(self, other: "SeenRecords") -> "SeenRecords":
         """What both hold is kept once, as the first has it."""
-        is_known = np.isin(other.hashes, self.hashes[self.trained])
-        is_known |= np.isin(other.hashes, self.hashes) & ~other.trained
+        is_known = among(other.hashes, self.hashes[self.trained])
+        is_known |= among(other.hashes, self.hashes) & ~other.trained
         parts = self, other[np.flatnonzero(~is_known)]
         columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("trained", "hashes", "groups"))
         trained, hashes, groups = columns
@@ -85,7 +86,7 @@ class Leaks:
 
     twins: np.ndarray  # -1 for none. Past the records, they count on through the history's
     relations: np.ndarray
-    names: tuple[Texts, Sequence[str]]
+    names: tuple[Texts, Sequence[str] | Texts]
 
     @property
     def found(self) -> np.ndarray:
@@ -119,7 +120,7 @@ class Exposure:
 
     @property
     def validated_before(self) -> np.ndarray:
-        return np.isin(self._catalog.pixel_hashes, self._earlier.hashes[~self._earlier.trained])
+        return among(self._catalog.pixel_hashes, self._earlier.hashes[~self._earlier.trained])
 
     def describe(self, record: int) -> str:
         if self.to_training.twins[record] >= 0:
@@ -132,7 +133,7 @@ class Exposure:
         thumbnails = Thumbnails.of(self._relations.reader) if self._relations.near else Thumbnails.missing(len(catalog))
         if len(records) < len(catalog):  # a copy of them all would be a large set's peak of memory
             thumbnails = thumbnails[records]
-        names = list(itertools.compress(catalog.names, self._train | self._val))
+        names = Texts.of(itertools.compress(catalog.names, self._train | self._val))  # a quarter of a list's memory
         is_alone = (np.bincount(catalog.file_ids[:, 0] + 1, minlength=len(catalog.paths) + 1)[1:] == 1).tolist()
         paths = [*(path if alone else "" for path, alone in zip(catalog.paths, is_alone, strict=True)), ""]
         files = [paths[file_id] for file_id in catalog.file_ids[records, 0].tolist()]
@@ -147,7 +148,7 @@ class Exposure:
 
         def enter(how: str, keys: np.ndarray, known: np.ndarray, their_twins: np.ndarray) -> None:
             known, first = np.unique(known, return_index=True)
-            records = np.flatnonzero((twins < 0) & np.isin(keys, known))
+            records = np.flatnonzero((twins < 0) & among(keys, known))
             twins[records], hows[records] = their_twins[first[known.searchsorted(keys[records])]], _HOW.index(how)
 
         for hashes in (catalog.pixel_hashes, catalog.hashes):  # the first release hashed the labels too
@@ -159,9 +160,7 @@ class Exposure:
                 enter(how, keys, keys[seen], twins[seen])
         enter(GROUP, catalog.groups, earlier.groups[earlier.groups > 0], rows[earlier.groups > 0] + count)
 
-        gone = np.flatnonzero(
-            ~(np.isin(earlier.hashes, catalog.pixel_hashes) | np.isin(earlier.hashes, catalog.hashes))
-        )
+        gone = np.flatnonzero(~(among(earlier.hashes, catalog.pixel_hashes) | among(earlier.hashes, catalog.hashes)))
         if len(gone) and relations.near and (twins < 0).any():
             absent = earlier[gone]
             pairs = copies_of_earlier(relations.reader, absent.thumbnails, absent.files)

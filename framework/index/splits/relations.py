@@ -52,7 +52,8 @@ class Relations:
         return units if units.any() or not self.are_grouped(records) else linked(groups, records)
 
     def are_grouped(self, records: np.ndarray) -> bool:
-        return any(len(np.unique(keys[records])) < len(records) for keys in (self.groups, self.named, self.sequences))
+        relations = self.groups, self.named, self.sequences
+        return any(np.bincount(keys[records]).max(initial=0) > 1 for keys in relations)
 
     def _cached(self, name: str, find: Callable[[], np.ndarray]) -> np.ndarray:
         if not self.near:
