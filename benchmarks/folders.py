@@ -21,9 +21,11 @@ _TRAINING = "+recipe=ssd_mobilenet_small data.count=128 train.steps=20"
 
 
 def our_loop(run: Path, photos: Path) -> Round:
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # as the command sets it
     from framework.api import open_run
+    from framework.cli.process import set_up_process
+    from framework.workflows.prediction.inputs import op_threads_for
 
+    set_up_process({"runtime": {"threads": op_threads_for([photos])}})  # as the command does
     model, paths = open_run(run), sorted(photos.glob("*.jpg"))
     return lambda: len(model.predict(paths))
 

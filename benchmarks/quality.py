@@ -91,7 +91,7 @@ CASES = {
 
 def prediction_milliseconds(run: Path, picture: Path) -> float:
     """From a file to its result, in a process that is set up as `interlock predict` is."""
-    set_up_process({"runtime": {"onednn": False}})
+    set_up_process({})
     predict = functools.partial(api.open_run(run).predict, picture)
     return 1000 * statistics.median(timeit.repeat(predict, number=1, repeat=21))
 

@@ -24,7 +24,7 @@ from framework.workflows.dataset import guarded_batches
 from framework.workflows.evaluate import evaluate
 from framework.workflows.export.export import export
 from framework.workflows.opening import Amend
-from framework.workflows.prediction.labeller import Labeller
+from framework.workflows.prediction.labeller import Labeller, predictor_for
 from framework.workflows.prediction.predict import open_inference
 from framework.workflows.prediction.results import Pictures, Result, results_for
 from framework.workflows.published import run_folder
@@ -162,7 +162,8 @@ class Run(stored.Run):
         if not self._kept or self._kept[0] != key:
             amend = _amend(overrides, self.trust)
             inference = open_inference(self, amend, self.trust, min_score, scale, max_detections)
-            self._kept = key, Predictor(inference), thresholds_for(self, inference, min_score, amend, self.trust)
+            thresholds = thresholds_for(self, inference, min_score, amend, self.trust)
+            self._kept = key, predictor_for(inference, thresholds), thresholds
         return self._kept[1:]
 
 

@@ -17,6 +17,7 @@ from framework.config.composer import Composer
 from framework.config.overrides import ENV_SET, key_of, normalised, parse, variables_set_by
 from framework.core.errors import ConfigError
 from framework.core.lazy import environment
+from framework.core.schema import Auto
 from framework.models.backbones.hub import is_hub_checkpoint
 from framework.plan.plan import Plan
 from framework.runs.run import Run
@@ -120,12 +121,16 @@ def run_from(options: Options) -> Run:
     return run
 
 
-def model_from(options: Options) -> Run:
-    """A run, or a published model that stands in for one."""
-    if not is_hub_checkpoint(str(options.run)):
-        return run_from(options)
-    set_up_process({})
-    return Run.open(run_folder(options.run))
+def model_from(options: Options, threads: int | Auto = "auto") -> Run:
+    """A run, or a published model that stands in for one. The threads that trained it do not bind its use."""
+    if is_hub_checkpoint(str(options.run)):
+        set_up_process({"runtime": {"threads": threads}})
+        return Run.open(run_folder(options.run))
+    run = Run.open(options.run)
+    config = run.config
+    config["runtime"]["threads"] = threads
+    set_up_process(amend_from(options)(config))
+    return run
 
 
 def amend_from(options: Options) -> Amend:

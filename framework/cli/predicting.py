@@ -10,12 +10,11 @@ from framework.cli import wording
 from framework.cli.command import Options, Result, amend_from, argument, at_least, model_from, output_folder
 from framework.core.console import count
 from framework.core.errors import ConfigError
-from framework.engine.predict.predictor import Predictor
 from framework.sources.drafts import DRAFT_LIST, MARK
 from framework.workflows.convert.convert import DATA_FORMATS
 from framework.workflows.prediction.drafts import Draft
-from framework.workflows.prediction.inputs import items_in
-from framework.workflows.prediction.labeller import Labeller
+from framework.workflows.prediction.inputs import items_in, op_threads_for
+from framework.workflows.prediction.labeller import Labeller, predictor_for
 from framework.workflows.prediction.predict import RANKING, Predicted, open_inference, predict
 from framework.workflows.thresholds import MIN_SCORE_HELP, thresholds_for
 
@@ -44,13 +43,15 @@ PREDICTION = (
 def start_prediction(options: Options) -> Result:
     if not options.paths:
         raise ConfigError(f"{options.overrides[0]} is an override, and no image is named.", "Add images or a folder.")
-    run, amend, folder = model_from(options), amend_from(options), output_folder(options, "predict")
+    run = model_from(options, op_threads_for(options.paths))
+    amend, folder = amend_from(options), output_folder(options, "predict")
     inference = open_inference(run, amend, options.trust, options.min_score, options.scale, options.max_detections)
     items = list(items_in(options.paths, inference.inputs))
     draft = Draft(inference, options.format, folder, options.paths) if options.format else None
     thresholds = thresholds_for(run, inference, options.min_score, amend, options.trust)
     masks = "predicted" if draft else "images"  # a data set has its own use for that name
-    labeller = Labeller(Predictor(inference), folder, thresholds, not options.no_draw, options.range, masks)
+    predictor = predictor_for(inference, thresholds)
+    labeller = Labeller(predictor, folder, thresholds, not options.no_draw, options.range, masks)
     predicted = predict(labeller, items, draft)
     lines = [wording.predictions(predicted.entries, folder, inference.predictions.summary)]
     return Result("\n".join(lines + _next_steps(predicted, folder)), predicted.entries)

@@ -15,8 +15,12 @@ def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def map_threads() -> int:
+    return min(cpu_count(), 16)
+
+
 def thread_map(work: Callable[[T], R], items: Iterable[T], chunk: int = 32) -> Iterator[R]:
-    workers, source = min(cpu_count(), 16), iter(items)
+    workers, source = map_threads(), iter(items)
     pending: collections.deque[Future[list[R]]] = collections.deque()
     with ThreadPoolExecutor(workers) as pool:
         while group := list(itertools.islice(source, chunk)):

@@ -104,6 +104,10 @@ class Task:
         """A copy that holds back no prediction of this score or more."""
         return self
 
+    def sparing(self, score: float) -> Self:
+        """A copy that may save itself the work on predictions below this score, since no one will read them."""
+        return self
+
     def for_frames_of(self, area: float) -> Self:
         """A copy whose caps, which suit frames of so many pixels of the model's input, grow on larger ones."""
         return self

@@ -97,6 +97,7 @@ class Inference:
         return tf.ensure_shape(real(image), [*size, self.problem.channels])
 
     def outputs(self, images: Tensor) -> Any:
+        """The weights are constants. With any others, oneDNN on AVX2 is a hundred times slower on a batch of one."""
         return self._network(tf.nest.map_structure(tf.constant, self._state), images, training=False)[0]
 
     def _batch(self, images: list[Tensor]) -> Tensors:

@@ -21,10 +21,13 @@ class Found(NamedTuple):
 
 
 class Predictor:
-    """Takes an array for each of the model's inputs, in the data's range, at any size."""
+    """Takes an array for each of the model's inputs, in the data's range, at any size.
 
-    def __init__(self, inference: Inference) -> None:
-        self.inference = inference
+    Objects below `least_score` may be left out.
+    """
+
+    def __init__(self, inference: Inference, least_score: float = 0.0) -> None:
+        self.inference, self._task = inference, inference.task.sparing(least_score)
         self._framed, self._view = _for_any_size(inference.framed), _for_any_size(self._predicted)
         self._at_once = _for_any_size(self._untiled)
         self._restored = tf.function(inference.predictions.restore, autograph=False, reduce_retracing=True)
@@ -61,8 +64,8 @@ class Predictor:
         inference = self.inference
         image = inference.normalised(views)
         outputs = tf.nest.map_structure(lambda batch: batch[0], inference.outputs(image[None]))
-        prediction = inference.task.predict(outputs, image)
-        return prediction, inference.task.cutoff(outputs, image, prediction)
+        prediction = self._task.predict(outputs, image)
+        return prediction, self._task.cutoff(outputs, image, prediction)
 
 
 def in_tiles(predict: Predict, predictions: Predictions, images: list[np.ndarray], tiling: Tiling | None) -> Prediction:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from framework.core.capabilities import Capability, declares
+from framework.core.capabilities import Capability, declares, has_capability
 from framework.core.console import count, warn
 from framework.core.coordinates import corners, real, swapped
 from framework.core.errors import ConfigError
@@ -44,6 +44,7 @@ class Detection(Task):
     `auto` is twice the most that an image of the data holds, in hundreds, or in twenties for keypoints."""
 
     frame_area: float | None = dataclasses.field(default=None, metadata=NOT_CONFIG)  # that `max_detections` is for
+    unread_score: float = dataclasses.field(default=0.0, metadata=NOT_CONFIG)  # no one reads a box of this or less
 
     kinds = ("detection",)
     metrics: ClassVar[Mapping[str, Direction]] = dict.fromkeys(
@@ -95,6 +96,12 @@ class Detection(Task):
     def with_min_score(self, min_score: float) -> Self:
         return dataclasses.replace(self, min_score=min(min_score, self.min_score))
 
+    def sparing(self, score: float) -> Self:
+        """Suppression goes from the best down, so the other boxes stay. A user's `refine` might raise a score."""
+        if hasattr(self.model, "refine") and not has_capability(self.model, Capability.VALID_NETWORK):
+            return self
+        return dataclasses.replace(self, unread_score=0.99 * score)
+
     def output_shape(self) -> tuple[int | None, ...]:
         return None, 4 + self.problem.outputs
 
@@ -132,10 +139,10 @@ class Detection(Task):
             return tf.maximum(tf.minimum(boxes, corners(extent)), 0.0)
 
         candidates |= {"boxes": in_frame(candidates["boxes"]), "classes": classes}
-        found = self._postprocessor(candidates, extent, rows, self.min_score)
+        found = self._postprocessor(candidates, extent, rows, max(self.min_score, self.unread_score))
         if refine := getattr(self.model, "refine", None):
             # Known shapes need no loop in an export. A cap that grows with the image is mostly unused rows.
-            refined = tf.maximum(tf.size(found["scores"]), 1) if tf.is_tensor(rows) else rows
+            refined = tf.maximum(tf.size(found["scores"]), 1) if tf.is_tensor(rows) or self.unread_score else rows
             found = refine({name: _padded(values, refined) for name, values in found.items()}, outputs, image, self)
             found["boxes"] = in_frame(found["boxes"]) * real(found["scores"] > 0)[:, None]
         return {name: _padded(values, rows) for name, values in found.items()}

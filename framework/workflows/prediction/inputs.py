@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import io
+import itertools
+import math
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from framework.core.errors import DataError, RecordError, join_truncated
+from framework.core.parallel import cpu_count, map_threads
 from framework.core.ranges import Range
 from framework.index.pixels.image_specs import ImageSpec
 from framework.io import images
@@ -25,6 +28,7 @@ from framework.sources.formats.pairs.matching import files_by_key
 Picture = str | Path | np.ndarray | Image.Image
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _WRITTEN = (".png", ".npy", ".mp4")
+_MOST_PIXELS_AHEAD = 2**24  # of one image. Several for each core are held at once
 
 
 class Shot(NamedTuple):
@@ -66,6 +70,11 @@ class InputItem:
         except (RecordError, OSError):
             return None
 
+    @property
+    def can_go_ahead(self) -> bool:
+        """Beside others. A video, a huge image or a bad one waits for its turn."""
+        return not self.is_moving and self.size is not None and math.prod(self.size) <= _MOST_PIXELS_AHEAD
+
     def shots(self, inputs: list[Levels], plan: Plan, stated_range: Range | None = None) -> Iterator[Shot]:
         """One for a still image. Raises RecordError or OSError."""
         if len(self.pictures) != len(inputs):
@@ -84,16 +93,23 @@ class InputItem:
         yield Shot(arrays)
 
 
+def op_threads_for(paths: Sequence[Path]) -> int:
+    """Images that go side by side share out the cores. That is faster than splitting each small op over them all."""
+    files = (file for path in paths if path.exists() for file in _files_in(path))
+    first = [InputItem([file], "") for file in itertools.islice(files, map_threads())]
+    return cpu_count() // len(first) if first and all(item.can_go_ahead for item in first) else cpu_count()
+
+
+def _files_in(path: Path) -> Iterable[Path]:
+    return [path] if path.is_file() else walk(path, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+
+
 def items_in(paths: Sequence[Path], inputs: list[ImageSpec]) -> Iterator[InputItem]:
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist.", "Give images or videos, or folders of them.")
     if len(inputs) == 1:
-        groups = [
-            (path, [file])
-            for path in paths
-            for file in ([path] if path.is_file() else walk(path, IMAGE_SUFFIXES + VIDEO_SUFFIXES))
-        ]
+        groups = [(path, [file]) for path in paths for file in _files_in(path)]
     elif all(path.is_file() for path in paths) and len(paths) == len(inputs):
         groups = [(paths[0], list(paths))]
     else:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,16 +15,15 @@ from framework.core.example import Example
 from framework.core.parallel import thread_map
 from framework.core.ranges import Range, middle
 from framework.core.schema import convert, decided
+from framework.engine.predict.inference import Inference
 from framework.engine.predict.predictor import Found, Predictor
 from framework.io.storage import replacing
 from framework.io.video import VideoWriter, has_pyav
 from framework.reports.drawing import draw, save_picture
 from framework.tasks.predictions import ArrayFile, Entry, Prediction
 from framework.workflows.prediction.inputs import InputItem, Shot
-from framework.workflows.prediction.ranking import Ranking
+from framework.workflows.prediction.ranking import NOISE, Ranking
 from framework.workflows.thresholds import Thresholds
-
-_MOST_PIXELS_AHEAD = 2**24  # of one image. Several for each core are held at once
 
 
 class _Place(NamedTuple):
@@ -37,6 +35,12 @@ class _Place(NamedTuple):
     def path(self, item: InputItem, frame: int) -> Path:
         name = f"{item.name}/{frame:06}" if item.is_moving else item.name
         return self.folder / f"{name}{self.suffix}"
+
+
+def predictor_for(inference: Inference, thresholds: Thresholds) -> Predictor:
+    """It finds all that a `Labeller` reads: what is shown, what ranks an image, and what best thresholds would show."""
+    best = inference.predictions.thresholds(inference.scores)
+    return Predictor(inference, float(np.min([] if best is None else best, initial=min(thresholds.least, NOISE))))
 
 
 class Labeller:
@@ -92,9 +96,9 @@ class Labeller:
             yield shot, self._predictor.found(*shot.arrays)
 
     def _ahead(self, item: InputItem) -> list[tuple[Shot, Found]]:
-        """One image does not keep all cores busy. A video, a huge image or a bad one waits for its turn."""
+        """One image does not keep all cores busy."""
         with contextlib.suppress(RecordError, OSError):
-            if not item.is_moving and item.size and math.prod(item.size) <= _MOST_PIXELS_AHEAD:
+            if item.can_go_ahead:
                 return list(self._found(item))
         return []
 

@@ -40,7 +40,6 @@ def open_inference(
 ) -> Inference:
     least = lowest_score(min_score)
     best, config = run.best(), run.config
-    config["runtime"] |= {"onednn": False, "threads": "auto"}  # oneDNN is slow on a batch of one
     if config["runtime"]["device"] == "gpu":  # a model that needed one to train is used anywhere
         config["runtime"]["device"] = "auto"
     if max_detections is not None:

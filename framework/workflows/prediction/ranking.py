@@ -7,7 +7,7 @@ import numpy as np
 from framework.tasks.predictions import Prediction
 
 _CELLS, _SAMPLES = 8, 8  # of a thumbnail each way, and of the pixels that a cell averages
-_NOISE = 0.1  # a detector has many boxes under this score, in any image
+NOISE = 0.1  # a detector has many boxes under this score, in any image
 _LEAST_WORTH = 0.05  # of the mean uncertainty, so that sure images are still ordered by their looks
 _MOST_PICKS = 500  # the rest are held only against these, which keeps the cost linear
 
@@ -50,7 +50,7 @@ def uncertainty(prediction: Prediction) -> float:
     """How many of its objects, tags or classes the model expects to get wrong. It is 0 without any scores."""
     chances = prediction.get("scores", prediction.get("probabilities", np.zeros(0)))
     if "scores" in prediction:
-        chances = chances[chances >= _NOISE]
+        chances = chances[chances >= NOISE]
     return float(np.minimum(chances, 1 - chances).sum())
 
 
