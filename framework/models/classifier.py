@@ -27,5 +27,6 @@ class Classifier(Backboned):
 
     def build(self, problem: Problem) -> Any:
         image = keras.Input((*problem.size, problem.channels), name="image")
-        x = keras.layers.Dropout(self.dropout, name="dropout")(self.pooled(image))
+        x = self.pooled(image)  # first: each layer draws its seed as it is made, and stored runs have this order
+        x = keras.layers.Dropout(self.dropout, name="dropout")(x)
         return keras.Model(image, keras.layers.Dense(problem.outputs, name="predict")(x), name="classifier")

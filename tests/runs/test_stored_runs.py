@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import read, slow
+from tests.support import CLASSIFIER, DEMO, building, read, slow
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASES = ("b531910", "00266f9")
@@ -39,3 +39,9 @@ def test_a_sweep_is_compared_as_it_was(cli, release):
 @pytest.mark.parametrize("setting", ["layout_version=1", "full_tiff=false"])
 def test_a_setting_that_is_gone_gives_its_upgrade_step(cli, setting):
     assert "Remove it." in cli(f"check +recipe=classifier data.{setting}", 2).err
+
+
+def test_a_classifier_starts_from_the_seeds_that_it_had_in_the_releases():
+    """Or their runs would not reproduce. The number is from a checkpoint that `00266f9` wrote."""
+    (seed,) = building.train_step(f"{CLASSIFIER} {DEMO}").state.model.seeds
+    assert seed.numpy().tolist() == [841597327, 0]
