@@ -41,6 +41,7 @@ _STEP_SECONDS = 0.02
 def resolve(folder: Path, overrides: str) -> ResolvedPlan:
     """The process is set up as `train` sets it up, unless TensorFlow is running already, as it is in a baseline."""
     data = ["data=bosch", f"data.root={folder / 'frames'}", "data.val_fraction=0", "train.steps=100000"]
+    data.append("runtime.precision=float32")  # as the baselines compute
     stages = ["augment.scenery.probability=0"] if "ssd_mobilenet" in overrides else []  # the baselines have none
     config = Composer().compose([*data, *stages, *overrides.split()])
     set_up_process(config)

@@ -12,6 +12,7 @@ from framework.index.dataset import ALL, DatasetIndex
 from framework.pipeline.chain import check_ranges
 from framework.pipeline.framing import Framing
 from framework.pipeline.reader import example_sizes
+from framework.plan.cpu_step import settled_runtime
 from framework.plan.frame_side import frame_side
 from framework.plan.inheritance import inherited, inherited_framing
 from framework.plan.mirroring import settled_flip
@@ -63,13 +64,14 @@ def settle_schedule(plan: Plan, epoch_length: int, replicas: int = 1) -> Plan:
         affordable = train.gigapixels * 1e9 / (epoch_length * math.prod(decided(plan.input.size)))
         train = dataclasses.replace(train, epochs=min(max(round(affordable), 1), train.max_epochs))
     plan = dataclasses.replace(plan, train=train)
-    every = max(math.ceil(total_steps(plan, epoch_length) / 5), 100) if plan.eval.every == "auto" else plan.eval.every
+    steps = total_steps(plan, epoch_length)
+    every = max(math.ceil(steps / 5), 100) if plan.eval.every == "auto" else plan.eval.every
     budget = max(epoch_length // 100, 5) if plan.guard.max_skipped == "auto" else plan.guard.max_skipped
     return dataclasses.replace(
         plan,
         eval=dataclasses.replace(plan.eval, every=every),
         guard=dataclasses.replace(plan.guard, max_skipped=budget),
-        runtime=plan.runtime.resolve(),
+        runtime=settled_runtime(plan, steps),
     )
 
 

@@ -132,9 +132,14 @@ class RuntimeSettings:
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` takes the GPU when there is one."""
     xla: bool | Auto = "auto"
-    """`auto` is as in Keras: on for a single GPU without `deterministic`. On a CPU it is several times slower."""
+    """`auto` is as in Keras: on for a single GPU without `deterministic`. On a CPU, it is `xla_on_cpu`."""
+    xla_on_cpu: bool | Auto = "auto"
+    """`auto` is on for a tiny `convnet` that takes 1,000 steps or more. Most steps are several times slower with it."""
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
-    """`auto` is float32. Weights and losses always are."""
+    """`auto` is float32, but for `bfloat16_on_cpu`. Weights and losses always are."""
+    bfloat16_on_cpu: bool | Auto = "auto"
+    """Under `precision=auto`, a CPU with bfloat16 units uses them for the training step, and evaluates in float32.
+    `auto` is on for `ssd_mobilenet_small`, and for `unet` on masks, when they learn 8-bit images from scratch."""
     tf32: bool = True
     """On Ampere and later GPUs, multiply float32 with 10 bits of mantissa, which is faster. TensorFlow's default."""
     strategy: Literal["auto", "single", "mirrored", "multi_worker"] = "auto"

@@ -29,6 +29,8 @@ OLD_VALUES: dict[str, Any] = {
     "input.round_pixels": False,
     "input.frame_side": None,
     "input.ignore_cut": False,
+    "runtime.xla_on_cpu": False,
+    "runtime.bfloat16_on_cpu": False,
 }
 
 

@@ -12,6 +12,7 @@ from framework.core.parallel import cpu_count
 from framework.core.secrets import may_be_secret, redacted
 from framework.runs.documents import GitState, Hardware
 
+CPU_INFO = Path("/proc/cpuinfo")
 _PACKAGES = ("interlock-train", "tensorflow", "keras", "numpy", "pillow", "hydra-core", "h5py")
 
 
@@ -42,12 +43,18 @@ def _without_secrets(word: str) -> str:
     return head + env_set + re.sub(one if rest.startswith(".") else several, hidden, rest, flags=re.DOTALL)
 
 
+def _cpu_fact(*names: str) -> str:
+    """Empty where the system does not say."""
+    lines = CPU_INFO.read_text().splitlines() if CPU_INFO.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(names)), "")
+
+
+def cpu_flags() -> list[str]:
+    return _cpu_fact("flags", "Features").split()
+
+
 def hardware() -> Hardware:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    cpu = next(
-        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.processor()
-    )
+    cpu = _cpu_fact("model name") or platform.processor()
     return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": cpu_count()}
 
 

@@ -120,10 +120,10 @@ def machine(plan: Plan) -> Iterator[Row]:
         yield "built for", f"CUDA {build.get('cuda_version')}, cuDNN {build.get('cudnn_version')}"
 
 
-def _bfloat16_units(info: Path = Path("/proc/cpuinfo")) -> str:
-    if not info.exists():
+def _bfloat16_units() -> str:
+    if not (flags := provenance.cpu_flags()):
         return "unknown"
-    units = [flag for flag in _BFLOAT16_FLAGS if flag in info.read_text().split()]
+    units = [flag for flag in _BFLOAT16_FLAGS if flag in flags]
     if not units:
         return "none"
     with tf.device("CPU:0"):

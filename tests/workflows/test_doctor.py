@@ -60,7 +60,8 @@ def test_failures_stop_no_other_check_and_the_file_holds_nothing_private(cli, mo
 
 
 @pytest.mark.parametrize("flags, said", [("avx2 avx512f", "none"), ("avx512_bf16 amx_bf16", "amx_bf16, avx512_bf16: ")])
-def test_bfloat16_units_are_named_and_timed(flags, said):
+def test_bfloat16_units_are_named_and_timed(monkeypatch, flags, said):
     Path("cpuinfo").write_text(f"flags\t: fpu {flags}\n")
-    found = doctor._bfloat16_units(Path("cpuinfo"))
+    monkeypatch.setattr(doctor.provenance, "CPU_INFO", Path("cpuinfo"))
+    found = doctor._bfloat16_units()
     assert found.startswith(said) and ("times as fast" in found) is (said != "none")

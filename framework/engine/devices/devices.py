@@ -12,11 +12,12 @@ from typing import Any
 
 from framework.core.console import warn
 from framework.core.errors import ConfigError, InterlockError, first_line
-from framework.core.lazy import tf
+from framework.core.lazy import onednn_is_on, tf
 from framework.engine.devices.cluster import cluster_strategy
 from framework.engine.devices.isolation import set_op_determinism
 from framework.engine.devices.workers import WorkerGroup
 from framework.plan.settings import RuntimeSettings
+from framework.runs.provenance import cpu_flags
 
 GPU_STEPS_AHEAD = 16
 
@@ -29,6 +30,7 @@ class Devices:
     sync_batch_norm: bool
     steps_ahead: int = 0
     tf32: bool = True
+    bfloat16_steps: bool = False  # training's passes are in bfloat16, although the model is built in float32
     cluster: Any = None  # the strategy that spans several workers
     workers: WorkerGroup = dataclasses.field(default_factory=WorkerGroup)
 
@@ -52,7 +54,9 @@ class Devices:
         several = runtime.strategy == "mirrored" or (runtime.strategy != "single" and len(gpus) > 1)
         local = tuple(device.name for device in (devices if several else devices[:1]))
         # As Keras decides: under determinism XLA does not autotune cuDNN, and lacks some ops.
-        suits_xla = bool(gpus) and len(local) == 1 and not cluster and not runtime.deterministic
+        gains = not runtime.deterministic if gpus else runtime.xla_on_cpu is True
+        suits_xla = gains and len(local) == 1 and not cluster
+        wants_bfloat16 = runtime.precision == "auto" and runtime.bfloat16_on_cpu is True and not gpus and not cluster
         on_cpus = 0 if cluster else 1
         steps_ahead = GPU_STEPS_AHEAD if gpus else on_cpus
         return cls(
@@ -61,6 +65,7 @@ class Devices:
             workers=WorkerGroup(rank, size, runtime.timeout),
             xla=suits_xla if runtime.xla == "auto" else runtime.xla,
             tf32=runtime.tf32,
+            bfloat16_steps=wants_bfloat16 and _has_fast_bfloat16(),
             steps_ahead=steps_ahead if runtime.steps_ahead == "auto" else runtime.steps_ahead,
             precision="float32" if runtime.precision == "auto" else runtime.precision,
             sync_batch_norm=runtime.sync_batch_norm and (several or cluster is not None),
@@ -86,10 +91,15 @@ class Devices:
             "replicas": self.replicas,
             "gpus": gpus,
             "xla": self.xla,
-            "precision": self.precision,
+            "precision": "mixed_bfloat16" if self.bfloat16_steps else self.precision,
             "tf32": self.tf32,
             "sync_batch_norm": self.sync_batch_norm,
         }
+
+
+def _has_fast_bfloat16() -> bool:
+    """Only oneDNN uses the units, and only if it is not held to older instructions. Arm's were never measured."""
+    return "avx512_bf16" in cpu_flags() and onednn_is_on() and "ONEDNN_MAX_CPU_ISA" not in os.environ
 
 
 @functools.cache

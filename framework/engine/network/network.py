@@ -13,6 +13,7 @@ from framework.core.errors import ConfigError, suggest
 from framework.core.lazy import Tensor, keras, tf
 from framework.engine.devices.devices import Devices
 from framework.engine.devices.isolation import own_keras_session
+from framework.engine.network.bfloat16 import in_bfloat16
 from framework.models.base import Backboned, Model
 from framework.tasks import Task
 
@@ -88,7 +89,9 @@ class Network:
         self.statistics = FlatLayout([variable for variable in fixed if variable.dtype == "float32"], self._names)
         self._seeds = [variable for variable in fixed if variable.dtype != "float32"]
         fuses = isinstance(task.model, Backboned) and task.model.fuse_layers
-        self._folds = fuses and has_capability(task.model, Capability.VALID_NETWORK) and devices.precision == "float32"
+        self._bfloat16_steps = devices.bfloat16_steps
+        in_float32 = devices.precision == "float32" and not devices.bfloat16_steps
+        self._folds = fuses and has_capability(task.model, Capability.VALID_NETWORK) and in_float32
 
     @property
     def norms(self) -> list[Any]:
@@ -104,13 +107,14 @@ class Network:
         # An eager pass is a search for the layer at fault, so it keeps the layers apart.
         model = self._folded if training and self._folds and not tf.executing_eagerly() else self.model
         order = list(map(id, model.non_trainable_variables))
-        outputs, updated, penalties = model.stateless_call(
-            [weights[id(variable)] for variable in model.trainable_variables],
-            [values[key] for key in order],
-            image,
-            training=training,
-            return_losses=True,
-        )
+        with in_bfloat16(self.layers if training and self._bfloat16_steps else ()):
+            outputs, updated, penalties = model.stateless_call(
+                [weights[id(variable)] for variable in model.trainable_variables],
+                [values[key] for key in order],
+                image,
+                training=training,
+                return_losses=True,
+            )
         values = dict(zip(order, updated, strict=True))
         statistics = self.statistics.join([values[id(variable)] for variable in self.statistics.variables])
         after = ModelState(state.weights, statistics, tuple(values[id(seed)] for seed in self._seeds))
