@@ -82,6 +82,7 @@ def trained(tmp_path_factory):
     """`trained(task)` is the folder of a finished run of `support.shared_run(task)`. Only read it."""
     base = tmp_path_factory.getbasetemp()
     home = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # parallel workers share the runs too
+    home = Path(os.environ.get("TRAINED_RUNS", home))  # and in CI, so do the two suites
 
     @functools.cache
     def folder(task):

@@ -8,8 +8,8 @@ import pytest
 from benchmarks.sequences.cases import LAYOUTS, Case
 from benchmarks.sequences.sequence import BrokenRuleError, Trial
 
-# Outlines stand for all objects, masks for pictures, and classes for tags and numbers. The long set has them all.
-SEEDS = {task: seed for seed, task in enumerate(LAYOUTS) if task in ("classes", "masks", "outlines")}
+# Masks stand for pictures, and classes for tags and numbers. Objects take minutes, so only the long set has them.
+SEEDS = {task: seed for seed, task in enumerate(LAYOUTS) if task in ("classes", "masks")}
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from framework.runs.provenance import cpu_flags
 from tests.support import CLASSIFIER, DEMO, building, read, slow
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -19,8 +20,9 @@ def test_an_interrupted_run_evaluates_replays_resumes_and_exports(cli, release, 
     now = cli("evaluate run --json").json
     assert (now["records"], now["loss"]) == (then["records"], pytest.approx(then["loss"], rel=1e-3))
     replayed = cli("replay run --step 4 --json", None)
-    if not replayed.json["matches_snapshot"]:  # the first release's float pixels round by the kind of CPU
-        assert (release, name) == ("b531910", "detector") and "hardware.cpu" in replayed.err
+    if not replayed.json["matches_snapshot"]:  # the first release's float pixels round by the CPU, and its had only AVX2
+        assert (release, name) == ("b531910", "detector")
+        assert "avx512f" in cpu_flags() or "hardware.cpu" in replayed.err
     cli("resume run")
     assert read("run/steps.jsonl")[:4] == lines and read("run/manifest.json")["status"] == "finished"
     assert not Path("run-fork1").exists()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from framework.core.components import joined
 from framework.core.console import progress
@@ -79,5 +80,6 @@ def _near_copies(reader: ImageReader, records: np.ndarray) -> np.ndarray:
 
     candidates = map(np.ndarray.tolist, Thumbnails.of(reader).candidates(records))
     by_record = (list(rows) for _, rows in itertools.groupby(candidates, lambda row: row[0]))
-    found = itertools.chain.from_iterable(progress("copies", thread_map(confirmed, by_record)))
-    return np.array(list(found), np.int32).reshape(-1, 2)
+    with threadpool_limits(1, "blas"):  # every core has a pair of its own
+        found = list(itertools.chain.from_iterable(progress("copies", thread_map(confirmed, by_record))))
+    return np.array(found, np.int32).reshape(-1, 2)
