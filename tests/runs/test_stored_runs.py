@@ -20,7 +20,7 @@ def test_an_interrupted_run_evaluates_replays_resumes_and_exports(cli, release, 
     now = cli("evaluate run --json").json
     assert (now["records"], now["loss"]) == (then["records"], pytest.approx(then["loss"], rel=1e-3))
     replayed = cli("replay run --step 4 --json", None)
-    if not replayed.json["matches_snapshot"]:  # the first release's float pixels round by the CPU, and its had only AVX2
+    if not replayed.json["matches_snapshot"]:  # the first release's float pixels round by the CPU, which had AVX2
         assert (release, name) == ("b531910", "detector")
         assert "avx512f" in cpu_flags() or "hardware.cpu" in replayed.err
     cli("resume run")
