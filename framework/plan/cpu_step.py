@@ -4,12 +4,11 @@ import dataclasses
 import math
 
 from framework.core.ranges import BYTE
-from framework.core.schema import decided, dump_target
+from framework.core.schema import decided
 from framework.models import Classifier, Ssd, Unet
 from framework.models.backbones.plain import ConvNet, FusedMobileNet
 from framework.plan.plan import Plan
 from framework.plan.settings import RuntimeSettings
-from framework.runs.trust import foreign_code
 from framework.tasks import Detection, ImageToImage
 
 # Pixels. So small a step is all hand-overs between threads, which XLA does without. At 25,000 it only draws level.
@@ -21,13 +20,13 @@ _MANY_PIXELS = 3e7  # in a whole run. A shorter one would save only seconds
 def settled_runtime(plan: Plan, steps: int) -> RuntimeSettings:
     """It depends on the plan alone. Whether the machine can do as it says is for `Devices`."""
     runtime, pixels = plan.runtime.resolve(), decided(plan.train.batch_size) * math.prod(decided(plan.input.size))
-    is_ours = not foreign_code({"task": dump_target(plan.task)}) and not plan.optimizer.keras
-    rules = {
-        "xla_on_cpu": pixels <= _TINY_BATCH and steps >= _MANY_STEPS and _is_a_convnet(plan),
-        "bfloat16_on_cpu": pixels * steps >= _MANY_PIXELS and _suits_bfloat16(plan),
-    }
-    chosen = {name: is_ours and gains for name, gains in rules.items() if getattr(runtime, name) == "auto"}
-    return dataclasses.replace(runtime, **chosen)  # type: ignore[arg-type]
+    is_ours = not plan.has_foreign_task and not plan.optimizer.keras
+    xla, bfloat16 = runtime.xla_on_cpu, runtime.bfloat16_on_cpu
+    if xla == "auto":
+        xla = is_ours and pixels <= _TINY_BATCH and steps >= _MANY_STEPS and _is_a_convnet(plan)
+    if bfloat16 == "auto":
+        bfloat16 = is_ours and pixels * steps >= _MANY_PIXELS and _suits_bfloat16(plan)
+    return dataclasses.replace(runtime, xla_on_cpu=xla, bfloat16_on_cpu=bfloat16)
 
 
 def _is_a_convnet(plan: Plan) -> bool:

@@ -39,7 +39,7 @@ from framework.plan.settings import (
     TrainSettings,
 )
 from framework.runs.references import Reference, concealed, map_texts, references_in, revealed
-from framework.runs.trust import code_names, refuse_marked
+from framework.runs.trust import code_names, foreign_code, refuse_marked
 from framework.sources import Source
 from framework.tasks import RECIPE_FOR, Task
 from framework.trackers.base import is_tracker, trackers_in
@@ -125,6 +125,11 @@ class Plan:
         batch, parts = self.train.batch_size, self.train.accumulate
         if batch != "auto" and batch % parts:
             raise ConfigError(f"train.batch_size={batch} cannot be divided into train.accumulate={parts} equal parts.")
+
+    @property
+    def has_foreign_task(self) -> bool:
+        """Whether the task, or its loss, is a user's own code."""
+        return bool(foreign_code({"task": dump_target(self.task)}))
 
     def ungrouped(self) -> "Plan":
         """With the stages of `OneOf` and `SomeOf` in their place, to be checked and settled like any others."""

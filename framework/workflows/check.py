@@ -11,7 +11,6 @@ from framework.checks.training.base import Examiner
 from framework.checks.training.evidence import Log
 from framework.core.capabilities import Capability, has_capability
 from framework.core.console import say
-from framework.core.schema import dump_target
 from framework.engine.devices.devices import Devices, memory_advice
 from framework.engine.network.network import Network
 from framework.engine.train.feed import Feed, evaluation_pipeline, open_reader, training_pipeline
@@ -91,7 +90,7 @@ def _training_findings(resolved: ResolvedPlan, devices: Devices, feed: Feed, rea
     plan, checks = resolved.plan, training_checks(resolved)
     is_frozen = plan.model.freeze not in ("auto", ()) and not plan.model.weights
     is_plain = has_capability(plan.model, Capability.VALID_NETWORK) and not is_frozen
-    if is_plain and not foreign_code({"task": dump_target(plan.task)}):
+    if is_plain and not plan.has_foreign_task:
         checks = {
             code: check for code, check in checks.items() if not (check.needs_model and check.trusts_valid_networks)
         }

@@ -11,7 +11,6 @@ from typing import Unpack
 from framework.core.console import count, say, warn
 from framework.core.errors import ConfigError, DataError, NumericError
 from framework.core.lazy import tf
-from framework.core.schema import dump_target
 from framework.engine.devices.devices import Devices, memory_advice
 from framework.engine.network.pretrained import with_pretrained
 from framework.engine.predict.evaluation import Evaluator
@@ -32,7 +31,6 @@ from framework.reports.run_page import write_run_page
 from framework.runs.checkpoints import Checkpoint
 from framework.runs.documents import Manifest, StepLine
 from framework.runs.run import Run
-from framework.runs.trust import foreign_code
 from framework.trackers.base import trackers_in, tracking
 from framework.workflows.check import preflight
 from framework.workflows.incidents import explain
@@ -76,7 +74,7 @@ def build_step(resolved: ResolvedPlan, devices: Devices, reader: Reader) -> Trai
     task = resolved.plan.task
     with memory_advice():
         train_step = TrainStep(resolved.plan, devices)
-    if foreign_code({"task": dump_target(task)}):
+    if resolved.plan.has_foreign_task:
         train_step.refuse_stateful_loss(training_pipeline(resolved, reader).batches(1, task.targets).element_spec)
     return train_step
 
