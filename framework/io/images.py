@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from framework.core.errors import RecordError, first_line
-from framework.io import tiff
+from framework.io import png, tiff
 from framework.io.masks import RawMask
 
 MAX_PIXELS = 170_000_000
@@ -106,7 +106,8 @@ def probe(content: bytes) -> Header:
         grey = image.mode in _GREY_MODES or (image.format == "PNG" and content[25] == 4)
         orientation = _orientation(image)
         ordinary = image.mode in ("L", "RGB") and "transparency" not in image.info and not deep
-        native = ordinary and orientation == 1 and (image.format == "PNG" or _is_huffman_jpeg(image, content))
+        is_standard = png.is_whole(content) if image.format == "PNG" else _is_huffman_jpeg(image, content)
+        native = ordinary and orientation == 1 and is_standard
         lossy = image.format in ("JPEG", "MPO") or (image.format == "WEBP" and b"VP8 " in content[:64])
         return Header(image.height, image.width, 1 if grey else 3, dtype, orientation, image.mode, native, lossy, pages)
 
@@ -130,7 +131,7 @@ def decode(content: bytes, upright: bool = True, as_mask: bool = False, *, chann
         return bands[..., : 3 if channels == 1 and layout.bands >= 3 else channels]
     with _opened(content) as image:
         if (pixels := _plain_bands(image, content)) is None:
-            image.load()
+            _load(image, content)
             pixels = _bands(image, content)
         pixels = pixels if pixels.shape[-1] == channels else _over_white(pixels)
         return _turn(pixels, _orientation(image)) if upright else pixels
@@ -138,9 +139,15 @@ def decode(content: bytes, upright: bool = True, as_mask: bool = False, *, chann
 
 def decode_mask(content: bytes, upright: bool = True) -> RawMask:
     with _opened(content) as image:
-        image.load()
+        _load(image, content)
         mask = RawMask.of_image(image)
         return dataclasses.replace(mask, codes=_turn(mask.codes, _orientation(image))) if upright else mask
+
+
+def _load(image: Image.Image, content: bytes) -> None:
+    image.load()
+    if image.format == "PNG":
+        png.refuse_if_damaged(content, image.height, image.width)
 
 
 def _plain_bands(image: Image.Image, content: bytes) -> np.ndarray | None:
@@ -149,7 +156,7 @@ def _plain_bands(image: Image.Image, content: bytes) -> np.ndarray | None:
         return None
     with contextlib.suppress(RuntimeError, ValueError):
         if image.format == "PNG" and content[24] == 8:
-            return np.atleast_3d(imagecodecs.spng_decode(content))
+            return png.decode(content, image.height, image.width * len(image.mode))
         # This decoder fills in a file that is cut short, so the last scan must have its end marker.
         if _is_huffman_jpeg(image, content) and content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda"):
             return np.atleast_3d(imagecodecs.jpeg8_decode(content, outcolorspace=_JPEG_SPACES[image.mode]))
