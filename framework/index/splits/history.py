@@ -131,9 +131,9 @@ class Exposure:
         """All that the weights will have seen, for the run to keep."""
         catalog, records = self._catalog, np.flatnonzero(self._train | self._val)
         thumbnails = Thumbnails.of(self._relations.reader) if self._relations.near else Thumbnails.missing(len(catalog))
+        names = catalog.names
         if len(records) < len(catalog):  # a copy of them all would be a large set's peak of memory
-            thumbnails = thumbnails[records]
-        names = Texts.of(itertools.compress(catalog.names, self._train | self._val))  # a quarter of a list's memory
+            thumbnails, names = thumbnails[records], Texts.of(itertools.compress(names, self._train | self._val))
         is_alone = (np.bincount(catalog.file_ids[:, 0] + 1, minlength=len(catalog.paths) + 1)[1:] == 1).tolist()
         paths = [*(path if alone else "" for path, alone in zip(catalog.paths, is_alone, strict=True)), ""]
         files = [paths[file_id] for file_id in catalog.file_ids[records, 0].tolist()]
