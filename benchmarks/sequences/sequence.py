@@ -82,7 +82,7 @@ class Trial:
         layouts.write(self.case, self.case.layout, Path("new"), {"": self._new})
         self._files = [layouts.save_image(Path("photos"), item) for item in self._new]
         inputs = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-        reading = interlock("check", *self._settings, "--json")
+        reading = self._reading()
         interlock("train", *self._settings, f"hydra.run.dir='{self._run}'")
         self._on_new = self._evaluate("data.root=new")
 
@@ -92,7 +92,7 @@ class Trial:
             step()
             changed = [str(path) for path, content in inputs.items() if path.read_bytes() != content]
             require(not changed, f"{step.__name__} changed {changed}")
-        require(interlock("check", *self._settings, "--json") == reading, "the outputs changed how the data is read")
+        require(self._reading() == reading, "the outputs changed how the data is read")
 
     def scores_are_honest(self) -> None:
         lines = list(map(json.loads, Path(self._run, "records.jsonl").read_text().splitlines()))
@@ -158,6 +158,9 @@ class Trial:
         for command in (["evaluate", self._run, "--trust"], ["predict", self._run, "photos", "--trust"]):
             interlock(*command, "--out", self._random.choice([*folders, Path("data/out")]))
         interlock("check", *self._settings, "--out", self._random.choice(folders))
+
+    def _reading(self) -> Any:
+        return interlock("check", *self._settings, "--no-timing", "--json")
 
     def _evaluate(self, *overrides: str) -> Any:
         return interlock("evaluate", self._run, *overrides, "eval.split=all", "--trust", "--json")
