@@ -14,6 +14,7 @@ from PIL import Image
 from framework import api
 from framework.core.lazy import tf
 from framework.tasks.classification.predictions import ClassPredictions
+from framework.tasks.image_to_image.predictions import MaskPredictions
 from framework.workflows.export import formats, scoring
 from framework.workflows.export.runtimes import Export, open_export
 from framework.workflows.export.samples import training_samples
@@ -142,6 +143,20 @@ def test_an_op_that_tflite_lacks_is_refused_with_advice():
     serve = tf.function(lambda image: {"numbers": tf.linalg.det(image)}, [tf.TensorSpec([1, 3, 3], name="image")])
     with pytest.raises(api.InterlockError, match="TFLite cannot express"):
         formats.write_tflite(serve, {}, Path("model.tflite"), [])
+
+
+def test_a_mask_is_resized_in_valid_onnx_exactly_as_tensorflow_does_it():
+    import onnxruntime
+    from onnx.reference import ReferenceEvaluator
+
+    specs = [tf.TensorSpec([None, None, 1], tf.int32, "plane"), tf.TensorSpec([2], tf.int32, "size")]
+    serve = tf.function(lambda plane, size: {"mask": MaskPredictions.resized(None, plane, size)}, specs)
+    formats.write_onnx(serve, {}, Path("model.onnx"))
+    runtimes = onnxruntime.InferenceSession("model.onnx"), ReferenceEvaluator("model.onnx")
+    for before, size in np.random.RandomState(0).randint(1, 300, (100, 2, 2), np.int32):
+        plane = np.arange(before.prod(), dtype=np.int32).reshape(*before, 1)
+        found = [serve(plane, size)["mask"], *(one.run(None, {"plane": plane, "size": size})[0] for one in runtimes)]
+        assert all(np.array_equal(mask, tf.image.resize(plane, size, "nearest")) for mask in found)
 
 
 def script_around(outputs, stands_for=(0, 255), places=(), **facts):

@@ -1,7 +1,6 @@
 """Predictions with a value for each pixel: a mask or a picture."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -15,16 +14,14 @@ from framework.tasks.predictions import ArrayFile, Axis, Entry, Prediction, Pred
 
 class _PlanePredictions(Predictions):
     tiled = True
-    resampling: ClassVar[str]
+
+    def resized(self, plane: Tensor, size: Tensor) -> Tensor:
+        return tf.image.resize(plane, size)
 
     def restore(self, prediction: Tensors, shown: Tensor, frame: Tensor) -> Tensors:
         width, height = tf.unstack(whole(shown))
-        return {  # through float, since TFLite resizes no integers
-            name: tf.cast(
-                tf.image.resize(real(plane[:height, :width]), swapped(whole(frame)), self.resampling), plane.dtype
-            )
-            for name, plane in prediction.items()
-        }
+        size = swapped(whole(frame))
+        return {name: self.resized(plane[:height, :width], size) for name, plane in prediction.items()}
 
     def summary(self, entry: Entry) -> str:
         return str(entry.get("mask") or entry["target"])
@@ -60,7 +57,13 @@ def _own_part(tile: Tile, name: str) -> np.ndarray:
 class MaskPredictions(_PlanePredictions):
     """`mask`, of class numbers."""
 
-    resampling = "nearest"
+    def resized(self, plane: Tensor, size: Tensor) -> Tensor:
+        """TensorFlow's nearest neighbours. Its own op becomes invalid ONNX, which also breaks ties differently."""
+        for axis in (1, 0):
+            length = tf.shape(plane)[axis]
+            places = (real(tf.range(size[axis])) + 0.5) * (real(length) / real(size[axis]))
+            plane = tf.gather(plane, tf.minimum(tf.cast(places, tf.int32), length - 1), axis=axis)
+        return plane
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
         names, mask = self.problem.class_names, prediction["mask"][..., 0]
@@ -77,8 +80,6 @@ class MaskPredictions(_PlanePredictions):
 
 class PicturePredictions(_PlanePredictions):
     """`target`, in the range of the training targets."""
-
-    resampling = "bilinear"
 
     def entry(self, prediction: Prediction, class_ids: Sequence[int], min_score: float) -> Entry:
         values, bounds = prediction["target"], self.problem.target_range
