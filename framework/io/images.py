@@ -106,10 +106,16 @@ def probe(content: bytes) -> Header:
         grey = image.mode in _GREY_MODES or (image.format == "PNG" and content[25] == 4)
         orientation = _orientation(image)
         ordinary = image.mode in ("L", "RGB") and "transparency" not in image.info and not deep
-        is_standard = png.is_whole(content) if image.format == "PNG" else _is_huffman_jpeg(image, content)
-        native = ordinary and orientation == 1 and is_standard
+        native = ordinary and orientation == 1 and _reads_alike_everywhere(image, content)
         lossy = image.format in ("JPEG", "MPO") or (image.format == "WEBP" and b"VP8 " in content[:64])
         return Header(image.height, image.width, 1 if grey else 3, dtype, orientation, image.mode, native, lossy, pages)
+
+
+def _reads_alike_everywhere(image: Image.Image, content: bytes) -> bool:
+    if image.format == "PNG":
+        return png.is_whole(content)
+    # Builds of libjpeg fill in a progressive file's missing scans differently, and no header says that any are missing.
+    return _is_huffman_jpeg(image, content) and not image.info.get("progressive")
 
 
 def _is_huffman_jpeg(image: Image.Image, content: bytes) -> bool:

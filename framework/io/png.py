@@ -1,12 +1,14 @@
 """A PNG file's stream of pixels, for what the decoders lack: one judgement of damage, and speed."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import imagecodecs
 import numpy as np
 
 from framework.core.errors import RecordError
 
+_View = Any  # a memoryview, which imagecodecs takes although its type hints do not say so
 _HEADER_END, _STREAM_START = 33, 41  # bytes: after the signature and the first chunk; after the next one's name
 _LAST_CHUNK = b"\0\0\0\0IEND\xaeB`\x82"
 _SIZES = range(2**14, 2**23)  # bytes: fewer gain nothing, and more are not worth two further copies in memory
@@ -41,9 +43,9 @@ def _most_bytes(height: int, row_bytes: int) -> int:
     return height * (row_bytes + 2) + 7  # with the filter byte of each row of each interlaced pass
 
 
-def _uncompressed(content: bytes, most: int) -> memoryview:
+def _uncompressed(content: bytes, most: int) -> _View:
     """The same image with its stream stored as it is, which leaves the decoder only the filters to undo."""
-    room = np.empty(3 * most, np.uint8).data  # in one piece, or malloc hands the pages back after every image
+    room: _View = np.empty(3 * most, np.uint8).data  # in one piece, or malloc hands the pages back after every image
     rows, file = imagecodecs.deflate_decode(_stream(content), out=room[:most]), room[most:]
     length = len(imagecodecs.deflate_encode(rows, level=0, out=file[_STREAM_START:]))
     file[:_STREAM_START], end = content[:_HEADER_END] + length.to_bytes(4) + b"IDAT", _STREAM_START + length
@@ -56,7 +58,7 @@ def _stream(content: bytes) -> bytes:
     return b"".join(chunk[4:] for chunk, _ in _chunks(content) if chunk[:4] == b"IDAT")
 
 
-def _chunks(content: bytes) -> Iterator[tuple[memoryview, int]]:
+def _chunks(content: bytes) -> Iterator[tuple[_View, int]]:
     """Each one after the header, with its name in front, and the checksum that the file gives for it."""
     start = _HEADER_END
     while start < len(content):

@@ -14,6 +14,7 @@ from framework.core.lazy import tf
 from framework.engine.predict.evaluation import Evaluator
 from framework.engine.predict.inference import Inference
 from framework.engine.train.feed import evaluation_pipeline, open_reader
+from framework.index.pixels.scan import scan_pixels
 from framework.io import images
 from framework.io.shrinking import shrunk, shrunk_in_graph, shrunk_sizes
 from framework.pipeline.batch import Batch
@@ -70,6 +71,16 @@ def test_cached_jpegs_are_what_tensorflow_decodes():
         data.write(f"data/{number % 2}/{number}.jpg", content)
     index = building.index(f"{CLASSIFIER} data=image_folder data.root=data")
     assert all(np.array_equal(Decoder(index)(tf.constant(record))[0], index.read(record)[0]) for record in range(6))
+
+
+def test_progressive_jpegs_that_were_cut_and_given_an_end_are_the_same_without_the_cache():
+    for number in range(12):
+        content = data.encoded(data.noise(90, 120), "JPEG", progressive=True)
+        data.write(f"data/{number % 2}/{number}.jpg", content[: 300 + 200 * number] + b"\xff\xd9")
+    index = building.index(f"{CLASSIFIER} data=image_folder data.root=data")
+    readable = set(np.flatnonzero(index.readable)) - {record for record, *_ in scan_pixels(index.read).problems}
+    same = [np.array_equal(Decoder(index)(tf.constant(one))[0], index.read(one)[0]) for one in readable]
+    assert len(same) > 6 and all(same)
 
 
 def test_training_decodes_each_file_once_for_the_scan_and_the_cache(monkeypatch):
