@@ -71,6 +71,9 @@ def test_cached_jpegs_are_what_tensorflow_decodes():
         data.write(f"data/{number % 2}/{number}.jpg", content)
     index = building.index(f"{CLASSIFIER} data=image_folder data.root=data")
     assert all(np.array_equal(Decoder(index)(tf.constant(record))[0], index.read(record)[0]) for record in range(6))
+    for record, path in enumerate(index.catalog.paths):  # the decoder leaves the progressive ones to Python
+        theirs = tf.io.decode_jpeg(Path(path).read_bytes(), dct_method="INTEGER_ACCURATE")
+        assert np.array_equal(theirs, index.read(record)[0])
 
 
 def test_progressive_jpegs_that_were_cut_and_given_an_end_are_the_same_without_the_cache():
